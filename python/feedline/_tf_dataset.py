@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import struct_pb2
 from tensorflow.python.data.experimental.ops import compression_ops
 from tensorflow.python.framework import errors_impl
-from tensorflow.python.saved_model import nested_structure_coder
 
-from feedline import _request, _tf_batches, _tf_build, _tf_plugin
+from feedline import _request, _tf_batches, _tf_build, _tf_plugin, _tf_spec
 from feedline._errors import CODES, Error, InvalidArgumentError
 from feedline._request import DatasetId, Request, Service
 from feedline._security import Security
@@ -46,17 +44,8 @@ def _text(value: Any) -> str:
     return _request.id_text(np.asarray(value, object).item())
 
 
-def _encode(element_spec: Any) -> bytes:
-    try:
-        spec = nested_structure_coder.encode_structure(element_spec)
-    except (nested_structure_coder.NotEncodableError, TypeError):
-        return b""
-    encoded: bytes = spec.SerializeToString(deterministic=True)
-    return encoded
-
-
 def register(service: Service, dataset: tf.data.Dataset, compression: int, name: str) -> tf.Tensor:
-    element_spec = _encode(dataset.element_spec)
+    element_spec = _tf_spec.encode(dataset.element_spec)
     policy = dataset.options().experimental_external_state_policy
     if compression:
         dataset = dataset.map(
@@ -97,7 +86,7 @@ def _registered_spec(service: Service, dataset_id: tf.Tensor) -> Any:
         raise InvalidArgumentError(
             f"The dataset {_text(known_id)} was registered without its element_spec. Pass that too."
         )
-    return nested_structure_coder.decode_proto(struct_pb2.StructuredValue.FromString(encoded))
+    return _tf_spec.decode(encoded)
 
 
 def _cardinality(service: Service, sharding: int, dataset_id: Any, num_consumers: Any) -> np.int64:
