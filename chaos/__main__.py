@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from chaos.victim import DRAIN_TIMEOUT_SECONDS, Victim
-from harness.cluster import DIE_WITH_PARENT, Role, Setting, command_for
+from harness.cluster import DIE_WITH_PARENT, PRIVATE_NETWORKS, Role, Setting, command_for
 from harness.hosts import Host, network, why_no_hosts
 
 WORKER_FAULTS = ("kill", "drain", "freeze", "cut off", "cut off from the dispatcher")
@@ -29,7 +29,7 @@ Epoch = dict[str, int]
 
 
 def command_on(host: Host | None, role: Role, settings: dict[str, Setting], port: int) -> list[str]:
-    place = {"host": host.ip} if host else {}
+    place = {"host": host.ip, "allow_from": PRIVATE_NETWORKS} if host else {}
     return [
         *(host.launcher if host else []),
         *command_for("feedline", role, port=port, **settings, **place),
@@ -134,7 +134,7 @@ def main() -> None:
             command_on,
             hosts[0],
             "dispatcher",
-            {"work_dir": str(work_dir), "fault_tolerant_mode": True, "worker_timeout_ms": 1},
+            {"work_dir": str(work_dir), "worker_timeout_ms": 1},
         )
         dispatcher = start(
             stack, Victim(command, hosts[0], DISPATCHER_FAULTS, arguments.seed, spared_from)

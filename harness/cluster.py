@@ -18,6 +18,8 @@ Setting = str | int | bool | list[str]
 
 # Ends a child even if this process is killed.
 DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
+# Those of harness.hosts and harness.distant_hosts.
+PRIVATE_NETWORKS = "10.77.0.0/24,10.78.0.0/24"
 
 
 class Server:
@@ -114,5 +116,7 @@ class Cluster(ExitStack):
     def _start(self, kind: Kind, role: Role, settings: dict[str, Setting]) -> Server:
         if kind == "feedline" and self._host != "localhost":
             settings = settings | {"host": self._host}
+            if role == "dispatcher":
+                settings = {"allow_from": PRIVATE_NETWORKS, **settings}
         server = Server([*self._launcher, *command_for(kind, role, **settings)])
         return self.enter_context(server).wait_until_ready()

@@ -25,6 +25,7 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
+        prometheus.io/scheme: https
     spec:
       # A pipeline can read whatever is mounted here.
       automountServiceAccountToken: false
@@ -41,21 +42,23 @@ spec:
             - --port=5050
             - --http_port=8080
             - --work_dir=/var/lib/feedline
-            - --fault_tolerant_mode
+          env:
+            - {name: FEEDLINE_CREDENTIALS, value: /etc/feedline}
           ports:
             - {name: grpc, containerPort: 5050}
             - {name: http, containerPort: 8080}
-          # It reads its journal before it listens.
+          # It reads its journal before it listens. A kubelet's own gRPC probe speaks no TLS.
           startupProbe:
-            grpc: {port: 5050}
+            exec: {command: [feedline, health, "localhost:5050"]}
+            timeoutSeconds: 5
             periodSeconds: 2
             failureThreshold: 300
           livenessProbe:
-            grpc: {port: 5050}
+            exec: {command: [feedline, health, "localhost:5050"]}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            grpc: {port: 5050, service: ready}
+            exec: {command: [feedline, health, "localhost:5050", --ready]}
             periodSeconds: 2
             timeoutSeconds: 5
           resources:
@@ -68,8 +71,11 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/feedline}
             - {name: scratch, mountPath: /tmp}
+            - {name: credentials, mountPath: /etc/feedline, readOnly: true}
       volumes:
         - {name: scratch, emptyDir: {}}
+        # No pod starts until you have made it: see docs/deployment.md.
+        - {name: credentials, secret: {secretName: feedline-credentials}}
   volumeClaimTemplates:
     - metadata:
         name: state

@@ -1,5 +1,5 @@
-# Whoever reaches a server can read and write the workers' files. So only Feedline's own pods may,
-# and those in this namespace with the label feedline-client=true.
+# Beside the token, a second guard: only Feedline's own pods can connect, and those in this namespace
+# with the label feedline-client=true.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -1,5 +1,5 @@
 # Values for prometheus-adapter's Helm chart, which give the autoscaler its metric. Prometheus must
-# scrape the dispatcher's pod, and label it with its namespace.
+# scrape the dispatcher's pod, as in prometheus-scrape.yaml.
 rules:
   external:
     - seriesQuery: feedline_workers{namespace!=""}

@@ -14,6 +14,7 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
+        prometheus.io/scheme: https
     spec:
       # A few seconds above --drain_timeout_ms. Keep both within your nodes' notice of preemption.
       terminationGracePeriodSeconds: 30
@@ -25,27 +26,31 @@ spec:
       containers:
         - name: worker
           image: feedline
-          # It listens on the pod's address, and tells trainers to dial that.
+          # It tells trainers to dial the pod's address. The probes come over loopback.
           args:
             - worker
             - --dispatcher_address=feedline-dispatcher:5050
+            - --host=0.0.0.0
             - --port=5051
             - --http_port=8080
             - --drain_timeout_ms=25000
+          env:
+            - {name: FEEDLINE_CREDENTIALS, value: /etc/feedline}
           ports:
             - {name: grpc, containerPort: 5051}
             - {name: http, containerPort: 8080}
           # It listens once the dispatcher's name resolves.
           startupProbe:
-            grpc: {port: 5051}
+            exec: {command: [feedline, health, "localhost:5051"]}
+            timeoutSeconds: 5
             periodSeconds: 2
             failureThreshold: 300
           livenessProbe:
-            grpc: {port: 5051}
+            exec: {command: [feedline, health, "localhost:5051"]}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            grpc: {port: 5051, service: ready}
+            exec: {command: [feedline, health, "localhost:5051", --ready]}
             periodSeconds: 2
             timeoutSeconds: 5
           # The worker sizes its threads and its buffers by the limits.
@@ -58,8 +63,11 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
+            - {name: credentials, mountPath: /etc/feedline, readOnly: true}
       volumes:
         - {name: scratch, emptyDir: {}}
+        # No pod starts until you have made it: see docs/deployment.md.
+        - {name: credentials, secret: {secretName: feedline-credentials}}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

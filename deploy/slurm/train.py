@@ -9,10 +9,9 @@ import feedline
 import tensorflow as tf
 
 index, count = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
-security = feedline.Security(token_file=os.environ.get("FEEDLINE_TOKEN_FILE", ""))
-service = feedline.wait_for_dispatcher(os.environ["FEEDLINE_ADDRESS_FILE"], security=security)
-feedline.register_task(service, "worker", index, security=security)
-cluster = feedline.cluster_spec(service, {"worker": count}, security=security)
+service = feedline.wait_for_dispatcher(os.environ["FEEDLINE_ADDRESS_FILE"])
+feedline.register_task(service, "worker", index)
+cluster = feedline.cluster_spec(service, {"worker": count})
 os.environ["TF_CONFIG"] = cluster.tf_config("worker", index)
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 
@@ -24,7 +23,7 @@ def points(_: tf.distribute.InputContext) -> tf.data.Dataset:
     """Batches from the line y = 3x. The trainers share one job, so each gets its own."""
     xs = tf.data.Dataset.range(1, 101, output_type=tf.float32).repeat().batch(20)
     line = xs.map(lambda x: (x / 100, 3 * x / 100))
-    return line.apply(feedline.distribute("parallel_epochs", service, "train", security=security))
+    return line.apply(feedline.distribute("parallel_epochs", service, "train"))
 
 
 def descend(x: tf.Tensor, y: tf.Tensor) -> None:

@@ -16,6 +16,8 @@ fi
 
 # Only its owner can enter it.
 folder=$(mktemp -d "$PWD/.feedline-$SLURM_JOB_ID-XXXXXX")
+# On this node's own disk, since a network file system may have no locks.
+journal=$(mktemp -d --tmpdir "feedline-$SLURM_JOB_ID-XXXXXX")
 finish() {
   trap '' TERM
   # Reaches the steps, and not this script. The workers get ten seconds to leave.
@@ -26,25 +28,33 @@ finish() {
   done
   jobs -pr | xargs --no-run-if-empty kill 2>/dev/null || true
   wait
-  rm -rf "$folder"
+  rm -rf "$folder" "$journal"
 }
 trap finish EXIT
 trap 'exit 143' TERM
 
-# Without a token, any user of the cluster could read and write this user's files.
 guard=()
 if [[ ${FEEDLINE_NO_TOKEN:-} != 1 ]]; then
-  export FEEDLINE_TOKEN_FILE=$folder/token
-  head -c 24 /dev/urandom | base64 >"$FEEDLINE_TOKEN_FILE"
-  guard=("--token_file=$FEEDLINE_TOKEN_FILE")
+  # Every command and reader of the job finds its certificate and its token there.
+  export FEEDLINE_CREDENTIALS=$folder/credentials FEEDLINE_TOKEN_FILE=$folder/credentials/token
+  feedline credentials "$FEEDLINE_CREDENTIALS" >/dev/null
+else
+  # TensorFlow's own client can show neither, so the service admits only the job's nodes.
+  unset FEEDLINE_CREDENTIALS
+  addresses=$(srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" \
+    --ntasks-per-node=1 hostname --all-ip-addresses | tr ' ' '\n' | grep . | paste -sd,)
+  guard=("--allow_from=$addresses")
 fi
 read -ra dispatcher_flags <<<"${FEEDLINE_DISPATCHER_FLAGS:-}"
 read -ra worker_flags <<<"${FEEDLINE_WORKER_FLAGS:-}"
 
 export FEEDLINE_ADDRESS_FILE=$folder/address
-feedline dispatcher --host=0.0.0.0 --address_file="$FEEDLINE_ADDRESS_FILE" \
-  "${guard[@]}" "${dispatcher_flags[@]}" &
-dispatcher=$!
+start_dispatcher() {
+  feedline dispatcher --host=0.0.0.0 --address_file="$FEEDLINE_ADDRESS_FILE" --work_dir="$journal" \
+    "${guard[@]}" "${dispatcher_flags[@]}" &
+  dispatcher=$!
+}
+start_dispatcher
 until [[ -s $FEEDLINE_ADDRESS_FILE ]]; do
   kill -0 "$dispatcher" 2>/dev/null || exit 1
   sleep 0.1
@@ -52,17 +62,23 @@ done
 FEEDLINE_SERVICE=grpc://$(<"$FEEDLINE_ADDRESS_FILE")
 export FEEDLINE_SERVICE
 
-# The workers share each node's cores with the trainers, and outlive one another.
+# The workers share each node's cores with the trainers, outlive one another, and drain on SIGTERM.
 srun --job-name=feedline-worker --overlap --whole --cpu-bind=none --kill-on-bad-exit=0 --wait=0 \
   --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
-  feedline worker --dispatcher_address="$FEEDLINE_SERVICE" "${guard[@]}" "${worker_flags[@]}" &
+  feedline worker --dispatcher_address_file="$FEEDLINE_ADDRESS_FILE" "${worker_flags[@]}" &
 workers=$!
 
 srun --overlap --kill-on-bad-exit=1 "$@" &
 training=$!
 
-# Trainers would wait for a service that is gone until the job's time limit.
+restarts_left=3
 while kill -0 "$training" 2>/dev/null; do
+  # After a crash it carries on from its journal, at the same port.
+  if ! kill -0 "$dispatcher" 2>/dev/null && ! wait "$dispatcher" && ((restarts_left-- > 0)); then
+    echo "Feedline's dispatcher has failed. Starting it again." >&2
+    start_dispatcher
+  fi
+  # Trainers would wait for a service that is gone until the job's time limit.
   if ! kill -0 "$dispatcher" 2>/dev/null || ! kill -0 "$workers" 2>/dev/null; then
     echo "Feedline's dispatcher, or every worker, has ended before the training. See above." >&2
     exit 1

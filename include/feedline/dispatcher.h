@@ -22,6 +22,7 @@ struct DispatcherConfig {
   int port = 0;
   std::string protocol = "grpc";
   std::string work_dir;
+  // A work_dir turns it on.
   bool fault_tolerant_mode = false;
   int64_t job_gc_check_interval_ms = 0;
   int64_t job_gc_timeout_ms = 0;
@@ -32,7 +33,7 @@ struct DispatcherConfig {
   bool gc_dynamic_sharding_jobs = false;
   int64_t worker_max_concurrent_snapshots = 0;
 
-  // The address to listen on. Empty means loopback.
+  // The address to listen on. Empty means loopback. Beyond that, `security` must say whom to admit.
   std::string host;
   // The number of event-loop threads.
   int loops = 0;
@@ -49,8 +50,8 @@ struct DispatcherConfig {
   // If set, it takes the first free port from `port` to this one.
   int last_port = 0;
   // If set, this file gets the dispatcher's "host:port", atomically, once that answers. It is
-  // removed at the end, except in fault_tolerant_mode, where the next run takes the same port if it
-  // can.
+  // removed at the end, except with a work_dir, where the next run takes the same port if it can.
+  // The cluster's id stays beside it, in the same name with ".id".
   std::string address_file;
   Security security;
 };
@@ -62,8 +63,8 @@ class DispatcherServer : public virtual Server {
   virtual int NumWorkers() const = 0;
 };
 
-// Checks `config`, and returns a server that has not started. In fault_tolerant_mode it has read
-// its work_dir, and keeps that locked until it stops.
+// Checks `config`, and returns a server that has not started. It has read
+// its work_dir, if it has one, and keeps that locked until it stops.
 absl::StatusOr<std::unique_ptr<DispatcherServer>> NewDispatcherServer(
     const DispatcherConfig& config, const Environment& environment = {});
 

@@ -14,7 +14,7 @@ namespace feedline {
 //
 // Create the Feedline server before BuildAndStart, start it after that, and destroy it after the
 // gRPC server. Outside Start and Stop, its methods answer UNAVAILABLE. TLS, message limits, health
-// and reflection are the host's.
+// and reflection are the host's. Feedline's methods admit only those whom its Security does.
 struct HostServer {
   // Gets the services, and is not changed in any other way.
   grpc::ServerBuilder* builder = nullptr;

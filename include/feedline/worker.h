@@ -30,7 +30,8 @@ struct WorkerConfig {
   int64_t snapshot_max_chunk_size_bytes = 0;
   int data_transfer_port = 0;
 
-  // The address to listen on. Empty means the interface that reaches the dispatcher.
+  // The address to listen on. Empty means the interface that reaches the dispatcher. Beyond
+  // loopback, `security` or the dispatcher's allow_from must say whom to admit.
   std::string host;
   // The number of event-loop threads.
   int loops = 0;
@@ -38,8 +39,9 @@ struct WorkerConfig {
   int64_t memory_limit = 0;
   // Shared libraries with custom ops or file systems, which are loaded into TensorFlow for good.
   std::vector<std::string> op_library;
-  // The longest that Drain may take.
-  int64_t drain_timeout_ms = 0;
+  // The longest that Drain may take; with 0 it only stops. If unset it is 25 s, and Drain does not
+  // wait for trainers once none is connected.
+  std::optional<int64_t> drain_timeout_ms;
   // The cores that pipelines may use. The default is all of the container's, or the machine's.
   int num_cpus = 0;
   // If set, serves metrics and health over HTTP on this port. 0 is any free one.

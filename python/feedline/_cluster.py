@@ -25,6 +25,12 @@ class ClusterSpec:
         return _native.tf_config(self.jobs, job, operator.index(index))
 
 
+class ClusterAddress(str):
+    """A "grpc://HOST:PORT" that also knows its cluster. Feedline's readers refuse any other."""
+
+    with_cluster: str
+
+
 def _terms(security: Security | None, timeout: float) -> tuple[_native.Security, float]:
     if not timeout >= 0:
         raise InvalidArgumentError(f"timeout is {timeout}. Give 0 or more seconds, or math.inf.")
@@ -38,11 +44,14 @@ def wait_for_dispatcher(
     timeout: float = DEFAULT_TIMEOUT,
     security: Security | None = None,
 ) -> str:
-    """Waits until the file names a dispatcher that answers, and returns "grpc://HOST:PORT"."""
+    """Waits until the file leads to its own cluster's dispatcher, and returns "grpc://HOST:PORT"."""
     path = os.fspath(address_file)
     if not path:
         raise InvalidArgumentError("address_file is empty. Give the dispatcher's address_file.")
-    return f"grpc://{_native.wait_for_dispatcher(path, *_terms(security, timeout))}"
+    plain, with_cluster = _native.wait_for_dispatcher(path, *_terms(security, timeout))
+    address = ClusterAddress(f"grpc://{plain}")
+    address.with_cluster = with_cluster
+    return address
 
 
 def register_task(

@@ -8,7 +8,9 @@ VERSION: str
 
 def grpc_is_running() -> bool: ...
 def element_spec_as_json(element_spec: bytes, /) -> str: ...
-def wait_for_dispatcher(address_file: str, security: Security, timeout: float, /) -> str: ...
+def wait_for_dispatcher(
+    address_file: str, security: Security, timeout: float, /
+) -> tuple[str, str]: ...
 def register_task(
     dispatcher: str, security: Security, timeout: float, job: str, index: int, address: str, /
 ) -> str: ...
@@ -24,7 +26,16 @@ def tf_config(jobs: dict[str, list[str]], job: str, index: int, /) -> str: ...
 
 class Security:
     def __init__(
-        self, cert: str, key: str, ca: str, server_name: str, mutual: bool, token_file: str, /
+        self,
+        cert: str,
+        key: str,
+        ca: str,
+        server_name: str,
+        mutual: bool,
+        token_file: str,
+        allow_from: list[str],
+        plaintext_token: bool,
+        /,
     ) -> None: ...
 
 class Reader:

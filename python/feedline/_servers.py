@@ -115,7 +115,8 @@ class DispatchServer(_Server):
     """A dispatcher. It stops when it is garbage, and when the interpreter exits.
 
     `config` is TensorFlow's DispatcherConfig, or the proto of that name. `host` is the address to
-    listen on. Unlike TensorFlow's, the default is loopback; "0.0.0.0" is every interface.
+    listen on. Unlike TensorFlow's, the default is loopback; "0.0.0.0" is every interface. Beyond
+    loopback, `security` must say whom to admit, as `Security(allow_from="10.0.0.0/24")` does.
     `port_range` is the first and the last port to try. The other keywords are as the flags of the
     same names.
     """

@@ -56,10 +56,11 @@ absl::Status RunDispatcher(const DispatcherConfig& config, const std::stop_token
 absl::Status RunWorker(const WorkerCommand& command, const std::stop_token& stop) {
   WorkerConfig config = command.config;
   if (!command.dispatcher_address_file.empty()) {
-    FL_ASSIGN_OR_RETURN(config.dispatcher_address,
+    FL_ASSIGN_OR_RETURN(const HostPort dispatcher,
                         AwaitDispatcher({.dispatcher_address_file = command.dispatcher_address_file,
                                          .security = config.security},
                                         stop));
+    config.dispatcher_address = dispatcher.ToString();
   }
   return ServeWorker(config, stop);
 }
@@ -79,6 +80,9 @@ absl::Status RunUp(const UpCommand& command, const std::stop_token& stop) {
                      "', but each worker takes a free port. Write it as HOST:%port%."));
   }
   CopyServerFlags(command.dispatcher, config);
+  // Without a journal every epoch ends with the dispatcher, so a drain would save nothing.
+  if (command.dispatcher.work_dir.empty())
+    config.drain_timeout_ms = config.drain_timeout_ms.value_or(0);
   // By default they share all the cores, so that a busy worker can use an idle one's.
   if (config.num_cpus > 0)
     config.num_cpus = std::max(1, config.num_cpus / std::max(command.workers, 1));
@@ -167,6 +171,9 @@ void AddServeCommands(CLI::App& app, Command& chosen) {
   AddWorkerFlags(up_command, up.worker);
   up_command.get_option("--num_cpus")
       ->description("Cores to divide among the workers [they share all]");
+
+  AddCredentialsCommand(app, chosen);
+  AddHealthCommand(app, chosen);
 }
 
 }  // namespace feedline

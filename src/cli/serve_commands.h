@@ -25,8 +25,10 @@ absl::Status ServeWorker(const WorkerConfig& config, const std::stop_token& stop
 // Gives `worker` what AddServerFlags has set in `dispatcher`, but for the ports.
 void CopyServerFlags(const DispatcherConfig& dispatcher, WorkerConfig& worker);
 
-// Adds `feedline server`.
+// These add `feedline server`, `feedline credentials` and `feedline health`.
 void AddServerCommand(CLI::App& app, Command& chosen);
+void AddCredentialsCommand(CLI::App& app, Command& chosen);
+void AddHealthCommand(CLI::App& app, Command& chosen);
 
 // Returns the settings for the command's flags to fill in.
 template <typename Settings>

@@ -68,10 +68,11 @@ absl::Status CheckRole(const ServerFlags& flags, const TfConfig& role) {
                ? absl::OkStatus()
                : refuse("uses no GPU, but --num_gpus is ", flags.num_gpus, ". Leave that out.");
   }
-  if (flags.dispatcher.security != Security()) {
+  const Security& security = flags.dispatcher.security;
+  if (security != Security{.allow_from = security.allow_from}) {
     return refuse(
         "runs TensorFlow's own server, which has neither TLS nor a token. Leave out those flags "
-        "for it, and guard the network.");
+        "for it, and give it --allow_from.");
   }
   if (flags.worker.num_cpus > kMaxDevices) {
     return refuse("has a device for each of --num_cpus, which is ", flags.worker.num_cpus,
@@ -95,16 +96,20 @@ absl::StatusOr<TfConfig> ChooseRole(const ServerFlags& flags) {
 }
 
 // The narrowest address that serves those who dial `host`.
-std::string ListeningHostFor(const std::string& host) {
+absl::StatusOr<std::string> ListeningHostFor(const ClusterTaskId& task, const std::string& host) {
   if (IsLoopbackName(host)) return host;
-  std::string ip = ResolveHost(host).value_or("");
-  const bool own = !ip.empty() && CheckBindable({ip, 0}).ok();
+  const absl::StatusOr<std::string> ip = ResolveHost(host);
+  if (!ip.ok() || !CheckBindable({*ip, 0}).ok()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The cluster puts ", task.ToString(), " on ", host,
+        ", which is not an address of this machine",
+        ip.ok() ? "" : absl::StrCat(": ", ip.status().message()),
+        ". Check --tf_job and --tf_task. If something forwards that address here, set --host."));
+  }
+  if (!IsLoopback(*ip)) return ip;
   // A machine's own name often resolves to loopback here, and to its real address elsewhere.
-  if (own && !IsLoopback(ip)) return ip;
-  ABSL_LOG(WARNING) << "Listening on every interface, since this task's host " << host
-                    << (own ? " resolves to loopback here. To choose one, set --host."
-                            : " is not an address of this machine. If nothing forwards it here, "
-                              "check --tf_job and --tf_task.");
+  ABSL_LOG(INFO) << "Listening on every interface, since this task's host " << host
+                 << " resolves to loopback here. To choose one, set --host.";
   return "0.0.0.0";
 }
 
@@ -154,7 +159,8 @@ absl::Status ServeTensorFlow(const ServerFlags& flags, const TfConfig& role,
                                              .task = role.task,
                                              .address = address,
                                              .cpu_devices = std::max(flags.worker.num_cpus, 1),
-                                             .gpu_devices = flags.num_gpus}));
+                                             .gpu_devices = flags.num_gpus,
+                                             .allow_from = flags.dispatcher.security.allow_from}));
   ABSL_LOG_IF(WARNING, flags.dispatcher.http_port.has_value())
       << "--http_port has no effect on TensorFlow's own server";
   on_started();
@@ -170,7 +176,9 @@ absl::Status ServeRole(const ServerFlags& flags, const TfConfig& role,
   const std::string& own = role.cluster.at(role.task.job)[role.task.index];
   FL_ASSIGN_OR_RETURN(HostPort address, HostPort::Parse(own));
   DispatcherConfig dispatcher = flags.dispatcher;
-  if (dispatcher.host.empty()) dispatcher.host = ListeningHostFor(address.host);
+  if (dispatcher.host.empty()) {
+    FL_ASSIGN_OR_RETURN(dispatcher.host, ListeningHostFor(role.task, address.host));
+  }
   address.host = dispatcher.host;
   LogPeers(role);
   std::jthread joining;

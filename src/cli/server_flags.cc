@@ -30,7 +30,15 @@ absl::StatusOr<std::optional<int>> ParseHttpPort(std::string_view text) {
 }  // namespace
 
 void AddSecurityFlags(CLI::App& command, Security& security, bool server) {
-  FlagSet flags(command, "Security (which TensorFlow's own trainers and servers cannot speak)");
+  FlagSet flags(command,
+                "Security (TLS and the token come from $FEEDLINE_CREDENTIALS, if it is set)");
+  if (server) {
+    flags
+        .List("--allow_from", security.allow_from,
+              "Admit these networks, addresses or hosts; 127.0.0.1 for this machine's other "
+              "users [a worker takes its dispatcher's]")
+        ->type_name("CIDR,...");
+  }
   flags.Add("--tls_cert", "PATH", security.tls_cert, ParseNonEmpty,
             "This process's certificate chain, in PEM");
   flags.Add("--tls_key", "PATH", security.tls_key, ParseNonEmpty,
@@ -45,6 +53,8 @@ void AddSecurityFlags(CLI::App& command, Security& security, bool server) {
   }
   flags.Add("--token_file", "PATH", security.token_file, ParseNonEmpty,
             "A secret that the whole cluster shares, and that every call must show");
+  flags.Switch("--plaintext_token", security.plaintext_token,
+               "Let the token cross the network without TLS, where others can read it");
 }
 
 template <typename Config>
@@ -55,11 +65,10 @@ void AddServerFlags(CLI::App& command, Config& config, const std::string& defaul
   const auto host = [](std::string_view text) -> absl::StatusOr<std::string_view> {
     return absl::StripSuffix(absl::StripPrefix(absl::StripAsciiWhitespace(text), "["), "]");
   };
-  flags.Add(
-      "--host", "HOST", config.host, host,
-      absl::StrCat("Address to listen on, or 0.0.0.0 for all. Whoever reaches it can read and "
-                   "write the workers' files [",
-                   default_host, "]"));
+  flags.Add("--host", "HOST", config.host, host,
+            absl::StrCat("Address to listen on, or 0.0.0.0 for all. Beyond loopback, it needs "
+                         "--allow_from or credentials [",
+                         default_host, "]"));
   flags.Add(
       "--http_port", "N", config.http_port, ParseHttpPort,
       absl::StrCat("Serve /metrics, /healthz, /readyz and a live page on this port; 0 for any "
@@ -87,10 +96,19 @@ void AddDispatcherFlags(CLI::App& command, DispatcherConfig& config) {
       ->excludes("--port");
   flags.Add("--address_file", "PATH", config.address_file, ParseNonEmpty,
             "Write the dispatcher's HOST:PORT here, for workers and trainers to wait for");
-  flags.Text("--work_dir", "PATH", config.work_dir, "The folder for --fault_tolerant_mode");
-  flags.Switch(
-      "--fault_tolerant_mode", config.fault_tolerant_mode,
-      "Keep the state in --work_dir, so that trainers and workers carry on after a restart");
+  flags.Text(
+      "--work_dir", "PATH", config.work_dir,
+      "Keep the state in this folder, so that trainers and workers carry on after a restart");
+  // Flags take effect in the order in which they are added.
+  const auto keep_state = [&config](bool on) {
+    config.fault_tolerant_mode = on;
+    if (!on) config.work_dir.clear();
+  };
+  flags
+      .AddAction("--fault_tolerant_mode", "", ParseBool, keep_state,
+                 "If false, --work_dir is ignored [true with --work_dir]")
+      ->expected(0)
+      ->take_last();
   flags
       .Add("--exit_when_idle", "[TIME]", config.exit_when_idle_ms, ParseIdleTime,
            "Stop, along with the workers, this long after the last trainer has left [30s if no "
@@ -145,9 +163,11 @@ void AddWorkerFlags(CLI::App& command, WorkerConfig& config) {
   flags.List("--worker_tags", config.worker_tags, "Labels for trainers, such as COLOCATED");
   flags.Integer("--heartbeat_interval_ms", config.heartbeat_interval_ms,
                 "Pause between heartbeats [5 s]");
-  flags.Integer(
-      "--drain_timeout_ms", config.drain_timeout_ms,
-      "On SIGTERM, hand back work and serve what is held for up to this long [0: stop at once]");
+  flags.Add(
+      "--drain_timeout_ms", "N", config.drain_timeout_ms,
+      [](std::string_view text) { return ParseInteger(text, INT64_MIN, INT64_MAX); },
+      "On SIGTERM, hand back work and serve what is held for up to this long; 0 to stop at once "
+      "[25 s, while a trainer is connected]");
   flags.Integer("--dispatcher_timeout_ms", config.dispatcher_timeout_ms,
                 "How long a pipeline waits for a dispatcher that is down [1 h]");
   flags.Integer("--shutdown_quiet_period_ms", config.shutdown_quiet_period_ms,

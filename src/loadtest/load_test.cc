@@ -39,8 +39,9 @@ absl::StatusOr<std::string> ChooseDataset(const LoadTestOptions& options, JobSes
       options.compression);
 }
 
-absl::StatusOr<std::string> ChooseTransport(const LoadTestOptions& options) {
-  const bool secure = options.security != Security{};
+absl::StatusOr<std::string> ChooseTransport(const LoadTestOptions& options,
+                                            const Credentials& credentials) {
+  const bool secure = credentials.uses_tls() || credentials.has_token();
   std::string transport = options.transport;
   if (transport.empty()) transport = secure ? kUnaryTransport : kRawTransport;
   if (IsRaw(transport) && secure) {
@@ -156,9 +157,9 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::st
                                    const std::function<void(std::string_view)>& progress) {
   FL_ASSIGN_OR_RETURN(const HostPort dispatcher,
                       ParseServiceAddress("dispatcher_address", options.dispatcher_address));
-  FL_ASSIGN_OR_RETURN(const std::string transport, ChooseTransport(options));
   FL_ASSIGN_OR_RETURN(Credentials credentials,
                       Credentials::Load(options.security, Credentials::Role::kClient));
+  FL_ASSIGN_OR_RETURN(const std::string transport, ChooseTransport(options, credentials));
   JobSession session(dispatcher, std::move(credentials), stop);
   FL_ASSIGN_OR_RETURN(const std::string dataset_id, ChooseDataset(options, session));
   FL_RETURN_IF_ERROR(session.Join(dataset_id));

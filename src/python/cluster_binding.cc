@@ -10,11 +10,13 @@
 namespace feedline::python {
 namespace {
 
-std::string WaitForDispatcher(const std::string& address_file, const Security& security,
-                              double timeout) {
+// The address as any trainer can dial it, and with the cluster's id.
+std::pair<std::string, std::string> WaitForDispatcher(const std::string& address_file,
+                                                      const Security& security, double timeout) {
   const RendezvousOptions options{"", address_file, security, absl::Seconds(timeout)};
-  return OrRaise(
-      Await([=](const std::stop_token& stop) { return AwaitDispatcher(options, stop); }));
+  const HostPort address =
+      OrRaise(Await([=](const std::stop_token& stop) { return AwaitDispatcher(options, stop); }));
+  return {HostPort{address.host, address.port}.ToString(), address.ToString()};
 }
 
 std::string RegisterTask(const std::string& dispatcher, const Security& security, double timeout,

@@ -1,5 +1,6 @@
 #include <grpc/grpc.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "feedline/security.h"
 #include "python/arrays.h"
@@ -14,7 +15,8 @@ NB_MODULE(_native, module) {
   module.attr("VERSION") = FEEDLINE_VERSION;
   module.def("grpc_is_running", [] { return grpc_is_initialized() != 0; });
   nanobind::class_<Security>(module, "Security")
-      .def(nanobind::init<std::string, std::string, std::string, std::string, bool, std::string>());
+      .def(nanobind::init<std::string, std::string, std::string, std::string, bool, std::string,
+                          std::vector<std::string>, bool>());
   feedline::python::BindClient(module);
   feedline::python::BindCluster(module);
   feedline::python::BindSnapshots(module);

@@ -11,14 +11,18 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <filesystem>
 #include <memory>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/random/random.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "reactor/macros.h"
 
@@ -91,9 +95,43 @@ const char* BindRemedy(int error) {
       return "Stop what is using the port, or choose another (0 picks a free one).";
     case EACCES:
       return "Choose a port above 1023.";
+    case EMFILE:
+      return "Raise the limit, with 'ulimit -n'.";
     default:
       return "Choose a host that is an address of this machine.";
   }
+}
+
+absl::Status CannotListen(const HostPort& address, int error) {
+  return absl::FailedPreconditionError(absl::StrCat("Cannot listen on ", address.ToString(), ": ",
+                                                    uv_strerror(-error), ". ", BindRemedy(error)));
+}
+
+// Returns a socket, or a negated errno.
+int TryListening(const addrinfo& target) {
+  const int fd = socket(target.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (fd < 0) return -errno;
+  const int off = 0;
+  if (target.ai_family == AF_INET6) setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+  // The kernel lowers the backlog to its own limit.
+  if (BindReusably(fd, target) && listen(fd, INT_MAX) == 0) return fd;
+  const int error = errno;
+  close(fd);
+  return -error;
+}
+
+// Calls `visit` with each connection that this process has accepted on `address`, until it is true.
+bool AnyConnection(const HostPort& address, absl::FunctionRef<bool(int fd)> visit) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    int fd = 0;
+    if (absl::SimpleAtoi(entry.path().filename().string(), &fd) && IsBoundTo(fd, address) &&
+        visit(fd)) {
+      return true;
+    }
+  }
+  // If it cannot look, there may be one.
+  return static_cast<bool>(ignored);
 }
 
 }  // namespace
@@ -117,16 +155,33 @@ absl::StatusOr<HostPort> HostPort::Parse(std::string_view text) {
 }
 
 std::string HostPort::ToString() const {
-  return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
-                                      : absl::StrCat(host, ":", port);
+  return absl::StrCat(absl::StrContains(host, ':') ? absl::StrCat("[", host, "]") : host, ":", port,
+                      cluster.empty() ? "" : "/", cluster);
+}
+
+std::string NewClusterId() {
+  absl::BitGen random;
+  return absl::StrFormat("%016x%016x", random(), random());
+}
+
+bool IsClusterId(std::string_view text) {
+  return text.size() == 32 && std::ranges::all_of(text, absl::ascii_isxdigit);
+}
+
+absl::StatusOr<std::vector<std::string>> ResolveAll(const std::string& host) {
+  FL_ASSIGN_OR_RETURN(const AddressList found, LookUp({host, 0}));
+  std::vector<std::string> all;
+  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
+    if (std::string ip = IpText(entry->ai_addr); std::ranges::find(all, ip) == all.end())
+      all.push_back(std::move(ip));
+  }
+  return all;
 }
 
 absl::StatusOr<std::string> ResolveHost(const std::string& host) {
-  FL_ASSIGN_OR_RETURN(const AddressList found, LookUp({host, 0}));
-  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
-    if (entry->ai_family == AF_INET) return IpText(entry->ai_addr);
-  }
-  return IpText(found->ai_addr);
+  FL_ASSIGN_OR_RETURN(const std::vector<std::string> all, ResolveAll(host));
+  const auto v4 = std::ranges::find_if(all, [](auto& ip) { return !absl::StrContains(ip, ':'); });
+  return v4 == all.end() ? all.front() : *v4;
 }
 
 absl::StatusOr<std::string> ResolveListeningHost(const std::string& host) {
@@ -137,7 +192,7 @@ absl::StatusOr<std::string> ResolveListeningHost(const std::string& host) {
                    ". Choose a host that is an address of this machine."));
 }
 
-bool IsLoopback(std::string_view ip) { return ip.starts_with("127.") || ip == "::1"; }
+bool IsLoopback(std::string_view ip) { return Ip::Parse(ip).value_or(Ip()).is_loopback(); }
 
 bool IsLoopbackName(std::string_view host) {
   return IsLoopback(host) || absl::EqualsIgnoreCase(host, "localhost");
@@ -194,45 +249,68 @@ absl::Status CheckBindable(const HostPort& address) {
   FL_ASSIGN_OR_RETURN(const AddressList target, LookUp(address));
   const int fd = socket(target->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
   const absl::Cleanup close_socket = [fd] { close(fd); };
-  if (BindReusably(fd, *target)) return absl::OkStatus();
-  const int error = errno;
-  return absl::FailedPreconditionError(absl::StrCat("Cannot listen on ", address.ToString(), ": ",
-                                                    uv_strerror(-error), ". ", BindRemedy(error)));
+  return BindReusably(fd, *target) ? absl::OkStatus() : CannotListen(address, errno);
+}
+
+absl::StatusOr<int> ListenOn(const HostPort& address) {
+  const bool everywhere = IsWildcard(address.host);
+  FL_ASSIGN_OR_RETURN(const AddressList target,
+                      LookUp({everywhere ? "::" : address.host, address.port}));
+  int fd = TryListening(*target);
+  if (everywhere && (fd == -EAFNOSUPPORT || fd == -EADDRNOTAVAIL)) {
+    FL_ASSIGN_OR_RETURN(const AddressList v4, LookUp({"0.0.0.0", address.port}));
+    fd = TryListening(*v4);
+  }
+  if (fd < 0) return CannotListen(address, -fd);
+  return fd;
+}
+
+bool HasCaller(const HostPort& address, absl::FunctionRef<bool(const Endpoint&)> matches) {
+  return AnyConnection(address, [matches](int fd) {
+    sockaddr_storage caller{};
+    socklen_t size = sizeof(caller);
+    return getpeername(fd, reinterpret_cast<sockaddr*>(&caller), &size) == 0 &&
+           matches(Endpoint::Of(caller));
+  });
 }
 
 void CutConnections(const HostPort& address) {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-    int original = 0;
-    if (!absl::SimpleAtoi(entry.path().filename().string(), &original)) continue;
-    if (!IsBoundTo(original, address)) continue;
+  AnyConnection(address, [&address](int original) {
     // Checked again on a copy, since the owner may close the original and reuse its number.
     const int fd = fcntl(original, F_DUPFD_CLOEXEC, 0);
     if (IsBoundTo(fd, address)) shutdown(fd, SHUT_RDWR);
     close(fd);
-  }
+    return false;
+  });
 }
 
 absl::StatusOr<HostPort> ParseServiceAddress(std::string_view field, std::string_view text) {
   constexpr std::string_view kScheme = "grpc://";
-  absl::StatusOr<HostPort> address = HostPort::Parse(
-      absl::StartsWithIgnoreCase(text, kScheme) ? text.substr(kScheme.size()) : text);
-  if (address.ok()) return address;
+  std::string_view rest =
+      absl::StartsWithIgnoreCase(text, kScheme) ? text.substr(kScheme.size()) : text;
+  std::string_view cluster;
+  if (const size_t slash = rest.find('/');
+      slash != std::string_view::npos && IsClusterId(rest.substr(slash + 1))) {
+    cluster = rest.substr(slash + 1);
+    rest = rest.substr(0, slash);
+  }
+  absl::StatusOr<HostPort> address = HostPort::Parse(rest);
+  if (address.ok()) {
+    address->cluster = absl::AsciiStrToLower(cluster);
+    return address;
+  }
   return absl::InvalidArgumentError(absl::StrCat(
       field, " is '", text, "', but ", address.status().message(), ". Write it as HOST:PORT."));
 }
 
-LocalAddresses::LocalAddresses() : addresses_{"localhost", OwnName()} {
+LocalAddresses::LocalAddresses()
+    : addresses_{"localhost", OwnName(), absl::AsciiStrToLower(OwnName())} {
   for (std::string& ip : InterfaceAddresses()) addresses_.insert(std::move(ip));
 }
 
 bool LocalAddresses::ContainsPeer(std::string_view peer) const {
-  // A peer is a URI, such as "ipv4:10.0.0.7:4711" or "ipv6:%5B::1%5D:4711".
-  std::string_view ip = peer.substr(0, peer.rfind(':'));
-  if (!absl::ConsumePrefix(&ip, "ipv4:") && absl::ConsumePrefix(&ip, "ipv6:%5B")) {
-    absl::ConsumeSuffix(&ip, "%5D");
-  }
-  return ContainsHost(ip);
+  const std::optional<Endpoint> caller = Endpoint::OfPeer(peer);
+  return caller && (caller->ip.is_loopback() || addresses_.contains(caller->ip.ToString()));
 }
 
 bool LocalAddresses::ContainsHost(std::string_view host) const {

@@ -2,10 +2,13 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "reactor/subnet.h"
 
 namespace feedline {
 
@@ -13,24 +16,33 @@ struct HostPort {
   // Reads "host:port" or "[v6]:port". Errors say what is wrong, but leave the text to the caller.
   static absl::StatusOr<HostPort> Parse(std::string_view text);
 
+  // "host:port", and then "/cluster" if it has one.
   std::string ToString() const;
 
   // A name or a numeric address, without brackets.
   std::string host;
   int port = 0;
+  // If not empty, only the dispatcher of the cluster with this id may answer there.
+  std::string cluster;
 };
 
-// Reads "host:port", with or without the "grpc://" that trainers put before it. Errors name
-// `field`.
+// Reads "host:port" or "host:port/cluster", with or without the "grpc://" that trainers put before
+// it. Errors name `field`.
 absl::StatusOr<HostPort> ParseServiceAddress(std::string_view field, std::string_view text);
+
+// A cluster's id is 32 hexadecimal digits.
+std::string NewClusterId();
+bool IsClusterId(std::string_view text);
 
 // An IP address below is always numeric text, as ResolveHost returns it.
 
 // Looks up one address for `host`, IPv4 if it has any. Blocks on the resolver.
 absl::StatusOr<std::string> ResolveHost(const std::string& host);
 
-// The same, for a host that a server is to listen on. Given a name, gRPC would bind each of its
-// addresses and succeed if any was free.
+// All of them.
+absl::StatusOr<std::vector<std::string>> ResolveAll(const std::string& host);
+
+// As ResolveHost, for a host that a server is to listen on.
 absl::StatusOr<std::string> ResolveListeningHost(const std::string& host);
 
 bool IsLoopback(std::string_view ip);
@@ -49,8 +61,15 @@ std::string OutwardAddress();
 // who asks for any port, while a server that sets SO_REUSEADDR, as gRPC's do, can bind it.
 absl::StatusOr<int> ReservePort(const std::string& ip);
 
-// Says why `address`, whose host is an IP address, cannot be bound. gRPC would only log the reason.
+// Says why `address`, whose host is an IP address, cannot be bound.
 absl::Status CheckBindable(const HostPort& address);
+
+// Returns a listening socket that does not block, or says the same. Either wildcard means both IPv4
+// and IPv6.
+absl::StatusOr<int> ListenOn(const HostPort& address);
+
+// Whether `matches` the caller of any TCP connection that this process has accepted on `address`.
+bool HasCaller(const HostPort& address, absl::FunctionRef<bool(const Endpoint&)> matches);
 
 // Cuts the TCP connections that this process has accepted on `address`, whose host is an IP
 // address. Their descriptors stay open for their owners to close.

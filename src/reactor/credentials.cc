@@ -1,7 +1,6 @@
 #include "reactor/credentials.h"
 
 #include <grpc/grpc_security_constants.h>
-#include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/auth_context.h>
 #include <grpcpp/security/credentials.h>
@@ -24,12 +23,13 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "reactor/address.h"
+#include "reactor/credentials_folder.h"
 #include "reactor/macros.h"
 
 namespace feedline {
 namespace {
 
-constexpr const char* kAuthorizationKey = "authorization";
 // Several times a system's whole bundle of authorities.
 constexpr std::streamsize kMaxFileBytes = 4 << 20;
 // Servers begin to refuse headers at 8 KiB.
@@ -123,13 +123,14 @@ bool IsSameSecret(std::string_view shown, std::string_view secret) {
          CRYPTO_memcmp(shown.data(), secret.data(), secret.size()) == 0;
 }
 
-}  // namespace
-
-void Route::Authorize(grpc::ClientContext& context) const {
-  if (!authorization.empty()) context.AddMetadata(kAuthorizationKey, authorization);
+bool IsOnThisMachine(const std::string& host) {
+  return IsLoopbackName(host) || IsWildcard(host) || LocalAddresses().ContainsHost(host);
 }
 
-absl::StatusOr<Credentials> Credentials::Load(const Security& security, Role role) {
+}  // namespace
+
+absl::StatusOr<Credentials> Credentials::Load(const Security& given, Role role) {
+  FL_ASSIGN_OR_RETURN(const Security security, WithCredentialsFolder(given, role == Role::kServer));
   FL_RETURN_IF_ERROR(CheckPairing(security, role));
   Credentials loaded;
   FL_ASSIGN_OR_RETURN(loaded.certificate_, ReadSecret("tls_cert", security.tls_cert));
@@ -146,10 +147,23 @@ absl::StatusOr<Credentials> Credentials::Load(const Security& security, Role rol
   if (token.size() > kMaxTokenBytes || !std::ranges::all_of(token, absl::ascii_isprint)) {
     return BadFile("token_file", security.token_file,
                    "a token is one line of up to 4,096 printable ASCII characters, not binary or "
-                   "UTF-16. Make one with 'openssl rand -hex 32'");
+                   "UTF-16. Make one with 'feedline credentials FOLDER'");
   }
-  if (!token.empty()) loaded.authorization_ = absl::StrCat("Bearer ", token);
+  if (!token.empty()) {
+    loaded.authorization_ = absl::StrCat("Bearer ", token);
+    loaded.viewer_authorization_ = absl::StrCat("Bearer ", ViewerToken(token));
+  }
+  loaded.plaintext_token_ = security.plaintext_token;
+  if (role == Role::kServer) {
+    FL_ASSIGN_OR_RETURN(loaded.allow_from_, ParseSubnets(security.allow_from));
+  }
   return loaded;
+}
+
+Credentials Credentials::Plaintext(std::vector<Subnet> allow_from) {
+  Credentials credentials;
+  credentials.allow_from_ = std::move(allow_from);
+  return credentials;
 }
 
 Channel Credentials::Connect(const std::string& address) const {
@@ -174,10 +188,14 @@ Channel Credentials::Connect(const std::string& address) const {
   const std::shared_ptr<grpc::ChannelCredentials> credentials =
       uses_tls() ? grpc::SslCredentials({authorities_, key_, certificate_})
                  : grpc::InsecureChannelCredentials();
+  const HostPort server = ParseServiceAddress("", address).value_or(HostPort());
   // The scheme keeps a host named "unix" or "xds" from being read as one.
-  return std::make_shared<Route>(
-      grpc::CreateCustomChannel(absl::StrCat("dns:///", address), credentials, arguments),
-      authorization_);
+  const std::string target = absl::StrCat(
+      "dns:///", server.cluster.empty() ? address : address.substr(0, address.rfind('/')));
+  const bool shows_token = !keeps_token_on_this_machine() || IsOnThisMachine(server.host);
+  return std::make_shared<Route>(server, shows_token ? authorization_ : "", [=] {
+    return grpc::CreateCustomChannel(target, credentials, arguments);
+  });
 }
 
 std::shared_ptr<grpc::ServerCredentials> Credentials::ForServer() const {
@@ -190,18 +208,17 @@ std::shared_ptr<grpc::ServerCredentials> Credentials::ForServer() const {
   return grpc::SslServerCredentials(options);
 }
 
-absl::Status Credentials::Admit(const grpc::CallbackServerContext& context) const {
-  if (authorization_.empty()) return absl::OkStatus();
-  const auto shown = context.client_metadata().find(kAuthorizationKey);
-  if (shown == context.client_metadata().end()) {
+absl::Status Credentials::Admit(std::string_view authorization) const {
+  if (!has_token() || IsSameSecret(authorization, authorization_)) return absl::OkStatus();
+  if (!authorization.empty()) {
     return absl::UnauthenticatedError(
-        "The server requires a token, and the call has none. Set token_file. TensorFlow's own "
-        "client cannot send one, but feedline.distribute can.");
+        "The call's token is not the server's. Give both the same FEEDLINE_CREDENTIALS, or "
+        "token_file.");
   }
-  if (IsSameSecret({shown->second.data(), shown->second.size()}, authorization_))
-    return absl::OkStatus();
-  return absl::UnauthenticatedError(
-      "The call's token is not the server's. Give both the same token_file.");
+  return absl::UnauthenticatedError(absl::StrCat(
+      "The server requires a token, and the call has none. Set FEEDLINE_CREDENTIALS, or token_file",
+      uses_tls() ? "" : "; without TLS, another machine also needs plaintext_token",
+      ". TensorFlow's own client cannot send one, but feedline.distribute can."));
 }
 
 absl::Status Credentials::AdmitConnection(const grpc::CallbackServerContext& context) const {
@@ -230,7 +247,8 @@ bool Credentials::AdmitsHttp(std::string_view authorization) const {
   } else if (!absl::StartsWithIgnoreCase(authorization, "Bearer ")) {
     return false;
   }
-  return IsSameSecret(absl::StrCat("Bearer ", token), authorization_);
+  const std::string shown = absl::StrCat("Bearer ", token);
+  return IsSameSecret(shown, authorization_) || IsSameSecret(shown, viewer_authorization_);
 }
 
 bool Credentials::ConfigureTls(SSL_CTX* context) const {
@@ -252,7 +270,7 @@ bool Credentials::ConfigureTls(SSL_CTX* context) const {
 }
 
 std::string Credentials::MismatchHint() const {
-  if (!uses_tls()) return "it may require TLS, which tls_ca turns on";
+  if (!uses_tls()) return "it may require TLS, which FEEDLINE_CREDENTIALS or tls_ca turns on";
   return "it may not speak TLS, its certificate may not fit tls_ca or its name, or it may require "
          "a tls_cert that it trusts";
 }

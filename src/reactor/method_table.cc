@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "reactor/entrance.h"
 #include "reactor/macros.h"
 #include "reactor/stream_ends.h"
 #include "reactor/trace.h"
@@ -50,13 +51,24 @@ class MethodTable::Visit {
     return door_ == Door::kOpen ? table_.closing_.get_token() : std::stop_token();
   }
 
-  absl::Status Admit(const grpc::CallbackServerContext& context) const {
+  absl::Status Admit(grpc::CallbackServerContext& context) const {
     if (door_ == Door::kShut)
       return absl::UnavailableError("The service has not started yet. Try again.");
     if (door_ == Door::kClosed) return absl::UnavailableError("The service has stopped.");
-    const Rules& rules = table_.rules_;
-    if (rules.checks_connections) FL_RETURN_IF_ERROR(rules.credentials.AdmitConnection(context));
-    return rules.credentials.Admit(context);
+    if (table_.rules_.gate == nullptr) return absl::OkStatus();
+    Gate& gate = table_.gate();
+    const auto find = [&context](const char* key) {
+      const auto found = context.client_metadata().find(key);
+      if (found == context.client_metadata().end()) return std::string_view();
+      return std::string_view(found->second.data(), found->second.size());
+    };
+    if (table_.rules_.checks_connections) {
+      FL_RETURN_IF_ERROR(gate.credentials().AdmitConnection(context));
+      return gate.Admit(gate.Judge(context), find);
+    }
+    if (gate.reads_metadata()) FL_RETURN_IF_ERROR(gate.Admit(Gate::Verdict::kAdmitted, find));
+    if (table_.entrance_->has_strangers()) table_.entrance_->Welcome(context.peer());
+    return absl::OkStatus();
   }
 
  private:

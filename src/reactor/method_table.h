@@ -10,19 +10,21 @@
 #include <vector>
 
 #include "feedline/service.h"
-#include "reactor/credentials.h"
+#include "reactor/gate.h"
 #include "reactor/served_method.h"
 
 namespace feedline {
+
+class Entrance;
 
 // The inside of a Service: its methods, and which calls get to them. Set it up before the gRPC
 // server is built. Open and Close are thread-safe.
 class MethodTable {
  public:
   struct Rules {
-    // No handler sees a call that these do not admit.
-    Credentials credentials;
-    // Another's server accepts the connections, so each call's is checked against `credentials`.
+    // No handler sees a call that it does not admit. Null on a bare Service, which admits all.
+    std::shared_ptr<Gate> gate;
+    // Another's server accepts the connections, so each call's is checked here.
     bool checks_connections = false;
     // Calls are refused until Open.
     bool starts_shut = false;
@@ -38,7 +40,10 @@ class MethodTable {
 
   // Before any method is added.
   void Follow(Rules rules);
-  const Credentials& credentials() const { return rules_.credentials; }
+  Gate& gate() const { return *rules_.gate; }
+  const Credentials& credentials() const { return gate().credentials(); }
+  // Before any call comes through `entrance`, which must outlive the last.
+  void ReportCallersTo(Entrance* entrance) { entrance_ = entrance; }
 
   void AddUnary(const char* path, size_t max_request_bytes, MessageTypes types,
                 Service::BytesHandler handler);
@@ -64,6 +69,7 @@ class MethodTable {
 
   const std::unique_ptr<Registration> registration_;
   Rules rules_;
+  Entrance* entrance_ = nullptr;
   std::deque<ServedMethod> served_;
   bool measures_ = false;
 

@@ -66,8 +66,7 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
                             absl::ToChronoMicroseconds(options_.attempt_timeout));
     }
     lock.unlock();
-    channel_->Authorize(*context);
-    grpc::GenericStubCallback(channel_->channel)
+    grpc::GenericStubCallback(channel_->Prepare(*context))
         .UnaryCall(context.get(), path_, {}, &request_, &response_,
                    [self = shared_from_this()](const grpc::Status& status) {
                      self->OnAttemptEnded(FromGrpcStatus(status));

@@ -20,10 +20,6 @@ namespace {
 // How long replies already on their way get to leave.
 constexpr std::chrono::seconds kDrainTime(1);
 
-// A vanished client's parked calls end after twice this. It is long because dropping a client that
-// was only suspended would lose the reply on its way there.
-constexpr int kKeepaliveMs = 5 * 60 * 1000;
-
 // A program turns on gRPC's reflection, and the like, for all of its servers at once.
 class NoPlugins final : public grpc::ServerBuilderOption {
   void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
@@ -37,11 +33,9 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.SetOption(std::make_unique<NoPlugins>());
   builder.SetOption(std::make_unique<grpc::HealthCheckServiceServerBuilderOption>(nullptr));
   builder.SetMaxReceiveMessageSize(INT32_MAX);
-  // On by default, and would let a second server share the port unnoticed.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs);
-  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Entrance::kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Entrance::kKeepaliveMs);
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", Entrance::kKeepaliveMs);
   // Each call is cheaper without the optional filters and bookkeeping.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.AddChannelArgument(GRPC_ARG_MINIMAL_STACK, 1);
@@ -53,10 +47,11 @@ ServerBase::ServerBase(Options options)
     : host_port_(options.host.has_value() ? options.host->port : nullptr),
       host_loop_(options.loop != nullptr ? LoopSharing::NewGuest(*options.loop) : nullptr) {
   const bool is_guest = options.host.has_value();
-  MethodTable::Of(service_).Follow({.credentials = std::move(options.credentials),
-                                    .checks_connections = is_guest,
-                                    .starts_shut = is_guest,
-                                    .left_out = std::move(options.left_to_host)});
+  MethodTable::Of(service_).Follow(
+      {.gate = std::make_shared<Gate>(std::move(options.credentials), options.inherits_allow_from),
+       .checks_connections = is_guest,
+       .starts_shut = is_guest,
+       .left_out = std::move(options.left_to_host)});
   // The builder looks at the methods only when it builds.
   if (options.host.has_value()) options.host->builder->RegisterService(service_.grpc_service());
 }
@@ -65,6 +60,8 @@ ServerBase::~ServerBase() {
   if (stopper_.joinable()) stopper_.join();
   ABSL_CHECK(phase_ == Phase::kStopped) << "A server's destructor must call Stop.";
 }
+
+Gate& ServerBase::gate() const { return MethodTable::Of(service_).gate(); }
 
 absl::Status ServerBase::Start() {
   absl::Status status;
@@ -153,6 +150,7 @@ std::string ServerBase::BoundAddress() const {
 absl::Status ServerBase::Launch() {
   FL_ASSIGN_OR_RETURN(HostPort address, ChooseAddress(stop_.get_token()));
   FL_ASSIGN_OR_RETURN(address.host, ResolveListeningHost(address.host));
+  FL_RETURN_IF_ERROR(gate().CheckListening(address.host));
   FL_RETURN_IF_ERROR(host_port_ != nullptr ? JoinHost(std::move(address))
                                            : ListenOnAnyPort(address));
   return AfterListen(stop_.get_token());
@@ -181,27 +179,30 @@ absl::Status ServerBase::ListenOnAnyPort(const HostPort& address) {
 }
 
 absl::Status ServerBase::Listen(HostPort address) {
-  FL_RETURN_IF_ERROR(CheckBindable(address));
+  FL_ASSIGN_OR_RETURN(entrance_, Entrance::Bind(address, gate()));
+  address.port = entrance_->port();
+  MethodTable::Of(service_).ReportCallersTo(entrance_.get());
 
   grpc::ServerBuilder builder;
   Configure(builder);
   builder.RegisterService(service_.grpc_service());
-  int port = 0;
-  builder.AddListeningPort(address.ToString(), MethodTable::Of(service_).credentials().ForServer(),
-                           &port);
+  entrance_->AddTo(builder);
   server_ = builder.BuildAndStart();
   if (server_ == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "Cannot listen on ", address.ToString(), ": the port was just taken. Choose another."));
+    entrance_.reset();
+    return absl::FailedPreconditionError(absl::StrCat("gRPC cannot serve on ", address.ToString(),
+                                                      ", and has logged why. Check tls_cert."));
   }
   std::scoped_lock lock(mutex_);
-  bound_ = {std::move(address.host), port};
+  bound_ = std::move(address);
+  entrance_->Open();
   return absl::OkStatus();
 }
 
 void ServerBase::Close() {
   BeforeClose();
   if (server_ != nullptr) {
+    entrance_->Close();
     // At the deadline gRPC cancels every call, and waits for each to finish. Ours do so by
     // themselves, but a reply that a suspended client is not reading stays in flight until its
     // socket fails.
@@ -213,6 +214,7 @@ void ServerBase::Close() {
   service_.Close();
   AfterClose();
   if (host_loop_ != nullptr) host_loop_->Stop();
+  entrance_.reset();
   server_.reset();
 }
 

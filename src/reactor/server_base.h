@@ -16,7 +16,7 @@
 #include "feedline/server.h"
 #include "feedline/service.h"
 #include "reactor/address.h"
-#include "reactor/credentials.h"
+#include "reactor/entrance.h"
 
 namespace grpc {
 class Server;
@@ -38,6 +38,8 @@ class ServerBase : public virtual Server {
     std::vector<std::string_view> left_to_host;
     // A host's loop, on which the server's callbacks run.
     EventLoop* loop = nullptr;
+    // As Gate's `inherits`.
+    bool inherits_allow_from = false;
   };
 
   absl::Status Start() final;
@@ -52,6 +54,7 @@ class ServerBase : public virtual Server {
   ~ServerBase() override;
 
   Service& service() { return service_; }
+  Gate& gate() const;
 
   // Stop for the server's own threads, which must not wait for it.
   void StopSoon();
@@ -96,6 +99,7 @@ class ServerBase : public virtual Server {
   const std::unique_ptr<EventLoop> host_loop_;
   Service service_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Entrance> entrance_;
   std::stop_source stop_;
 
   mutable std::mutex mutex_;

@@ -175,8 +175,7 @@ class Stream::ClientEnd final
  public:
   void Start(const Channel& channel, const char* path) {
     path_ = path;
-    channel->Authorize(context_);
-    grpc::GenericStubCallback(channel->channel)
+    grpc::GenericStubCallback(channel->Prepare(context_))
         .PrepareBidiStreamingCall(&context_, path_, {}, this);
     // Lets operations start from outside a reaction.
     AddHold();

@@ -39,9 +39,12 @@ absl::StatusOr<Environment> CompleteEnvironment(Environment environment, int por
   return environment;
 }
 
-ServerBase::Options ServerOptions(const Environment& environment, Credentials credentials) {
-  ServerBase::Options options{
-      .credentials = std::move(credentials), .host = environment.grpc, .loop = environment.loop};
+ServerBase::Options ServerOptions(const Environment& environment, Credentials credentials,
+                                  bool inherits_allow_from) {
+  ServerBase::Options options{.credentials = std::move(credentials),
+                              .host = environment.grpc,
+                              .loop = environment.loop,
+                              .inherits_allow_from = inherits_allow_from};
   if (!environment.grpc.has_value()) return options;
   options.left_to_host = {"/grpc.health.", "/grpc.reflection."};
   if (!environment.grpc->serves_admin)

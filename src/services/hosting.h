@@ -11,6 +11,7 @@ namespace feedline {
 // clock if it has none. Errors name the field.
 absl::StatusOr<Environment> CompleteEnvironment(Environment environment, int port, int loops);
 
-ServerBase::Options ServerOptions(const Environment& environment, Credentials credentials);
+ServerBase::Options ServerOptions(const Environment& environment, Credentials credentials,
+                                  bool inherits_allow_from = false);
 
 }  // namespace feedline

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "feedline/dispatcher.h"
+#include "feedline/worker.h"
 #include "services/cluster/cluster_client.h"
 #include "services/cluster/cluster_files.h"
 #include "support/temp_folder.h"
@@ -40,7 +41,39 @@ TEST_F(AddressFileTest, WaiterLooksPastAStaleAddress) {
     return AwaitDispatcher({.dispatcher_address_file = path}, {});
   });
   const auto dispatcher = StartDispatcher({.address_file = path});
-  EXPECT_EQ(Must(waiting.get()), dispatcher->BoundAddress());
+  EXPECT_EQ(Must(waiting.get()).port, dispatcher->BoundPort());
+}
+
+TEST_F(AddressFileTest, StaleFileDoesNotLeadToAnotherClusterAtItsPort) {
+  const DispatcherConfig config{
+      .work_dir = folder.path() / "state", .host = kOwnHost, .address_file = path};
+  const int port = StartDispatcher(config)->BoundPort();
+  const auto other = StartDispatcher({.port = port, .host = kOwnHost});
+  EXPECT_TRUE(
+      Fails(AwaitDispatcher({.dispatcher_address_file = path, .timeout = absl::ZeroDuration()}, {}),
+            Code::kDeadlineExceeded, "is stale"));
+  const auto worker =
+      Must(NewWorkerServer({.dispatcher_address = Must(ReadAddressFile(path)).ToString()}));
+  EXPECT_TRUE(Fails(worker->Start(), Code::kFailedPrecondition, "Another cluster"));
+  EXPECT_EQ(other->NumWorkers(), 0);
+
+  const auto own = StartDispatcher(config);
+  EXPECT_EQ(Must(AwaitDispatcher({.dispatcher_address_file = path}, {})).port, own->BoundPort());
+}
+
+TEST_F(AddressFileTest, ClusterKeepsItsIdByItsFileOrItsJournal) {
+  const auto id_after = [](const DispatcherConfig& config) {
+    const auto dispatcher = StartDispatcher(config);
+    return Must(ReadAddressFile(config.address_file)).cluster;
+  };
+  const std::string id = id_after({.address_file = path});
+  EXPECT_TRUE(IsClusterId(id));
+  EXPECT_EQ(id_after({.address_file = path}), id);
+  EXPECT_NE(id_after({.address_file = path + "2"}), id);
+
+  const std::string work_dir = folder.path() / "state";
+  EXPECT_EQ(id_after({.work_dir = work_dir, .address_file = path}), id);
+  EXPECT_EQ(id_after({.work_dir = work_dir, .address_file = path + "3"}), id);
 }
 
 TEST_F(AddressFileTest, StoppingRemovesOnlyOnesOwnAddress) {
@@ -49,12 +82,11 @@ TEST_F(AddressFileTest, StoppingRemovesOnlyOnesOwnAddress) {
   first->Stop();
   EXPECT_EQ(Must(ReadAddressFile(path)).port, second->BoundPort());
   second->Stop();
-  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+  EXPECT_FALSE(std::filesystem::exists(path));
 }
 
 TEST_F(AddressFileTest, FaultTolerantDispatcherReturnsToItsPortIfThatIsFree) {
   const DispatcherConfig config{.work_dir = folder.path() / "state",
-                                .fault_tolerant_mode = true,
                                 .host = kOwnHost,
                                 .address_file = folder.path() / "new" / "address"};
   const int port = StartDispatcher(config)->BoundPort();

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from control_plane import Kubernetes
-from reading import run_script, start_script
+from reading import start_script
 
 from harness.cluster import Server
 from harness.hosts import network
@@ -106,19 +106,10 @@ def test_autoscaler_runs_as_many_workers_as_are_needed(kubernetes):
         adapter.shutdown()
 
 
-PROBE = """
-    import grpc, sys
-    address, service = sys.argv[1:]
-    channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-    request = bytes([10, len(service)]) + service.encode()
-    print(channel.unary_unary("/grpc.health.v1.Health/Check")(request, timeout=30)[1])
-"""
-SERVING, NOT_SERVING = "1", "2"
-
 # Reads slowly until it gets a line, pauses until it gets another, and then reads the rest.
 TRAINER = """
-    import select, sys, tensorflow as tf
-    remote = tf.data.experimental.service.distribute("distributed_epoch", sys.argv[1])
+    import select, sys, feedline, tensorflow as tf
+    remote = feedline.distribute("distributed_epoch", sys.argv[1], max_outstanding_requests=4)
     squares = tf.data.Dataset.range(20_000).map(tf.square).shuffle(2000)
     elements = squares.apply(remote).as_numpy_iterator()
     seen = []
@@ -134,51 +125,67 @@ TRAINER = """
 class Pod:
     """Runs a pod's command as the image would: its user and its files, but not its base system."""
 
-    def __init__(self, pod, host, folder, prober):
+    def __init__(self, pod, host, folder):
         self.spec, self.annotations = pod["spec"], pod["metadata"]["annotations"]
         (self.container,) = self.spec["containers"]
-        self.host, self._folder, self._prober = host, folder, prober
+        self.host, self._folder = host, folder
 
     def start(self):
+        return Server(self._command(self.container["args"]))
+
+    def passes(self, kind):
+        """As a kubelet runs a probe: inside the container."""
+        program, *arguments = self.container[f"{kind}Probe"]["exec"]["command"]
+        assert program == "feedline"
+        return subprocess.run(self._command(arguments)).returncode == 0
+
+    def _command(self, arguments):
         dockerfile = (DEPLOY / "kubernetes/Dockerfile").read_text()
         user, group = re.search(r"USER (\d+):(\d+)", dockerfile).groups()
         mounts = 'mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/volumes" /var/lib'
         hide_environment = 'mount -t tmpfs none "$CONDA_PREFIX"'
-        return Server(
-            [
-                *(*self.host.launcher, "unshare", "--mount", "sh", "-c"),
-                *(f'{mounts} && {hide_environment} && exec env -i "$@"', self._folder),
-                *("setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups"),
-                *("--pdeathsig=KILL", self._folder / "bin/feedline", *self.container["args"]),
-            ]
-        )
-
-    def probe(self, kind):
-        """As a kubelet does, from outside and at the pod's address."""
-        probe = self.container[f"{kind}Probe"]["grpc"]
-        target = f"{self.host.ip}:{probe['port']}"
-        return run_script(PROBE, target, probe["service"], launcher=self._prober.launcher)
+        # The secret stays where it is, and the variable that names its mount follows it.
+        [secret] = [volume["name"] for volume in self.spec["volumes"] if "secret" in volume]
+        [place] = [m["mountPath"] for m in self.container["volumeMounts"] if m["name"] == secret]
+        [variable] = [entry["name"] for entry in self.container["env"] if entry["value"] == place]
+        return [
+            *(*self.host.launcher, "unshare", "--mount", "sh", "-c"),
+            *(f'{mounts} && {hide_environment} && exec env -i "$@"', self._folder),
+            f"{variable}={self._folder / 'credentials'}",
+            *("setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups"),
+            *("--pdeathsig=KILL", self._folder / "bin/feedline", *arguments),
+        ]
 
 
 @pytest.fixture
 def image():
-    """A folder with what the Dockerfile puts in the image, and with the dispatcher's volume."""
+    """A folder with what the Dockerfile puts in the image, and with the pods' volumes."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)
         subprocess.run([DEPLOY / "bundle.sh", folder], check=True)
         (folder / "volumes/feedline").mkdir(parents=True)
         (folder / "volumes/feedline").chmod(0o777)
+        subprocess.run(["feedline", "credentials", folder / "credentials"], check=True)
+        subprocess.run(["chmod", "-R", "a+rX", folder / "credentials"], check=True)
         yield folder
 
 
-def watch_estimate(daemons, stack, host, dispatcher):
+def watch_estimate(daemons, stack, host, dispatcher, credentials):
     """Returns a function that gives Prometheus's answer to the adapter's query, or None."""
     target = f"{dispatcher.host.ip}:{dispatcher.annotations['prometheus.io/port']}"
-    scrape = {"job_name": "pods", "scrape_interval": "1s"}
-    scrape["static_configs"] = [{"targets": [target], "labels": {"namespace": "data"}}]
-    config = daemons.folder / "prometheus.json"
-    config.write_text(json.dumps({"scrape_configs": [scrape]}))
+    text = (DEPLOY / "kubernetes/prometheus-scrape.yaml").read_text()
+    subprocess.run(
+        ["promtool", "check", "config", "--syntax-only", "/dev/stdin"],
+        input=text,
+        text=True,
+        check=True,
+    )
+    # With a fixed target in place of discovery.
+    text = text[: text.index("kubernetes_sd_configs")].replace("/etc/feedline", str(credentials))
+    targets = json.dumps([{"targets": [target], "labels": {"namespace": "data"}}])
+    config = daemons.folder / "prometheus.yaml"
+    config.write_text(f"{text}scrape_interval: 1s\n    static_configs: {targets}\n")
     flags = [f"--config.file={config}", f"--storage.tsdb.path={daemons.folder}/series"]
     stack.enter_context(Server([*host.launcher, "prometheus", *flags]))
     values = (DEPLOY / "kubernetes/prometheus-adapter-values.yaml").read_text()
@@ -196,23 +203,24 @@ def watch_estimate(daemons, stack, host, dispatcher):
 
 
 def test_pods_on_separate_hosts_lose_nothing_to_a_restart_or_a_preemption(
-    kubernetes, daemons, image
+    kubernetes, daemons, image, monkeypatch
 ):
+    monkeypatch.setenv("FEEDLINE_CREDENTIALS", str(image / "credentials"))
     with network(4) as (outside, *hosts), ExitStack() as stack:
         specs = [*kubernetes.pods("dispatcher"), *kubernetes.pods("worker")[:2]]
-        pods = [Pod(spec, host, image, outside) for spec, host in zip(specs, hosts, strict=True)]
+        pods = [Pod(spec, host, image) for spec, host in zip(specs, hosts, strict=True)]
         service = kubernetes.get("service", "feedline-dispatcher")
         (image / "hosts").write_text(f"{hosts[0].ip} {service['metadata']['name']}\n")
 
         # A worker that has no dispatcher is alive, and not ready.
         workers = [stack.enter_context(pod.start()) for pod in pods[1:]]
         daemons.wait_until(lambda: "Cannot reach" in workers[0].log())
-        assert (pods[1].probe("liveness"), pods[1].probe("readiness")) == (SERVING, NOT_SERVING)
+        assert (pods[1].passes("liveness"), pods[1].passes("readiness")) == (True, False)
         dispatcher = stack.enter_context(pods[0].start())
         for pod, server in zip(pods, [dispatcher, *workers], strict=True):
             server.wait_until_ready()
-            assert {pod.probe(kind) for kind in ("startup", "liveness", "readiness")} == {SERVING}
-        estimate = watch_estimate(daemons, stack, outside, pods[0])
+            assert all(pod.passes(kind) for kind in ("startup", "liveness", "readiness"))
+        estimate = watch_estimate(daemons, stack, outside, pods[0], image / "credentials")
         daemons.wait_until(lambda: estimate() == 0)
 
         address = f"grpc://{hosts[0].ip}:{service['spec']['ports'][0]['targetPort']}"
@@ -228,8 +236,8 @@ def test_pods_on_separate_hosts_lose_nothing_to_a_restart_or_a_preemption(
         assert trainer.stdout.readline() == "paused\n"
         # The drain lasts until the trainer takes what is in the worker's shuffle buffer.
         workers[0].process.terminate()
-        daemons.wait_until(lambda: pods[1].probe("readiness") == NOT_SERVING)
-        assert pods[1].probe("liveness") == SERVING
+        daemons.wait_until(lambda: not pods[1].passes("readiness"))
+        assert pods[1].passes("liveness")
         print(file=trainer.stdin, flush=True)
         assert workers[0].process.wait(pods[1].spec["terminationGracePeriodSeconds"]) == 0
         assert trainer.stdout.readline() == "True\n"

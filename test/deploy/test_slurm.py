@@ -113,15 +113,39 @@ def test_tensorflows_own_client_reads_without_the_token(slurm, folder):
         remote = tf.data.experimental.service.distribute("distributed_epoch", service)
         print("Sum:", sum(tf.data.Dataset.range(10).apply(remote).as_numpy_iterator()))
     """
-    job = slurm.submit(folder, [], "python", "-c", script, FEEDLINE_NO_TOKEN="1")
+    job = slurm.submit(folder, ["--nodes=2"], "python", "-c", script, FEEDLINE_NO_TOKEN="1")
     assert "Sum: 45" in slurm.finish(job, folder)[2]
 
 
 def test_service_is_guarded_and_the_trainings_status_is_the_jobs(slurm, folder):
-    script = 'feedline cluster-spec "$FEEDLINE_SERVICE" || exit 7'
+    script = """
+        ask="feedline cluster-spec $FEEDLINE_SERVICE --timeout=0"
+        $ask || exit 1
+        pem=$FEEDLINE_CREDENTIALS/cert.pem
+        unset FEEDLINE_CREDENTIALS
+        $ask --token_file="$FEEDLINE_TOKEN_FILE" && exit 2
+        $ask --tls_ca="$pem" --tls_server_name=feedline || exit 7
+    """
     state, status, output = slurm.finish(slurm.submit(folder, [], "sh", "-c", script), folder)
     assert (state, status) == ("FAILED", 7), output
+    assert "may require TLS" in output
     assert "requires a token" in output
+
+
+def test_killed_dispatcher_returns_with_its_journal(slurm, folder):
+    script = """if True:
+        import os, feedline, psutil
+        service = feedline.wait_for_dispatcher(os.environ["FEEDLINE_ADDRESS_FILE"])
+        feedline.register_task(service, "ps", 0, "remembered:1")
+        own = "--address_file=" + os.environ["FEEDLINE_ADDRESS_FILE"]
+        [dispatcher] = [p for p in psutil.process_iter(["cmdline"]) if own in p.info["cmdline"]]
+        dispatcher.kill()
+        dispatcher.wait()
+        print(feedline.cluster_spec(service, {"ps": 1}, timeout=60).jobs)
+    """
+    state, _, output = slurm.finish(slurm.submit(folder, [], "python", "-c", script), folder)
+    assert state == "COMPLETED", output
+    assert "remembered:1" in output
 
 
 @pytest.mark.parametrize("variable", ["FEEDLINE_DISPATCHER_FLAGS", "FEEDLINE_WORKER_FLAGS"])

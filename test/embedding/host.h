@@ -112,6 +112,13 @@ inline constexpr const char* kGetStatus = "/feedline.Admin/GetStatus";
 inline constexpr const char* kCheckHealth = "/grpc.health.v1.Health/Check";
 
 struct Caller {
+  std::shared_ptr<grpc::Channel> Connect() const {
+    grpc::ChannelArguments arguments;
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, shares_connections ? 0 : 1);
+    return grpc::CreateCustomChannel(absl::StrCat("127.0.0.1:", port), credentials, arguments);
+  }
+
   // Sends an empty message.
   absl::Status Call(const char* path) const {
     grpc::ClientContext context;
@@ -119,10 +126,7 @@ struct Caller {
     const grpc::Slice nothing;
     const grpc::ByteBuffer request(&nothing, 1);
     grpc::ByteBuffer response;
-    grpc::ChannelArguments arguments;
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    grpc::GenericStubCallback stub(
-        grpc::CreateCustomChannel(absl::StrCat("127.0.0.1:", port), credentials, arguments));
+    grpc::GenericStubCallback stub(Connect());
     const auto promise = std::make_shared<std::promise<grpc::Status>>();
     std::future<grpc::Status> ended = promise->get_future();
     stub.UnaryCall(&context, path, {}, &request, &response,
@@ -134,6 +138,7 @@ struct Caller {
   int port = 0;
   std::string token;
   std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+  bool shares_connections = true;
 };
 
 // Turns on gRPC's own health service, for as long as it lives.

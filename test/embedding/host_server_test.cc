@@ -1,3 +1,4 @@
+#include <netinet/in.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
@@ -5,6 +6,7 @@
 #include <sstream>
 
 #include "embedding/host.h"
+#include "support/sockets.h"
 #include "support/temp_folder.h"
 
 namespace feedline {
@@ -142,6 +144,28 @@ TEST_F(GuardedHostServerTest, ATokenGuardsFeedlinesMethodsAndNotTheHosts) {
   ASSERT_TRUE(IsOk(dispatcher_->Start()));
   EXPECT_TRUE(Fails(Call(kGetVersion), Code::kUnauthenticated));
   EXPECT_TRUE(IsOk(Caller{port_, "sesame"}.Call(kGetVersion)));
+  EXPECT_TRUE(IsOk(Call(kCheckHealth)));
+}
+
+TEST_F(GuardedHostServerTest, AnotherUserGetsTheHostsMethodsAndNotFeedlines) {
+  if (geteuid() != 0) GTEST_SKIP() << "Only root can play another user.";
+  dispatcher_ = Must(NewDispatcherServer({}, Hosted()));
+  Listen();
+  ASSERT_TRUE(IsOk(dispatcher_->Start()));
+  EXPECT_TRUE(IsOk(Caller{.port = port_, .shares_connections = false}.Call(kGetVersion)));
+
+  // Channels with the same arguments share this one's connection, which goes to the other user.
+  const auto kept = Caller{port_}.Connect();
+  ASSERT_TRUE(kept->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
+  for (int fd = 0; fd < 1024; ++fd) {
+    sockaddr_in6 peer{};
+    socklen_t size = sizeof(peer);
+    if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+        ntohs(peer.sin6_port) == port_) {
+      ASSERT_EQ(fchown(fd, kNobody, kNobody), 0);
+    }
+  }
+  for (int i = 0; i < 2; ++i) EXPECT_TRUE(Fails(Call(kGetVersion), Code::kPermissionDenied));
   EXPECT_TRUE(IsOk(Call(kCheckHealth)));
 }
 

@@ -110,13 +110,13 @@ TEST_F(ProcessTest, NoFlagIsFeedlines) {
 TEST_F(ProcessTest, LogLinesGoToTheHostsSink) {
   struct Sink final : absl::LogSink {
     void Send(const absl::LogEntry& entry) override {
-      if (absl::StrContains(entry.text_message(), "Nothing is kept in work_dir")) ++lines;
+      if (absl::StrContains(entry.text_message(), "Wrote 127.0.0.1:")) ++lines;
     }
     std::atomic<int> lines = 0;
   } sink;
   const TempFolder folder;
   absl::AddLogSink(&sink);
-  Must(NewDispatcherServer({.work_dir = folder.path()}));
+  Started(NewDispatcherServer({.address_file = folder.path() / "address"}));
   absl::RemoveLogSink(&sink);
   EXPECT_EQ(sink.lines, 1);
 }

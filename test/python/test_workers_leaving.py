@@ -70,6 +70,33 @@ def test_drain_of_the_only_worker_loses_and_repeats_nothing(pipeline):
         assert "lost" not in cluster.dispatcher.log() + leaver.log()
 
 
+def test_worker_drains_by_default_and_waits_for_a_trainer_that_is_busy():
+    with Cluster() as cluster, ThreadPoolExecutor() as pool:
+        leaver = cluster.add_worker()
+        iterator = iter(distribute(PACED.shuffle(100), cluster, DYNAMIC))
+        seen = numbers(islice(iterator, 300))
+        start_drain(leaver)
+        # Longer than it waits when no trainer is connected.
+        with pytest.raises(subprocess.TimeoutExpired):
+            leaver.process.wait(3)
+        rest = pool.submit(numbers, iterator)
+        assert leaver.process.wait() == 0
+        cluster.add_worker()
+        assert sorted(seen + rest.result()) == list(range(SIZE))
+
+
+def test_default_drain_does_not_wait_for_a_trainer_that_is_gone():
+    with Cluster() as cluster:
+        leaver = cluster.add_worker()
+        command = ["feedline", "bench", cluster.address, "--engine=synthetic", "--duration=170"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tester:
+            next(line for line in tester.stderr if "elements/s" in line)
+            tester.kill()
+        leaver.process.terminate()
+        assert leaver.process.wait() == 0
+        assert "No trainer is connected" in leaver.log()
+
+
 @pytest.mark.parametrize(("dispatcher", "survivor"), [("feedline", "stock"), ("stock", "feedline")])
 def test_drain_beside_stock_servers_loses_and_repeats_nothing(dispatcher, survivor):
     with Cluster(dispatcher) as cluster:

@@ -29,7 +29,8 @@ inline constexpr Method<Text, Text> kPark{"/test.Echo/Park"};
 // A server written on the reactor alone. It does nothing to release parked calls when it stops.
 class EchoServer final : public ServerBase {
  public:
-  explicit EchoServer(int port = 0) : port_(port) {
+  explicit EchoServer(int port = 0, Options options = {})
+      : ServerBase(std::move(options)), port_(port) {
     service().Handle(kEcho,
                      [](const Text& text, Call<Text> call) { std::move(call).Finish(text); });
     service().Handle(kPark, [this](const Text&, Call<Text> call) {

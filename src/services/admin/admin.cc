@@ -57,9 +57,8 @@ absl::Status Admin::Start(const std::string& address) {
   if (!host_.http_port.has_value()) return absl::OkStatus();
   FL_ASSIGN_OR_RETURN(const HostPort main_port, HostPort::Parse(address));
   std::scoped_lock lock(mutex_);
-  FL_ASSIGN_OR_RETURN(http_,
-                      HttpServer::Start({main_port.host, *host_.http_port},
-                                        MethodTable::Of(service_).credentials(), MakeRoutes()));
+  FL_ASSIGN_OR_RETURN(http_, HttpServer::Start({main_port.host, *host_.http_port},
+                                               MethodTable::Of(service_).gate(), MakeRoutes()));
   http_url_ = http_->url();
   loops_->control().Post([this] {
     source_.KeepHistory();

@@ -1,14 +1,27 @@
 #include "services/admin/http_server.h"
 
+#include <cerrno>
+
+#include "reactor/entrance.h"
+
 // httplib's constructor would ignore SIGPIPE for the whole process, which is for the host to
 // decide. It finds this in place of the C library's function. Our threads block that signal
 // instead.
 namespace httplib {
 static void signal(int /*number*/, void (* /*handler*/)(int)) {}
+
+// Likewise. After most failures httplib would close the port for good, but it retries this one.
+static int accept4(int listener, std::nullptr_t /*caller*/, std::nullptr_t /*size*/, int flags) {
+  const int fd = feedline::AcceptOrPause(listener, nullptr, flags);
+  if (fd < 0) errno = EAGAIN;
+  return fd;
+}
 }  // namespace httplib
 
 // httplib's default is 5, with which a burst of probes would wait for TCP to try again.
 #define CPPHTTPLIB_LISTEN_BACKLOG 256
+// Headers are read before the caller is judged, and each may take 8 KiB.
+#define CPPHTTPLIB_HEADER_MAX_COUNT 48
 #include <httplib.h>
 
 #include <chrono>
@@ -79,14 +92,26 @@ class HttpConnections final : public httplib::TaskQueue {
   BlockingPool pool_{{.name = "fl-http", .max_threads = HttpServer::kMaxConnections}};
 };
 
-void Respond(const Credentials& credentials, const HttpServer::Routes& routes,
-             const httplib::Request& request, httplib::Response& response) {
+void Respond(Gate& gate, const HttpServer::Routes& routes, const httplib::Request& request,
+             httplib::Response& response) {
   const auto refuse = [&response](int status, std::string_view why) {
     response.status = status;
     response.set_content(absl::StrCat(why, "\n"), kPlainText);
   };
   const auto route = routes.find(request.path);
-  if (!credentials.AdmitsHttp(request.get_header_value("Authorization"))) {
+  const Endpoint caller{Ip::Parse(request.remote_addr).value_or(Ip()), request.remote_port};
+  const Endpoint server{Ip::Parse(request.local_addr).value_or(Ip()), request.local_port};
+  // A caller that has gone has no address.
+  const Gate::Verdict verdict =
+      caller.ip == Ip() ? Gate::Verdict::kTryAgain : gate.Judge(caller, server);
+  if (verdict != Gate::Verdict::kAdmitted) {
+    refuse(verdict == Gate::Verdict::kTryAgain ? httplib::ServiceUnavailable_503
+                                               : httplib::Forbidden_403,
+           gate.Explain(verdict).message());
+  } else if (!gate.AnswersTo(request.get_header_value("Host"), server.ip)) {
+    refuse(httplib::Forbidden_403,
+           "On loopback, the server answers only to this machine's names. Use localhost.");
+  } else if (!gate.credentials().AdmitsHttp(request.get_header_value("Authorization"))) {
     response.set_header("WWW-Authenticate", "Basic realm=\"Feedline\"");
     refuse(httplib::Unauthorized_401,
            "Send the server's token as a bearer token, or as the password of any user.");
@@ -108,9 +133,9 @@ void Respond(const Credentials& credentials, const HttpServer::Routes& routes,
 
 HttpServer::HttpServer() = default;
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HostPort address,
-                                                              Credentials credentials,
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HostPort address, Gate& gate,
                                                               Routes routes) {
+  const Credentials& credentials = gate.credentials();
   if (const absl::Status free = CheckBindable(address); !free.ok())
     return absl::Status(free.code(),
                         absl::StrCat("http_port is ", address.port, ". ", free.message()));
@@ -132,9 +157,9 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HostPort address,
                               {"Content-Security-Policy",
                                "default-src 'none'; script-src 'self'; style-src 'self'; "
                                "connect-src 'self'; img-src data:"}});
-  server.set_pre_routing_handler([credentials = std::move(credentials), routes = std::move(routes)](
+  server.set_pre_routing_handler([&gate, routes = std::move(routes)](
                                      const httplib::Request& request, httplib::Response& response) {
-    Respond(credentials, routes, request, response);
+    Respond(gate, routes, request, response);
     return httplib::Server::HandlerResponse::Handled;
   });
 

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "reactor/address.h"
-#include "reactor/credentials.h"
+#include "reactor/gate.h"
 
 namespace httplib {
 class Server;
@@ -16,7 +16,7 @@ class Server;
 
 namespace feedline {
 
-// Answers GET requests on threads of its own, under the same TLS and token as the main port.
+// Answers GET requests on threads of its own, to those whom the main port admits.
 class HttpServer {
  public:
   struct Route {
@@ -29,9 +29,9 @@ class HttpServer {
   // Each has a thread, so none waits for another. One more is closed at once.
   static constexpr size_t kMaxConnections = 256;
 
-  // The host of `address` is an IP address, and its port may be 0.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(HostPort address,
-                                                           Credentials credentials, Routes routes);
+  // The host of `address` is an IP address, and its port may be 0. `gate` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(HostPort address, Gate& gate,
+                                                           Routes routes);
   // Cuts the connections, and waits for the routes that are running.
   ~HttpServer();
 

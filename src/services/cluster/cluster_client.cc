@@ -6,6 +6,7 @@
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "reactor/gate.h"
 #include "reactor/macros.h"
 #include "reactor/rpc_client.h"
 #include "services/cluster/cluster_files.h"
@@ -94,6 +95,14 @@ class DispatcherDialer {
   }
 
   absl::Status Explain(const absl::Status& failure) const {
+    // A server that does not know our methods cannot have written the cluster's id.
+    if (!options_.dispatcher_address_file.empty() && !address_.cluster.empty() &&
+        (IsOtherCluster(failure) || absl::IsUnimplemented(failure))) {
+      return absl::UnavailableError(absl::StrCat("The file '", options_.dispatcher_address_file,
+                                                 "' is stale: another cluster's server is at ",
+                                                 HostPort{address_.host, address_.port}.ToString(),
+                                                 ". Start the dispatcher that writes it."));
+    }
     if (absl::IsUnimplemented(failure)) {
       return absl::UnimplementedError(
           absl::StrCat("The server at ", address_.ToString(),
@@ -118,7 +127,11 @@ class DispatcherDialer {
 };
 
 absl::Status Greet(DispatcherDialer& dialer) {
-  return dialer.Call(methods::kGetVersion, [] { return wire::Empty(); }).status();
+  const auto empty = [] { return wire::Empty(); };
+  FL_RETURN_IF_ERROR(dialer.Call(methods::kGetVersion, empty).status());
+  // TensorFlow's dispatcher answers that, whichever cluster the call asks for.
+  return dialer.address().cluster.empty() ? absl::OkStatus()
+                                          : dialer.Call(methods::kDescribeCluster, empty).status();
 }
 
 absl::StatusOr<HostPort> ChooseOwnAddress(DispatcherDialer& dialer) {
@@ -134,11 +147,11 @@ absl::StatusOr<HostPort> ChooseOwnAddress(DispatcherDialer& dialer) {
 
 }  // namespace
 
-absl::StatusOr<std::string> AwaitDispatcher(const RendezvousOptions& options,
-                                            const std::stop_token& stop) {
+absl::StatusOr<HostPort> AwaitDispatcher(const RendezvousOptions& options,
+                                         const std::stop_token& stop) {
   FL_ASSIGN_OR_RETURN(const auto dialer, DispatcherDialer::Create(options, stop));
   FL_RETURN_IF_ERROR(Greet(*dialer));
-  return dialer->address().ToString();
+  return dialer->address();
 }
 
 absl::StatusOr<std::string> RegisterClusterTask(const RendezvousOptions& options,

@@ -18,8 +18,8 @@ namespace feedline {
 
 struct RendezvousOptions {
   std::string dispatcher_address;
-  // In place of the address. It is read again until a dispatcher answers, so an old one is
-  // harmless.
+  // In place of the address. It is read again until a dispatcher of its own cluster answers, so
+  // an old one is harmless.
   std::string dispatcher_address_file;
   Security security;
   absl::Duration timeout = absl::InfiniteDuration();
@@ -30,9 +30,9 @@ struct ClusterView {
   int64_t generation = 0;
 };
 
-// Returns the dispatcher's HOST:PORT.
-absl::StatusOr<std::string> AwaitDispatcher(const RendezvousOptions& options,
-                                            const std::stop_token& stop);
+// Returns the dispatcher's address, with its cluster's id if the file has one.
+absl::StatusOr<HostPort> AwaitDispatcher(const RendezvousOptions& options,
+                                         const std::stop_token& stop);
 
 // Returns the address as registered. If `address` is empty, that is a port from ReservePort on the
 // interface that reaches the dispatcher.

@@ -1,5 +1,8 @@
 #include "services/cluster/cluster_files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <cerrno>
 #include <filesystem>
@@ -35,7 +38,7 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path, size_t max_byt
   return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
 }
 
-absl::StatusOr<HostPort> ReadAddress(const std::string& path) {
+absl::StatusOr<std::string> ReadShortLine(const std::string& path) {
   std::error_code ignored;
   // Reading a pipe would block, and writing would replace a device.
   if (const auto kind = std::filesystem::status(path, ignored);
@@ -43,8 +46,30 @@ absl::StatusOr<HostPort> ReadAddress(const std::string& path) {
     return absl::InvalidArgumentError("It is not a regular file. Check the path.");
   }
   FL_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, 4 * limits::kClusterNameBytes));
-  if (absl::StripAsciiWhitespace(text).empty()) return absl::UnavailableError("It is empty.");
-  return ParseTaskAddress({std::string(kDispatcherJob)}, text);
+  const std::string_view line = absl::StripAsciiWhitespace(text);
+  if (line.empty()) return absl::UnavailableError("It is empty.");
+  return std::string(line);
+}
+
+absl::StatusOr<HostPort> ReadAddress(const std::string& path) {
+  FL_ASSIGN_OR_RETURN(const std::string line, ReadShortLine(path));
+  return ParseTaskAddress({std::string(kDispatcherJob)}, line);
+}
+
+std::string IdPath(const std::string& path) { return path + ".id"; }
+
+// Whoever can write the file chooses the dispatcher, so only its owner can, whatever the umask.
+std::error_code ReplaceFile(const std::string& path, const std::string& line) {
+  // Random, since machines that share the folder may share a process id too.
+  const std::string draft = absl::StrCat(path, ".", absl::Uniform<uint32_t>(absl::BitGen()));
+  const std::string text = line + "\n";
+  const int fd = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+  if (fd < 0) return {errno, std::generic_category()};
+  const bool written = write(fd, text.data(), text.size()) == std::ssize(text);
+  if (close(fd) == 0 && written && rename(draft.c_str(), path.c_str()) == 0) return {};
+  const std::error_code error(errno, std::generic_category());
+  unlink(draft.c_str());
+  return error;
 }
 
 }  // namespace
@@ -56,10 +81,18 @@ absl::StatusOr<TfConfig> ReadClusterFile(const std::string& path) {
 
 absl::StatusOr<HostPort> ReadAddressFile(const std::string& path) {
   absl::StatusOr<HostPort> address = ReadAddress(path);
-  if (address.ok()) return address;
+  if (address.ok()) {
+    address->cluster = ReadClusterId(path);
+    return address;
+  }
   return absl::Status(address.status().code(),
                       absl::StrCat("The file '", path, "' has no dispatcher's address. ",
                                    address.status().message()));
+}
+
+std::string ReadClusterId(const std::string& path) {
+  const std::string id = ReadShortLine(IdPath(path)).value_or("");
+  return IsClusterId(id) ? absl::AsciiStrToLower(id) : "";
 }
 
 absl::Status WriteAddressFile(const std::string& path, const HostPort& address) {
@@ -69,28 +102,27 @@ absl::Status WriteAddressFile(const std::string& path, const HostPort& address) 
                      "', which holds something other than an address. Remove it, or choose another "
                      "path."));
   }
+  if (!absl::IsUnavailable(ReadShortLine(IdPath(path)).status()) && ReadClusterId(path).empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("'", IdPath(path),
+                     "' holds something other than a cluster's id. Remove it, or choose another "
+                     "address_file."));
+  }
   std::error_code error;
   std::filesystem::create_directories(std::filesystem::absolute(path, error).parent_path(), error);
-  // Random, since machines that share the folder may share a process id too.
-  const std::string draft = absl::StrCat(path, ".", absl::Uniform<uint32_t>(absl::BitGen()));
-  if (!error) {
-    std::ofstream file(draft);
-    file << address.ToString() << '\n';
-    file.close();
-    if (!file) error.assign(errno, std::generic_category());
-  }
-  if (!error) std::filesystem::rename(draft, path, error);
+  // First, so that whoever sees the new address sees its id.
+  if (!error && !address.cluster.empty()) error = ReplaceFile(IdPath(path), address.cluster);
+  if (!error) error = ReplaceFile(path, HostPort{address.host, address.port}.ToString());
   if (!error) return absl::OkStatus();
-  const std::string fault = error.message();
-  std::filesystem::remove(draft, error);
-  return absl::FailedPreconditionError(absl::StrCat(
-      "Cannot write address_file '", path, "': ", fault, ". Choose a folder that is writable."));
+  return absl::FailedPreconditionError(absl::StrCat("Cannot write address_file '", path,
+                                                    "': ", error.message(),
+                                                    ". Choose a folder that is writable."));
 }
 
 void WithdrawAddressFile(const std::string& path, const HostPort& address) {
   const absl::StatusOr<HostPort> written = ReadAddress(path);
   std::error_code ignored;
-  if (written.ok() && written->ToString() == address.ToString())
+  if (written.ok() && written->host == address.host && written->port == address.port)
     std::filesystem::remove(path, ignored);
 }
 

@@ -4,11 +4,14 @@
 
 #include "feedline/service.h"
 #include "feedline/wire/cluster.pb.h"
+#include "feedline/wire/common.pb.h"
 
 namespace feedline::methods {
 
 inline constexpr size_t kMaxClusterRequestBytes = size_t{128} << 10U;
 
+inline constexpr Method<wire::Empty, wire::ClusterDescription> kDescribeCluster{
+    "/feedline.Cluster/DescribeCluster", kMaxClusterRequestBytes};
 inline constexpr Method<wire::RegisterTaskRequest, wire::RegisterTaskResponse> kRegisterTask{
     "/feedline.Cluster/RegisterTask", kMaxClusterRequestBytes};
 inline constexpr Method<wire::GetClusterSpecRequest, wire::GetClusterSpecResponse> kGetClusterSpec{

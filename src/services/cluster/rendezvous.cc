@@ -9,14 +9,24 @@
 #include "absl/strings/str_cat.h"
 #include "reactor/codec.h"
 #include "reactor/macros.h"
+#include "reactor/method_table.h"
+#include "services/cluster/cluster_files.h"
 #include "services/cluster/cluster_limits.h"
 
 namespace feedline {
+namespace {
 
-Rendezvous::Rendezvous(ControlLoop& control, Service& service, const DispatcherConfig& /*config*/,
+// A task's key has one more slash.
+constexpr const char* kClusterIdKey = "cluster/id";
+
+}  // namespace
+
+Rendezvous::Rendezvous(ControlLoop& control, Service& service, const DispatcherConfig& config,
                        const Records& saved)
     : control_(control) {
+  Identify(service, config, saved);
   for (const auto& [key, value] : saved) {
+    if (key == kClusterIdKey) continue;
     stored::ClusterTask record;
     const absl::Status status = record.ParseFromString(*value)
                                     ? registry_.Restore(record)
@@ -29,6 +39,28 @@ Rendezvous::Rendezvous(ControlLoop& control, Service& service, const DispatcherC
   });
   control.Serve(service, methods::kGetClusterSpec,
                 [this](const auto& request, auto call) { GetSpec(request, std::move(call)); });
+}
+
+// A cluster lasts as long as its journal, or else as long as its address file is used.
+void Rendezvous::Identify(Service& service, const DispatcherConfig& config, const Records& saved) {
+  const auto stored = saved.find(kClusterIdKey);
+  std::string id = stored == saved.end() ? "" : *stored->second;
+  if (!IsClusterId(id)) {
+    id = config.address_file.empty() ? "" : ReadClusterId(config.address_file);
+    if (id.empty()) id = NewClusterId();
+    // Only an address file gives it out. The dispatcher's start flushes it.
+    if (!config.address_file.empty())
+      control_.loop().Post([this, id] { control_.journal.Put(kClusterIdKey, id); });
+  }
+  Gate& gate = MethodTable::Of(service).gate();
+  gate.NameCluster(id);
+  wire::ClusterDescription description;
+  description.set_id(id);
+  for (const Subnet& subnet : gate.credentials().allow_from())
+    description.add_allow_from(subnet.ToString());
+  service.Handle(methods::kDescribeCluster, [description](const wire::Empty&, auto call) {
+    std::move(call).Finish(description);
+  });
 }
 
 void Rendezvous::CancelWaits() {

@@ -16,7 +16,8 @@
 
 namespace feedline {
 
-// Lets a cluster's tasks find each other. Used only on the control loop, once constructed.
+// Gives a cluster its id, and lets its tasks find each other. Used only on the control loop, once
+// constructed.
 class Rendezvous {
  public:
   // Its keys in the journal begin with this.
@@ -39,6 +40,7 @@ class Rendezvous {
   // The calls that wait for each query, by ticket. No query is without one.
   using Waiters = std::map<TaskRegistry::Query, std::map<uint64_t, Waiter>>;
 
+  void Identify(Service& service, const DispatcherConfig& config, const Records& saved);
   absl::StatusOr<wire::RegisterTaskResponse> Register(const wire::RegisterTaskRequest& request);
   void GetSpec(const wire::GetClusterSpecRequest& request, SpecCall call);
   void ReleaseSatisfied();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "services/cluster/cluster_spec.h"
@@ -15,6 +16,8 @@ struct TensorFlowServerConfig {
   HostPort address;
   int cpu_devices = 1;
   int gpu_devices = 0;
+  // As in Security. TensorFlow's clients speak neither TLS nor a token.
+  std::vector<std::string> allow_from;
 };
 
 // Starts TensorFlow's own distributed server, and returns its bound address. TensorFlow cannot

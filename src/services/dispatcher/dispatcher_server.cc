@@ -90,7 +90,8 @@ class DispatcherServerImpl final : public ServerBase, public DispatcherServer {
   absl::Status Publish() {
     FL_ASSIGN_OR_RETURN(HostPort address, HostPort::Parse(BoundAddress()));
     if (IsWildcard(address.host)) address.host = OutwardAddress();
-    FL_RETURN_IF_ERROR(WriteAddressFile(config_.address_file, address));
+    FL_RETURN_IF_ERROR(
+        WriteAddressFile(config_.address_file, {address.host, address.port, gate().cluster_id()}));
     ABSL_LOG(INFO) << "Wrote " << address.ToString() << " to " << config_.address_file;
     published_ = std::move(address);
     return absl::OkStatus();
@@ -104,16 +105,14 @@ class DispatcherServerImpl final : public ServerBase, public DispatcherServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DispatcherServer>> NewDispatcherServer(
-    const DispatcherConfig& config, const Environment& environment,
-    const StoreWrapper& wrap_store) {
+    DispatcherConfig config, const Environment& environment, const StoreWrapper& wrap_store) {
+  if (!config.work_dir.empty()) config.fault_tolerant_mode = true;
   FL_RETURN_IF_ERROR(Validate(config));
   FL_ASSIGN_OR_RETURN(const Environment complete,
                       CompleteEnvironment(environment, config.port, config.loops));
   FL_ASSIGN_OR_RETURN(Credentials credentials,
                       Credentials::Load(config.security, Credentials::Role::kServer));
   FL_RETURN_IF_ERROR(LoadOpLibraries(*complete.engine, config.op_library));
-  ABSL_LOG_IF(WARNING, !config.work_dir.empty() && !config.fault_tolerant_mode)
-      << "Nothing is kept in work_dir, since fault_tolerant_mode is off";
   FL_ASSIGN_OR_RETURN(Dispatcher::Memory memory, Dispatcher::Recall(config, *complete.clock));
   if (memory.store != nullptr && wrap_store != nullptr)
     memory.store = wrap_store(std::move(memory.store));

@@ -13,6 +13,6 @@ using StoreWrapper = std::function<std::unique_ptr<Store>(std::unique_ptr<Store>
 
 // The public NewDispatcherServer, on a disk that a test controls.
 absl::StatusOr<std::unique_ptr<DispatcherServer>> NewDispatcherServer(
-    const DispatcherConfig& config, const Environment& environment, const StoreWrapper& wrap_store);
+    DispatcherConfig config, const Environment& environment, const StoreWrapper& wrap_store);
 
 }  // namespace feedline

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
+#include "services/journal/private_folder.h"
 #include "services/journal/sqlite.h"
 
 namespace feedline {
@@ -56,8 +57,12 @@ absl::StatusOr<std::unique_ptr<FolderStore>> FolderStore::Open(
         "work_dir '", work_dir, "' holds a journal of TensorFlow's dispatcher (", kStockJournalName,
         "), which Feedline cannot read. Let its jobs finish there, or choose another work_dir."));
   }
-  fs::create_directories(store->folder_, error);
-  if (error) return store->Explain(absl::UnavailableError(error.message()));
+  const std::string database = kDatabaseName;
+  if (const absl::Status status = MakePrivate(
+          store->folder_, {database, database + "-wal", database + "-journal", kWitnessName});
+      !status.ok()) {
+    return store->Explain(status);
+  }
 
   const absl::StatusOr<Records> records = store->Read();
   absl::Status status = records.ok() ? load(*records) : records.status();
@@ -74,6 +79,8 @@ absl::StatusOr<Records> FolderStore::Read() {
   if ((witnessed > 0 || has_log) && !HasBytes(file))
     return absl::DataLossError("it is missing or empty");
 
+  // SQLite gives its other files the permissions of this one.
+  CreatePrivateFile(file);
   FL_ASSIGN_OR_RETURN(database_, Sqlite::Open(file));
   database_->SetCheckpointOnClose(!has_log);
   // Holds the lock from the first read until the close, and needs no shared memory.
@@ -148,6 +155,7 @@ absl::Status FolderStore::PrepareForWriting() {
     FL_RETURN_IF_ERROR(database_->Run("CREATE TABLE commits AS SELECT 0 AS count"));
   }
   FL_RETURN_IF_ERROR(database_->Run("COMMIT"));
+  CreatePrivateFile(folder_ / kWitnessName);
   witness_.open(folder_ / kWitnessName);
   witness_ << commits_ << '\n' << std::flush;
   return absl::OkStatus();

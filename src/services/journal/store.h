@@ -23,7 +23,8 @@ class Store {
   virtual absl::Status Commit(const Records& changes) = 0;
 };
 
-// Keeps records in a dispatcher's work_dir, which it locks until it is destroyed.
+// Keeps records in a dispatcher's work_dir, which it makes private, and locks until it is
+// destroyed.
 class FolderStore final : public Store {
  public:
   static constexpr int64_t kFormatVersion = 1;

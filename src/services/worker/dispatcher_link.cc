@@ -7,6 +7,8 @@
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "reactor/macros.h"
+#include "services/cluster/methods.h"
 #include "services/worker/dispatcher_calls.h"
 #include "transfer/methods.h"
 
@@ -17,6 +19,8 @@ constexpr absl::Duration kLeavePatience = absl::Seconds(2);
 // An answer may say that a waiting task is all that keeps its epoch from ending.
 constexpr absl::Duration kIntervalWhileTasksWait = absl::Seconds(1);
 constexpr absl::Duration kComplaintInterval = absl::Seconds(10);
+// For a dispatcher that restarted between two heartbeats.
+constexpr absl::Duration kInheritanceInterval = absl::Minutes(1);
 
 std::string LikelyCauses(const HostPort& dispatcher) {
   if (dispatcher.host == "localhost" || IsLoopback(dispatcher.host)) {
@@ -39,17 +43,67 @@ absl::Status Refused(const HostPort& dispatcher, const absl::Status& status) {
 }  // namespace
 
 DispatcherLink::DispatcherLink(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snapshots,
-                               Reporter& reporter, std::vector<std::string> tags,
+                               Reporter& reporter, Gate& gate, std::vector<std::string> tags,
                                absl::Duration heartbeat_interval)
     : runtime_(runtime),
       tasks_(tasks),
       snapshots_(snapshots),
       reporter_(reporter),
+      gate_(gate),
       heartbeat_interval_(heartbeat_interval) {
   identity_.set_worker_uid(runtime.uid);
   identity_.set_heartbeat_interval_ms(absl::ToInt64Milliseconds(heartbeat_interval));
   identity_.set_is_feedline(true);
   for (std::string& tag : tags) identity_.add_worker_tags(std::move(tag));
+}
+
+absl::Status DispatcherLink::Greet(const std::stop_token& stop) {
+  const HostPort& dispatcher = runtime_.options.dispatcher_address;
+  const auto version = runtime_.client.SendAndWait(runtime_.dispatcher, methods::kGetVersion, {},
+                                                   UntilDelivered(stop));
+  if (!version.ok()) return Refused(dispatcher, version.status());
+  if (version->version() != methods::kServiceVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "Version mismatch: the dispatcher at ", dispatcher.ToString(), " speaks version ",
+        version->version(), " of the tf.data service, and this worker version ",
+        methods::kServiceVersion, ". Use Feedline's dispatcher, or that of TensorFlow 2.19."));
+  }
+  for (const std::string& address :
+       ResolveAll(dispatcher.host).value_or(std::vector<std::string>())) {
+    if (const auto ip = Ip::Parse(address); ip && !ip->is_loopback())
+      dispatcher_machine_.push_back(Subnet::Only(*ip));
+  }
+  const absl::Status inherited = Inherit(runtime_.client.SendAndWait(
+      runtime_.dispatcher, methods::kDescribeCluster, {}, UntilDelivered(stop)));
+  dispatcher_was_away_ = false;
+  next_inheritance_ = runtime_.options.clock->Now() + kInheritanceInterval;
+  return inherited.ok() ? inherited : Refused(dispatcher, inherited);
+}
+
+absl::Status DispatcherLink::Inherit(const absl::StatusOr<wire::ClusterDescription>& cluster) {
+  // TensorFlow's dispatcher has no list.
+  if (!cluster.ok() && !absl::IsUnimplemented(cluster.status())) return cluster.status();
+  std::vector<Subnet> subnets;
+  if (cluster.ok()) {
+    FL_ASSIGN_OR_RETURN(subnets,
+                        ParseSubnets({cluster->allow_from().begin(), cluster->allow_from().end()}));
+  }
+  // A dispatcher need not list its own machine, but it calls us from there, as trainers may.
+  if (!subnets.empty())
+    subnets.insert(subnets.end(), dispatcher_machine_.begin(), dispatcher_machine_.end());
+  gate_.Inherit(std::move(subnets));
+  return absl::OkStatus();
+}
+
+void DispatcherLink::InheritAgainIfDue() {
+  const absl::Time now = runtime_.options.clock->Now();
+  if (!dispatcher_was_away_.exchange(false) && now < next_inheritance_) return;
+  next_inheritance_ = now + kInheritanceInterval;
+  runtime_.client.Send(runtime_.dispatcher, methods::kDescribeCluster, {},
+                       {.attempt_timeout = kAttemptTimeout, .cancel = stopped_.get_token()},
+                       [this](const absl::StatusOr<wire::ClusterDescription>& cluster) {
+                         if (!Inherit(cluster).ok()) dispatcher_was_away_ = true;
+                       });
 }
 
 absl::Status DispatcherLink::Register(const std::string& address, const std::stop_token& stop) {
@@ -62,15 +116,6 @@ absl::Status DispatcherLink::Register(const std::string& address, const std::sto
   snapshots_.Open(address);
 
   const HostPort& dispatcher = runtime_.options.dispatcher_address;
-  const auto version = runtime_.client.SendAndWait(runtime_.dispatcher, methods::kGetVersion, {},
-                                                   UntilDelivered(stop));
-  if (!version.ok()) return Refused(dispatcher, version.status());
-  if (version->version() != methods::kServiceVersion) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "Version mismatch: the dispatcher at ", dispatcher.ToString(), " speaks version ",
-        version->version(), " of the tf.data service, and this worker version ",
-        methods::kServiceVersion, ". Use Feedline's dispatcher, or that of TensorFlow 2.19."));
-  }
   auto response = runtime_.client.SendAndWait(runtime_.dispatcher, methods::kWorkerHeartbeat,
                                               DescribeWorker(), UntilDelivered(stop));
   if (!response.ok()) return Refused(dispatcher, response.status());
@@ -107,12 +152,13 @@ void DispatcherLink::Leave(const std::stop_token& stop) {
       << response.status();
 }
 
-CallOptions DispatcherLink::UntilDelivered(std::stop_token cancel) const {
+CallOptions DispatcherLink::UntilDelivered(std::stop_token cancel) {
   return {.attempt_timeout = kAttemptTimeout,
           .retry_for = absl::InfiniteDuration(),
           .cancel = std::move(cancel),
           .on_retry = [this,
                        next_complaint = absl::InfinitePast()](const absl::Status& status) mutable {
+            dispatcher_was_away_ = true;
             const absl::Time now = runtime_.options.clock->Now();
             if (now < next_complaint) return;
             next_complaint = now + kComplaintInterval;
@@ -153,6 +199,7 @@ void DispatcherLink::ScheduleHeartbeat(int64_t wanted_ms) {
   // The pause begins now, and not when the loop comes to it.
   runtime_.loops.control().Post([this, due = runtime_.options.clock->Now() + pause] {
     EventLoop& loop = runtime_.loops.control();
+    InheritAgainIfDue();
     pausing_ = true;
     next_heartbeat_ = loop.StartTimer(hurried_ ? absl::ZeroDuration() : due - loop.Now(),
                                       [this] { SendHeartbeat(); });

@@ -12,19 +12,25 @@ namespace {
 constexpr absl::Duration kPollInterval = absl::Milliseconds(5);
 // Heartbeats bring the news that a task's readers have left.
 constexpr absl::Duration kDrainHeartbeatInterval = absl::Seconds(1);
+// Enough for a trainer to hear of a new task, or to dial again.
+constexpr absl::Duration kUnreadPatience = absl::Seconds(2);
 
 }  // namespace
 
 void DrainWorker(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snapshots,
-                 DispatcherLink& link, absl::Duration timeout, const std::stop_token& stop) {
+                 DispatcherLink& link, absl::Duration timeout,
+                 absl::FunctionRef<bool()> may_be_read, const std::stop_token& stop) {
   const Clock& clock = *runtime.options.clock;
   const absl::Time deadline = clock.Now() + timeout;
   absl::Time next_heartbeat = absl::InfinitePast();
+  absl::Time last_wanted = clock.Now();
   const auto await = [&](absl::FunctionRef<bool()> condition) {
     for (; !stop.stop_requested(); absl::SleepFor(kPollInterval)) {
       if (condition()) return true;
       if (clock.Now() >= deadline) break;
       if (clock.Now() < next_heartbeat) continue;
+      if (!snapshots.settled() || may_be_read()) last_wanted = clock.Now();
+      if (clock.Now() - last_wanted >= kUnreadPatience) break;
       next_heartbeat = clock.Now() + kDrainHeartbeatInterval;
       link.SendExtraHeartbeat();
     }
@@ -45,6 +51,8 @@ void DrainWorker(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snap
   if (stop.stop_requested()) return;
   if (served) {
     ABSL_LOG(INFO) << "Drained";
+  } else if (clock.Now() < deadline) {
+    ABSL_LOG(INFO) << "No trainer is connected, so leaving " << unsettled << " tasks unfinished";
   } else {
     ABSL_LOG(WARNING)
         << "drain_timeout_ms has passed, with " << unsettled << " tasks unfinished and "
@@ -52,6 +60,7 @@ void DrainWorker(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snap
         << " bytes of elements undelivered. Raise it, or check that the trainers are reading";
   }
   tasks.AbandonAll();
+  last_wanted = clock.Now();
   await([&runtime] { return runtime.reports_under_way == 0; });
   link.Leave(stop);
 }

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -32,6 +33,8 @@ namespace {
 // TensorFlow's is 30 s, but a death takes three of these to notice.
 constexpr absl::Duration kDefaultHeartbeatInterval = absl::Seconds(5);
 constexpr absl::Duration kDefaultDispatcherTimeout = absl::Hours(1);
+// Within the 30 s that Kubernetes, Slurm and preemptible machines give between signal and kill.
+constexpr int64_t kDefaultDrainTimeoutMs = 25'000;
 constexpr int64_t kDefaultCacheBytes = int64_t{10} << 30U;
 constexpr absl::Duration kLastReportsPatience = absl::Seconds(1);
 constexpr absl::Duration kStuckPipelinePatience = absl::Seconds(1);
@@ -41,7 +44,7 @@ absl::Status Validate(const WorkerConfig& config) {
   check.Common(config);
   check.NotNegative("heartbeat_interval_ms", config.heartbeat_interval_ms);
   check.NotNegative("dispatcher_timeout_ms", config.dispatcher_timeout_ms);
-  check.NotNegative("drain_timeout_ms", config.drain_timeout_ms);
+  check.NotNegative("drain_timeout_ms", config.drain_timeout_ms.value_or(0));
   check.NotNegative("shutdown_quiet_period_ms", config.shutdown_quiet_period_ms);
   if (!config.worker_address.empty())
     check.Fail(ParseWorkerAddress(config.worker_address).status());
@@ -90,13 +93,13 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
  public:
   WorkerServerImpl(WorkerConfig config, const Environment& environment,
                    WorkerRuntime::Options options)
-      : ServerBase(ServerOptions(environment, options.credentials)),
+      : ServerBase(ServerOptions(environment, options.credentials, /*inherits_allow_from=*/true)),
         config_(std::move(config)),
         runtime_(std::make_shared<WorkerRuntime>(std::move(options))),
         tasks_(runtime_),
         snapshots_(runtime_, service(), config_, [this] { link_.HeartbeatSoon(); }),
         reporter_(*runtime_, tasks_),
-        link_(*runtime_, tasks_, snapshots_, reporter_, config_.worker_tags,
+        link_(*runtime_, tasks_, snapshots_, reporter_, gate(), config_.worker_tags,
               MillisecondsOr(config_.heartbeat_interval_ms, kDefaultHeartbeatInterval)),
         admin_(service(), {runtime_, &runtime_->loops}, runtime_->pool,
                {.http_port = config_.http_port,
@@ -105,9 +108,11 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
                 .work = runtime_->totals}),
         profiler_(service(), {runtime_, &runtime_->loops}, runtime_->pool,
                   [this](auto done) { admin_.Summarize(std::move(done)); }) {
-    service().Handle(methods::kProcessTask, [this](auto request, auto call) {
-      ProcessTask(std::move(request), std::move(call));
-    });
+    service().HandleWithPeer(methods::kProcessTask,
+                             [this](auto request, auto call, PeerLookup peer) {
+                               NotePusher(peer());
+                               ProcessTask(std::move(request), std::move(call));
+                             });
     service().HandleWithPeer(methods::kGetElement,
                              [this](const auto& request, auto call, PeerLookup peer) {
                                GetElement(request, std::move(call), peer);
@@ -132,11 +137,14 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
   std::string HttpUrl() const override { return admin_.http_url(); }
 
   void Drain() override {
-    if (config_.drain_timeout_ms > 0 && registered_) {
-      Await([this] {
-        std::call_once(drained_, [this] {
-          DrainWorker(*runtime_, tasks_, snapshots_, link_,
-                      absl::Milliseconds(config_.drain_timeout_ms), stop_token());
+    const int64_t timeout_ms = config_.drain_timeout_ms.value_or(kDefaultDrainTimeoutMs);
+    if (timeout_ms > 0 && registered_) {
+      Await([&] {
+        std::call_once(drained_, [&] {
+          DrainWorker(
+              *runtime_, tasks_, snapshots_, link_, absl::Milliseconds(timeout_ms),
+              [this] { return config_.drain_timeout_ms.has_value() || HasTrainers(); },
+              stop_token());
         });
       });
     }
@@ -144,6 +152,20 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
   }
 
  private:
+  void NotePusher(std::string_view peer) {
+    std::scoped_lock lock(pusher_mutex_);
+    pusher_ = Endpoint::OfPeer(peer);
+  }
+
+  // A trainer that is busy makes no call, but keeps its connection. So does the dispatcher.
+  bool HasTrainers() {
+    return HasCaller(HostPort::Parse(BoundAddress()).value_or(HostPort()),
+                     [this](const Endpoint& caller) {
+                       std::scoped_lock lock(pusher_mutex_);
+                       return caller != pusher_;
+                     });
+  }
+
   void Dismiss(const wire::DismissRequest& request, Call<wire::Empty> call) {
     if (request.worker_uid() != runtime_->uid) {
       std::move(call).Fail(absl::FailedPreconditionError(absl::StrCat(
@@ -243,6 +265,8 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
 
   absl::Status AfterListen(const std::stop_token& stop) override {
     FL_RETURN_IF_ERROR(admin_.Start(BoundAddress()));
+    FL_RETURN_IF_ERROR(link_.Greet(stop));
+    FL_RETURN_IF_ERROR(gate().CheckListening(placement_.listen_ip));
     FL_RETURN_IF_ERROR(link_.Register(placement_.AddressFor(BoundPort()), stop));
     registered_ = true;
     return absl::OkStatus();
@@ -276,6 +300,9 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
   Placement placement_;
   std::atomic<bool> registered_ = false;
   std::once_flag drained_;
+  std::mutex pusher_mutex_;
+  // Where the last task came from.
+  std::optional<Endpoint> pusher_;
 };
 
 }  // namespace

@@ -128,6 +128,7 @@ def test_tasks_listen_on_their_own_hosts_address():
         }
         for host, job in [(here, "dispatcher"), (there, "data_worker"), (there, "ps")]:
             command = [*host.launcher, "feedline", "server", as_tf_jobs(cluster), f"--tf_job={job}"]
+            command.append(f"--allow_from={here.ip},{there.ip}")
             assert [stack.enter_context(Server(command)).wait_until_ready().address] == cluster[job]
         command = [*there.launcher, "feedline", "cluster-spec", f"{here.ip}:5050", "--tf_job=ps"]
         assert json.loads(subprocess.check_output([*command, "--expect=ps=1,data_worker=1"])) == {
