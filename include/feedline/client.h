@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -16,8 +17,7 @@
 
 namespace feedline {
 
-// A job whose name begins so is not one to come back to, so a Feedline dispatcher collects its idle
-// epochs even if they are half read.
+// Begins the name of a job that a program made up for one run. Such names do not label metrics.
 inline constexpr std::string_view kTemporaryJobPrefix = "feedline-temporary-";
 
 // What to read, and how.
@@ -40,6 +40,13 @@ struct ReadOptions {
   // elements, 0 means any number.
   int64_t buffer_bytes = int64_t{64} << 20U;
   int64_t buffer_elements = 0;
+
+  // For a dataset object that counts its own epochs. In its first epoch, give the time at which it
+  // was made: if the job's readers had all left by then, it begins a new run of the job.
+  std::optional<absl::Time> dataset_made_at;
+  // How often that object's count of epochs has been set anew. Readers share an epoch only if this
+  // is equal too, so that a number can be used again.
+  int64_t recounts = 0;
 };
 
 // The values of a string or variant tensor, in row-major order. They point into its data, which
@@ -71,13 +78,34 @@ class Reader {
   virtual void Close() = 0;
 };
 
+// One process that reads, with any helper processes that read for it. A dispatcher goes by this to
+// tell a late reader of a named job from a new run that has the same name.
+struct TrainerIdentity {
+  static TrainerIdentity OfThisProcess();
+
+  // Random, and not 0.
+  uint64_t id = 0;
+  absl::Time started;
+};
+
+// What Client::Register does beside storing a dataset.
+enum class Registration : uint8_t {
+  // It stays until it is removed. Another pipeline under a known id is INVALID_ARGUMENT.
+  kLasting,
+  // The same, but it takes the place of whatever has that id. Epochs under way keep the old one.
+  kReplacing,
+  // It gets an id of the dispatcher's choosing, and is freed once nothing holds or reads it.
+  kTemporary,
+};
+
 struct ClientConfig {
   // "host:port", with or without "grpc://". TensorFlow's dispatcher will do.
   std::string dispatcher_address;
   Security security;
-  // How long to wait for the dispatcher's first answer to each call of the client. A reader that
-  // has had that waits out any later absence.
+  // How long to wait for the dispatcher's first answer. A client that has had one waits out any
+  // later absence.
   absl::Duration connect_timeout = absl::Minutes(1);
+  TrainerIdentity trainer = TrainerIdentity::OfThisProcess();
 };
 
 // The way to one service. It has one thread, which its readers share, as they do its connections.
@@ -90,10 +118,14 @@ class Client {
   // This and Describe block, until `cancel` is signalled.
   virtual absl::StatusOr<std::string> Register(std::string graph, const DatasetInfo& info,
                                                const std::string& dataset_id,
-                                               std::stop_token cancel) = 0;
+                                               std::stop_token cancel,
+                                               Registration how = Registration::kLasting) = 0;
 
   virtual absl::StatusOr<DatasetInfo> Describe(const std::string& dataset_id,
                                                std::stop_token cancel) = 0;
+
+  // Keeps a temporary dataset registered for as long as the result and this client live.
+  virtual std::shared_ptr<const void> Hold(const std::string& dataset_id) = 0;
 
   // Checks `options`, and begins to join the job. What the service objects to comes from Next.
   virtual absl::StatusOr<std::unique_ptr<Reader>> Read(ReadOptions options) = 0;

@@ -23,6 +23,9 @@ struct DatasetInfo {
   // Unless it is off, a TensorFlow graph must end with TensorFlow's compression map.
   Compression compression = Compression::kOff;
   int64_t cardinality = kUnknownSize;
+  // From Describe: a dynamically sharded epoch has exactly `cardinality` elements, however many
+  // workers there are. A stage such as `batch` or `take` can change that number.
+  bool keeps_cardinality = false;
 };
 
 // A dataset for an Engine of your own. Every dataset travels as a GraphDef, so this one travels as

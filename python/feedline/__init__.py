@@ -17,6 +17,14 @@ except ImportError as error:
     raise
 
 from feedline._arrays import RaggedArray, SparseArray
+from feedline._catalog import (
+    DatasetEntry,
+    JobEntry,
+    list_datasets,
+    list_jobs,
+    remove_dataset,
+    remove_job,
+)
 from feedline._cluster import ClusterSpec, cluster_spec, register_task, wait_for_dispatcher
 from feedline._errors import Error
 from feedline._read import Reader, read
@@ -27,8 +35,10 @@ from feedline._tf_api import distribute, from_dataset_id, register_dataset
 
 __all__ = [
     "ClusterSpec",
+    "DatasetEntry",
     "DispatchServer",
     "Error",
+    "JobEntry",
     "RaggedArray",
     "Reader",
     "Security",
@@ -38,9 +48,13 @@ __all__ = [
     "cluster_spec",
     "distribute",
     "from_dataset_id",
+    "list_datasets",
+    "list_jobs",
     "read",
     "register_dataset",
     "register_task",
+    "remove_dataset",
+    "remove_job",
     "save",
     "wait_for_dispatcher",
 ]

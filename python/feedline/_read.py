@@ -1,6 +1,5 @@
 """Reads a registered dataset as NumPy arrays."""
 
-import operator
 from typing import Any, Protocol, Self
 
 from feedline import _native, _process, _request
@@ -25,11 +24,11 @@ class Reader:
         self._source: _Source
         if _process.can_use_grpc():
             client = service.client()
-            element_spec, _ = client.describe(request.dataset_id)
+            element_spec, *_ = client.describe(request.dataset_id)
             self._source = client.read(*request)
         else:
-            self._source = RelayedReader(service, request)
-            element_spec = self._source.element_spec
+            self._source = RelayedReader(service, request.dataset_id, request)
+            element_spec = self._source.description.element_spec
         self._build = builder(element_spec, convert)
         self._next = self._source.next
         self._open = True
@@ -70,17 +69,18 @@ def make_request(
 ) -> Request:
     _request.check_job(job_name, num_consumers, consumer_index)
     dataset = _request.id_text(dataset_id)
+    job_name = _request.text("job_name", job_name)
     return Request(
         dataset_id=dataset,
         sharding=_request.sharding_number(processing_mode),
         job_name="/".join(_request.job_name_parts(dataset, job_name)) if job_name else "",
-        epoch=operator.index(epoch),
-        num_consumers=operator.index(num_consumers or 0),
-        consumer_index=operator.index(consumer_index or 0),
-        trainer_id=trainer_id or "",
+        epoch=_request.integer("epoch", epoch),
+        num_consumers=_request.integer("num_consumers", num_consumers or 0),
+        consumer_index=_request.integer("consumer_index", consumer_index or 0),
+        trainer_id=_request.text("trainer_id", trainer_id),
         any_worker=_request.choice("target_workers", target_workers, ("auto", "any")) == "any",
-        transport=transport,
-        buffer_bytes=operator.index(buffer_bytes),
+        transport=_request.text("transport", transport),
+        buffer_bytes=_request.integer("buffer_bytes", buffer_bytes),
         buffer_elements=0,
     )
 
@@ -109,13 +109,13 @@ def read(
         processing_mode: "distributed_epoch" gives each element once, and "parallel_epochs" once
             from each worker. TensorFlow's ShardingPolicy, or a member's name, also works.
         job_name: Readers that give the same name and `epoch` divide that epoch among them.
-        epoch: Counts from 0. An epoch of a named job can be read only once.
+        epoch: Counts from 0. In one run of a named job, an epoch can be read only once.
         consumer_index: With `num_consumers`, makes this a coordinated read.
         trainer_id: Reads through the cross-trainer cache, under this name.
         target_workers: "ANY" also reads other machines' workers that are tagged COLOCATED.
         transport: "auto", "shm", "stream" or "unary".
         buffer_bytes: The most to fetch ahead, though each worker may always send one element.
-        connect_timeout: Seconds to wait for the dispatcher's first answer.
+        connect_timeout: Seconds to wait for the dispatcher's first answer to this process.
     """
     request = make_request(
         dataset_id,

@@ -9,19 +9,20 @@ import subprocess
 import sys
 import threading
 import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import Any
 
 from feedline import _process
 from feedline._errors import Error
-from feedline._request import Request, Service
+from feedline._request import Description, Request, Service
 from feedline._structure import Flat
 
 
 class RelayedReader:
-    def __init__(self, service: Service, request: Request) -> None:
+    def __init__(self, service: Service, dataset_id: str, request: Request | None) -> None:
+        """With no `request`, it only describes the dataset."""
         self._pipe, far_end = Pipe()
         with far_end:
             relay = subprocess.Popen(
@@ -32,7 +33,7 @@ class RelayedReader:
             )
         self._finalize = weakref.finalize(self, _dismiss, self._pipe, relay, os.getpid())
         self._asked = False
-        self.element_spec: bytes = self._ask((service, request))
+        self.description = Description(*self._ask((service, dataset_id, request)))
 
     def next(self) -> Flat | None:
         flat: Flat | None = self._ask(True)
@@ -58,6 +59,14 @@ class RelayedReader:
         return answer
 
 
+def describe(service: Service, dataset_id: str) -> Description:
+    """Never starts gRPC in this process, since that would slow every reader that it forks."""
+    if _process.has_used_grpc() and _process.can_use_grpc():
+        return Description(*service.client().describe(dataset_id))
+    with closing(RelayedReader(service, dataset_id, None)) as relay:
+        return relay.description
+
+
 def _dismiss(pipe: "Connection[Any, Any]", relay: subprocess.Popen[bytes], owner: int) -> None:
     if os.getpid() != owner:
         return
@@ -79,16 +88,19 @@ def serve(descriptor: int) -> None:
 
 
 def _answer(questions: SimpleQueue[Any], pipe: "Connection[Any, Any]") -> None:
-    service, request = questions.get()
+    service, dataset_id, request = questions.get()
     with suppress(OSError):
         try:
-            element_spec, _ = service.client().describe(request.dataset_id)
+            description = service.client().describe(dataset_id)
+            if request is None:
+                pipe.send(description)
+                return
             reader = service.client().read(*request)
         except Exception as error:
             pipe.send(error)
             return
         _process.end_at_exit(pipe, reader.close)
-        pipe.send(element_spec)
+        pipe.send(description)
         while questions.get():
             try:
                 pipe.send(reader.next())

@@ -1,13 +1,14 @@
 """What to read and from where, checked and in the native reader's terms."""
 
 import functools
+import numbers
 import operator
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
 from feedline import _native, _process
-from feedline._errors import InvalidArgumentError
+from feedline._errors import InvalidArgumentError, WrongKindError
 from feedline._security import Security, to_native
 
 # TensorFlow's ShardingPolicy, in the order of its numbers.
@@ -26,6 +27,7 @@ class Service:
     address: str
     security: Security
     connect_timeout: float
+    trainer: _process.Trainer
 
     @classmethod
     def of(
@@ -34,20 +36,29 @@ class Service:
         security: Security | None,
         connect_timeout: float = DEFAULT_CONNECT_TIMEOUT,
     ) -> "Service":
-        address = "://".join(service) if isinstance(service, tuple) else service
-        if not isinstance(address, str):
-            raise InvalidArgumentError(f"service is {service!r}. Give it as 'grpc://HOST:PORT'.")
-        return cls(address, security or Security(), connect_timeout)
+        parts = service if isinstance(service, tuple) else (service,)
+        if not all(isinstance(part, str) for part in parts):
+            raise WrongKindError.of("service", service, "it as 'grpc://HOST:PORT'")
+        if not isinstance(security, Security | None):
+            raise WrongKindError.of("security", security, "a feedline.Security, or None")
+        if not isinstance(connect_timeout, numbers.Real):
+            raise WrongKindError.of("connect_timeout", connect_timeout, "a number of seconds")
+        return cls(
+            "://".join(parts), security or Security(), float(connect_timeout), _process.trainer()
+        )
 
     def client(self) -> _native.Client:
-        _process.claim_grpc()
-        return _connect(self)
+        # A forked child must not get its parent's from the cache.
+        return (_connect if _process.can_use_grpc() else _connect.__wrapped__)(self)
 
 
 @functools.lru_cache(maxsize=16)
 def _connect(service: Service) -> _native.Client:
     """Clients are kept, so that the next epoch finds its connections open."""
-    return _native.Client(service.address, to_native(service.security), service.connect_timeout)
+    _process.claim_grpc()
+    return _native.Client(
+        service.address, to_native(service.security), service.connect_timeout, *service.trainer
+    )
 
 
 class Request(NamedTuple):
@@ -64,14 +75,42 @@ class Request(NamedTuple):
     transport: str
     buffer_bytes: int
     buffer_elements: int
+    # As from time.time, in the first epoch of a dataset object.
+    dataset_made_at: float | None = None
+    recounts: int = 0
+
+
+class Description(NamedTuple):
+    """What the native Client.describe returns."""
+
+    element_spec: bytes
+    cardinality: int
+    keeps_cardinality: bool
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise WrongKindError.of(name, value, "a whole number") from None
+    if abs(number) >= 1 << 63:
+        raise InvalidArgumentError(f"{name} is {number}. Give a number below 2**63.")
+    return number
+
+
+def text(name: str, value: object) -> str:
+    """Empty for None."""
+    if not isinstance(value, str | None):
+        raise WrongKindError.of(name, value, "a string")
+    return value or ""
 
 
 def choice(name: str, value: object, choices: tuple[str, ...]) -> str:
     """`value` as one of `choices`, whatever its letter case and spacing."""
-    text = (value.name if isinstance(value, Enum) else str(value)).strip().lower()
-    if text not in choices:
+    word = (value.name if isinstance(value, Enum) else str(value)).strip().lower()
+    if word not in choices:
         raise InvalidArgumentError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
-    return text
+    return word
 
 
 def sharding_number(processing_mode: ProcessingMode) -> int:
@@ -83,7 +122,9 @@ def id_text(dataset_id: DatasetId) -> str:
     value = dataset_id.numpy() if hasattr(dataset_id, "numpy") else dataset_id
     if isinstance(value, bytes):
         return value.decode()
-    return value if isinstance(value, str) else str(operator.index(value))
+    if not isinstance(value, str | numbers.Integral):
+        raise WrongKindError.of("dataset_id", dataset_id, "the id that register_dataset returned")
+    return str(value)
 
 
 def check_job(job_name: object, num_consumers: object, consumer_index: object) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from feedline import _native, _request
-from feedline._errors import InvalidArgumentError
+from feedline._errors import InvalidArgumentError, WrongKindError
 from feedline._request import Address, DatasetId, ProcessingMode, Request, Service
 from feedline._security import Security
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _AUTOTUNE = -1
+# Registration, in include/feedline/client.h.
+_LASTING, _REPLACING, _TEMPORARY = range(3)
 _COMPRESSIONS = ("none", "auto", "snappy")
 
 
@@ -28,14 +30,31 @@ def _request_for(
     data_transfer_protocol: str | None,
     cross_trainer_cache: Any,
     target_workers: str,
+    epoch: Any,
 ) -> Request | None:
     """All but the dataset's id. None for TensorFlow's in-process workers, which only it reaches."""
+    from feedline._tf_dataset import integer_or_tensor, text_or_tensor
+
     _request.check_job(job_name, num_consumers, consumer_index)
     target = _request.choice("target_workers", target_workers, ("auto", "any", "local"))
-    transport = (data_transfer_protocol or "grpc").strip().lower()
+    protocol = _request.text("data_transfer_protocol", data_transfer_protocol)
+    transport = (protocol or "grpc").strip().lower()
+    epoch = integer_or_tensor("epoch", epoch)
+    if cross_trainer_cache is not None and not hasattr(cross_trainer_cache, "trainer_id"):
+        raise WrongKindError.of(
+            "cross_trainer_cache",
+            cross_trainer_cache,
+            "a tf.data.experimental.service.CrossTrainerCache",
+        )
     if target == "local" or transport == "local":
+        if not isinstance(epoch, int) or epoch != 0:
+            raise InvalidArgumentError(
+                f"epoch is {epoch}, but local workers are read through TensorFlow's client, which "
+                "always begins at 0. Use target_workers='AUTO'."
+            )
         return None
     limit = max_outstanding_requests
+    limit = _AUTOTUNE if limit is None else integer_or_tensor("max_outstanding_requests", limit)
     if isinstance(limit, int) and limit < 1 and limit != _AUTOTUNE:
         raise InvalidArgumentError(
             f"max_outstanding_requests is {limit}. Make it positive, or None."
@@ -43,15 +62,19 @@ def _request_for(
     return Request(
         dataset_id="",
         sharding=_request.sharding_number(processing_mode),
-        job_name="" if job_name is None else job_name,
-        epoch=0,
-        num_consumers=0 if num_consumers is None else num_consumers,
-        consumer_index=0 if consumer_index is None else consumer_index,
+        job_name=text_or_tensor("job_name", job_name),
+        epoch=epoch,
+        num_consumers=integer_or_tensor(
+            "num_consumers", 0 if num_consumers is None else num_consumers
+        ),
+        consumer_index=integer_or_tensor(
+            "consumer_index", 0 if consumer_index is None else consumer_index
+        ),
         trainer_id=cross_trainer_cache.trainer_id if cross_trainer_cache else "",
         any_worker=target == "any",
         transport="auto" if transport == "grpc" else transport,
         buffer_bytes=_native.DEFAULT_BUFFER_BYTES,
-        buffer_elements=_AUTOTUNE if limit is None else limit,
+        buffer_elements=limit,
     )
 
 
@@ -67,11 +90,13 @@ def distribute(
     cross_trainer_cache: Any = None,
     target_workers: str = "AUTO",
     *,
+    epoch: Any = 0,
     security: Security | None = None,
 ) -> Callable[["tf.data.Dataset"], "tf.data.Dataset"]:
     """As `tf.data.experimental.service.distribute`, through Feedline's reader.
 
-    `data_transfer_protocol` may also be "shm", "stream" or "unary".
+    `data_transfer_protocol` may also be "shm", "stream" or "unary". `epoch` is the number of the
+    first iterator's epoch, and later iterators count on from it.
     """
     from feedline import _tf_dataset
 
@@ -82,7 +107,7 @@ def distribute(
         max_outstanding_requests,
         data_transfer_protocol,
     )
-    request = _request_for(processing_mode, *job, cross_trainer_cache, target_workers)
+    request = _request_for(processing_mode, *job, cross_trainer_cache, target_workers, epoch)
     if request is None:
         stock: Callable[[Any], Any] = _tf_dataset.stock_api(security).distribute(
             processing_mode, service, *job, compression, cross_trainer_cache, target_workers
@@ -92,9 +117,9 @@ def distribute(
     compression_number = _compression_number(compression)
 
     def apply(dataset: "tf.data.Dataset") -> "tf.data.Dataset":
-        dataset_id = _tf_dataset.register(where, dataset, compression_number, "")
+        dataset_id = _tf_dataset.register(where, dataset, compression_number, "", _TEMPORARY)
         return _tf_dataset.read(
-            where, request._replace(dataset_id=dataset_id), dataset.element_spec
+            where, request._replace(dataset_id=dataset_id), dataset.element_spec, temporary=True
         )
 
     return apply
@@ -106,13 +131,25 @@ def register_dataset(
     compression: str | None = "AUTO",
     dataset_id: str | None = None,
     *,
+    replace: bool = False,
     security: Security | None = None,
 ) -> "tf.Tensor":
-    """As `tf.data.experimental.service.register_dataset`. Any kind of reader can use the id."""
+    """As `tf.data.experimental.service.register_dataset`. Any kind of reader can use the id.
+
+    If `dataset_id` has another pipeline, that is an error, unless `replace` is set. Epochs that are
+    under way then finish with the old one.
+    """
     from feedline import _tf_dataset
 
+    name = "" if dataset_id is None else _request.id_text(dataset_id)
+    if replace and not name:
+        raise InvalidArgumentError("replace=True needs the dataset_id of the dataset to replace.")
     return _tf_dataset.register(
-        Service.of(service, security), dataset, _compression_number(compression), dataset_id or ""
+        Service.of(service, security),
+        dataset,
+        _compression_number(compression),
+        name,
+        _REPLACING if replace else _LASTING,
     )
 
 
@@ -129,9 +166,13 @@ def from_dataset_id(
     cross_trainer_cache: Any = None,
     target_workers: str = "AUTO",
     *,
+    epoch: Any = 0,
     security: Security | None = None,
 ) -> "tf.data.Dataset":
-    """As `tf.data.experimental.service.from_dataset_id`, through Feedline's reader."""
+    """As `tf.data.experimental.service.from_dataset_id`, through Feedline's reader.
+
+    `epoch` is as for `distribute`.
+    """
     from feedline import _tf_dataset
 
     job = (
@@ -141,7 +182,7 @@ def from_dataset_id(
         max_outstanding_requests,
         data_transfer_protocol,
     )
-    request = _request_for(processing_mode, *job, cross_trainer_cache, target_workers)
+    request = _request_for(processing_mode, *job, cross_trainer_cache, target_workers, epoch)
     if request is None:
         return _tf_dataset.stock_api(security).from_dataset_id(
             processing_mode,

@@ -5,7 +5,6 @@ Each call into Python carries a batch of elements, which TensorFlow then takes a
 
 import itertools
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -14,10 +13,11 @@ import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops
 from tensorflow.python.data.util import structure
 
-from feedline import _native, _process
+from feedline import _native, _process, _request, _tf_hooks
 from feedline._request import Request, Service
 
 _LARGEST_BATCH = 1024
+_TENSOR_FIELDS = Request._fields.index("dataset_made_at")
 # A batch cannot be given back to the job's other readers, so it holds about this much of the
 # trainer's time.
 _BATCH_SECONDS = 0.01
@@ -70,19 +70,32 @@ class _Batches:
 
 
 def dataset(
-    service: Service, request: Request, element_spec: Any, cardinality: tf.Tensor
+    service: Service, request: Request, element_spec: Any, cardinality: tf.Tensor, temporary: bool
 ) -> tf.data.Dataset:
     specs = structure.get_flat_tensor_specs(element_spec)
+    _tf_hooks.keep_error_codes()
     # A graph makes a new dataset each time that it runs, and each counts its own epochs.
-    datasets = itertools.count()
-    this_dataset = tf.numpy_function(lambda: np.int64(next(datasets)), [], tf.int64)
-    epochs: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
+    made: list[tuple[float, Iterator[int]]] = []
+    holds: list[_native.Hold] = []
+
+    def make(dataset_id: Any) -> np.int64:
+        if temporary:
+            holds[:] = [service.client().hold(_request.id_text(np.asarray(dataset_id).item()))]
+        made.append((time.time(), itertools.count()))
+        return np.int64(len(made) - 1)
+
+    this_dataset = tf.numpy_function(make, [request.dataset_id], tf.int64)
 
     def open_epoch(dataset_number: int, *fields: Any) -> _Batches:
         values = (field.item() if isinstance(field, np.generic) else field for field in fields)
-        known = Request._make(v.decode() if isinstance(v, bytes) else v for v in values)
-        epoch = next(epochs[dataset_number])
-        return _Batches(service.client().read(*known._replace(epoch=epoch)), specs)
+        decoded: list[Any] = [v.decode() if isinstance(v, bytes) else v for v in values]
+        known = Request(*decoded)
+        made_at, epochs = made[dataset_number]
+        begun = next(epochs)
+        known = known._replace(
+            epoch=known.epoch + begun, dataset_made_at=None if begun else made_at
+        )
+        return _Batches(service.client().read(*known), specs)
 
     def parse(*columns: tf.Tensor) -> tuple[tf.Tensor, ...]:
         return tuple(
@@ -93,7 +106,9 @@ def dataset(
         )
 
     flat = tf.data.Dataset.from_generator(
-        open_epoch, args=(this_dataset, *request), output_signature=tuple(map(_column_spec, specs))
+        open_epoch,
+        args=(this_dataset, *request[:_TENSOR_FIELDS]),
+        output_signature=tuple(map(_column_spec, specs)),
     ).unbatch()
     if not all(map(_can_stack, specs)):
         flat = flat.map(parse)

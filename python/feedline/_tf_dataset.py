@@ -9,9 +9,9 @@ import tensorflow as tf
 from tensorflow.python.data.experimental.ops import compression_ops
 from tensorflow.python.framework import errors_impl
 
-from feedline import _request, _tf_batches, _tf_build, _tf_plugin, _tf_spec
-from feedline._errors import CODES, Error, InvalidArgumentError
-from feedline._request import DatasetId, Request, Service
+from feedline import _request, _tf_batches, _tf_build, _tf_hooks, _tf_plugin, _tf_spec
+from feedline._errors import CODES, Error, InvalidArgumentError, WrongKindError
+from feedline._request import DatasetId, Description, Request, Service
 from feedline._security import Security
 
 
@@ -24,10 +24,21 @@ def stock_api(security: Security | None) -> Any:
     return tf.data.experimental.service
 
 
+def integer_or_tensor(name: str, value: Any) -> Any:
+    return (
+        value if tf.is_tensor(value) and value.dtype.is_integer else _request.integer(name, value)
+    )
+
+
+def text_or_tensor(name: str, value: Any) -> Any:
+    return value if tf.is_tensor(value) and value.dtype == tf.string else _request.text(name, value)
+
+
 def _run(function: Callable[..., Any], inputs: list[Any], result_type: tf.DType) -> tf.Tensor:
     """Calls `function` on the inputs' values: now if they are known, or when the graph runs."""
     values = [tf.get_static_value(tf.convert_to_tensor(value)) for value in inputs]
     if any(value is None for value in values):
+        _tf_hooks.keep_error_codes()
         return tf.ensure_shape(tf.numpy_function(function, inputs, result_type), [])
     return tf.constant(_with_tf_errors(function, *values), result_type)
 
@@ -44,7 +55,11 @@ def _text(value: Any) -> str:
     return _request.id_text(np.asarray(value, object).item())
 
 
-def register(service: Service, dataset: tf.data.Dataset, compression: int, name: str) -> tf.Tensor:
+def register(
+    service: Service, dataset: tf.data.Dataset, compression: int, name: str, how: int
+) -> tf.Tensor:
+    if not isinstance(dataset, tf.data.Dataset):
+        raise WrongKindError.of("dataset", dataset, "a tf.data.Dataset")
     element_spec = _tf_spec.encode(dataset.element_spec)
     policy = dataset.options().experimental_external_state_policy
     if compression:
@@ -57,14 +72,18 @@ def register(service: Service, dataset: tf.data.Dataset, compression: int, name:
     )
 
     def send(graph: bytes, cardinality: np.int64) -> str:
-        return service.client().register(graph, element_spec, compression, int(cardinality), name)
+        return service.client().register(
+            graph, element_spec, compression, int(cardinality), name, how
+        )
 
     return _run(send, [graph, dataset.cardinality()], tf.string)
 
 
 def with_dataset_id(request: Request, dataset_id: DatasetId) -> Request:
     """Also names the job as TensorFlow's from_dataset_id does."""
-    text = tf.convert_to_tensor(dataset_id)
+    text = tf.convert_to_tensor(
+        dataset_id if tf.is_tensor(dataset_id) else _request.id_text(dataset_id)
+    )
     if text.dtype != tf.string:
         text = tf.strings.as_string(text)
     job_name = request.job_name
@@ -81,7 +100,7 @@ def _registered_spec(service: Service, dataset_id: tf.Tensor) -> Any:
     known_id = tf.get_static_value(dataset_id)
     if known_id is None:
         raise InvalidArgumentError("In a graph that computes dataset_id, pass element_spec too.")
-    encoded, _ = _with_tf_errors(lambda: service.client().describe(_text(known_id)))
+    encoded, *_ = _with_tf_errors(lambda: service.client().describe(_text(known_id)))
     if not encoded:
         raise InvalidArgumentError(
             f"The dataset {_text(known_id)} was registered without its element_spec. Pass that too."
@@ -90,14 +109,17 @@ def _registered_spec(service: Service, dataset_id: tf.Tensor) -> Any:
 
 
 def _cardinality(service: Service, sharding: int, dataset_id: Any, num_consumers: Any) -> np.int64:
-    _, registered = service.client().describe(_text(dataset_id))
-    unsharded = _request.POLICIES[sharding] == "off"
-    if num_consumers or (registered == tf.data.INFINITE_CARDINALITY and unsharded):
+    registered = Description(*service.client().describe(_text(dataset_id))).cardinality
+    # A static shard of an endless dataset may be empty.
+    not_static = _request.POLICIES[sharding] in ("off", "dynamic")
+    if num_consumers or (registered == tf.data.INFINITE_CARDINALITY and not_static):
         return np.int64(tf.data.INFINITE_CARDINALITY)
     return np.int64(0 if registered == 0 else tf.data.UNKNOWN_CARDINALITY)
 
 
-def read(service: Service, request: Request, element_spec: Any) -> tf.data.Dataset:
+def read(
+    service: Service, request: Request, element_spec: Any, temporary: bool = False
+) -> tf.data.Dataset:
     if element_spec is None:
         element_spec = _registered_spec(service, request.dataset_id)
     cardinality = _run(
@@ -107,7 +129,11 @@ def read(service: Service, request: Request, element_spec: Any) -> tf.data.Datas
     )
     request = request._replace(buffer_elements=tf.maximum(request.buffer_elements, 0))
     source = _tf_plugin if _tf_build.matches() else _tf_batches
-    dataset = source.dataset(service, request, element_spec, cardinality)
+    dataset = source.dataset(service, request, element_spec, cardinality, temporary)
+    # Every element of an endless, unsharded epoch is as good as another.
+    endless = tf.get_static_value(cardinality) == tf.data.INFINITE_CARDINALITY
+    if not endless or _is_named(request) or _request.POLICIES[request.sharding] != "off":
+        _tf_hooks.forbid_autosharding(dataset, shared=_is_named(request))
     if not _is_named(request):
         return dataset
     options = tf.data.Options()

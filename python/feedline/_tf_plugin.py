@@ -18,7 +18,7 @@ def _library() -> Any:
 
 
 def dataset(
-    service: Service, request: Request, element_spec: Any, cardinality: tf.Tensor
+    service: Service, request: Request, element_spec: Any, cardinality: tf.Tensor, temporary: bool
 ) -> tf.data.Dataset:
     _process.claim_grpc()
     security = service.security
@@ -44,6 +44,8 @@ def dataset(
         request.buffer_bytes,
         request.buffer_elements,
         cardinality,
+        request.epoch,
+        temporary,
     ]
     handle = _library().feedline_dataset(
         tf.stack(texts),

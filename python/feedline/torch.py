@@ -1,7 +1,10 @@
 """Feedline as a PyTorch dataset."""
 
 import collections
+import dataclasses
+import math
 import os
+import time
 import uuid
 import weakref
 from typing import Any
@@ -12,18 +15,20 @@ import torch.distributed
 from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, get_worker_info
 
-from feedline import _native, _read, _request
+from feedline import _native, _process, _read, _relay, _request
 from feedline._errors import InvalidArgumentError
-from feedline._request import Address, DatasetId, ProcessingMode, Service
+from feedline._request import Address, DatasetId, Description, ProcessingMode, Service
 from feedline._security import Security
 
 __all__ = ["Dataset"]
 
 _MOST_LOADER_WORKERS = 256
-# Between two calls of set_epoch, on a dataset with no job name.
-_MOST_PASSES = 1 << 24
-# How many datasets this process has made, for each id. Every rank makes them in the same order.
-_made: collections.Counter[str] = collections.Counter()
+# The cells of row 0 in the table of epochs.
+_FIRST, _RECOUNTS, _HAD_PASSES, _ANSWERED = range(4)
+
+# How many datasets this process has made, for each id and job name. Every rank makes them in the
+# same order.
+_made: collections.Counter[tuple[str, str]] = collections.Counter()
 _alive: "weakref.WeakSet[Dataset]" = weakref.WeakSet()
 
 
@@ -31,7 +36,7 @@ def _to_tensor(array: Any) -> Any:
     """Without a copy. Strings stay as they are."""
     if not isinstance(array, np.ndarray) or array.dtype == object:
         return array
-    if array.dtype.isbuiltin == 1:
+    if array.dtype.type.__module__ == "numpy":
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
@@ -40,12 +45,11 @@ class _EpochCounts:
     """Tells a loader's workers which epoch they begin, though each has a copy of the dataset.
 
     Row n of the shared table counts the epochs that each worker of n has begun. Each cell has one
-    writer, so there is no lock.
+    writer, or is only ever set to 1, so there is no lock.
     """
 
     def __init__(self) -> None:
         self._share(np.zeros((_MOST_LOADER_WORKERS + 1, _MOST_LOADER_WORKERS), np.int64))
-        self._rank_process = os.getpid()
 
     def _share(self, counts: NDArray[np.int64]) -> None:
         # Not by share_memory_, which starts OpenMP's threads. A later fork would hang without them.
@@ -58,31 +62,32 @@ class _EpochCounts:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
         if not self._begun.is_shared():  # type: ignore[no-untyped-call]
-            self._share(self._begun.numpy())
+            self.separate()
 
-    def claim(self) -> None:
-        """A rank that has the dataset from its launcher must count apart from the other ranks."""
-        if self._rank_process != os.getpid():
-            self._share(self._begun.numpy())
-            self._rank_process = os.getpid()
+    def separate(self) -> None:
+        """Goes on from the same counts, in a table of its own."""
+        self._share(self._begun.numpy())
 
     @property
-    def first(self) -> int:
-        return int(self._begun[0, 0])
+    def notes(self) -> NDArray[np.int64]:
+        row: NDArray[np.int64] = self._begun.numpy()[0]
+        return row
 
-    def reset(self, first: int) -> None:
+    def count_from(self, first: int) -> None:
         counts = self._begun.numpy()
-        counts.fill(0)
-        counts[0, 0] = first
+        self.notes[_HAD_PASSES] |= counts[1:].any()
+        self.notes[_FIRST] = first
+        counts[1:] = 0
 
     def begin(self, worker: int, workers: int) -> int:
+        """Returns how many passes came before this one, since the count was last set."""
         if workers > _MOST_LOADER_WORKERS:
             raise InvalidArgumentError(
                 f"num_workers is {workers}, above {_MOST_LOADER_WORKERS}. The service does the "
                 "work, so 0 is usually fastest."
             )
         counts = self._begun.numpy()
-        by_other_loaders = counts[:workers, 0].sum() + counts[workers + 1 :, 0].sum()
+        by_other_loaders = counts[1:workers, 0].sum() + counts[workers + 1 :, 0].sum()
         counts[workers, worker] += 1
         return int(by_other_loaders + counts[workers, worker] - 1)
 
@@ -96,6 +101,9 @@ class Dataset(IterableDataset[Any]):
 
     With no `job_name`, the ranks of the default process group agree on a new one, and each must
     make its datasets in the same order. The other arguments are those of `feedline.read`.
+
+    It has a length only where a pass is sure to have that many elements. Otherwise `len` raises
+    TypeError, as for any iterable dataset, and says why.
     """
 
     def __init__(
@@ -120,29 +128,56 @@ class Dataset(IterableDataset[Any]):
             transport=transport,
             buffer_bytes=buffer_bytes,
         )
-        self._epochs = _EpochCounts()
         self._named = job_name is not None
-        self._agreement_key = ""
-        if not self._named:
-            dataset = self._request.dataset_id
-            _made[dataset] += 1
-            self._agreement_key = f"feedline/{dataset}/{_made[dataset]}"
-            self._request = self._request._replace(job_name=_new_job_name())
-        _alive.add(self)
+        self._start_afresh()
 
     def set_epoch(self, epoch: int) -> None:
-        """Brings the ranks into step, if some have made more passes. All must call it.
+        """Gives the next pass that number, and later ones count on. All ranks must call it.
 
-        With a `job_name`, the next pass is that epoch of the job, and later ones count on.
+        With a `job_name`, that is the job's epoch of that number. Without one it is always a whole
+        new epoch, which also brings the ranks into step if some have made more passes.
         """
+        number = _request.integer("epoch", epoch)
         self._settle()
-        self._epochs.reset(epoch if self._named else self._epochs.first + _MOST_PASSES)
+        self._epochs.count_from(number)
+        self._epochs.notes[_RECOUNTS] += not self._named
 
     def __iter__(self) -> _read.Reader:
         self._settle()
+        self._description = None
         info = get_worker_info()
-        epoch = self._epochs.begin(*((info.id, info.num_workers) if info else (0, 1)))
-        return _read.Reader(self._service, self._request._replace(epoch=epoch), _to_tensor)
+        passes = self._epochs.begin(*((info.id, info.num_workers) if info else (0, 1)))
+        notes = self._epochs.notes
+        request = self._request._replace(
+            epoch=int(notes[_FIRST]) + passes,
+            recounts=int(notes[_RECOUNTS]),
+            dataset_made_at=None if passes or notes[_HAD_PASSES] else self._made_at,
+        )
+        service = self._service
+        # A loader's workers are new in each pass, and would not know that the service is there.
+        if info and notes[_ANSWERED]:
+            service = dataclasses.replace(service, connect_timeout=math.inf)
+        reader = _read.Reader(service, request, _to_tensor)
+        notes[_ANSWERED] = 1
+        return reader
+
+    def __len__(self) -> int:
+        self._settle()
+        if self._named or self._maker != self._service.trainer or _has_other_ranks():
+            raise TypeError("The dataset has no length, since several readers divide its epochs.")
+        if _request.POLICIES[self._request.sharding] != "dynamic":
+            raise TypeError("The dataset has a length only under 'distributed_epoch'.")
+        if self._description is None:
+            self._description = _relay.describe(self._service, self._request.dataset_id)
+        if self._description.cardinality < 0 or not self._description.keeps_cardinality:
+            raise TypeError(
+                "The dataset has no length, since its pipeline's is unknown or endless, or has a "
+                "stage such as `batch` or `take` that each worker applies by itself."
+            )
+        return self._description.cardinality
+
+    def __bool__(self) -> bool:
+        return True
 
     def __getstate__(self) -> dict[str, Any]:
         self._settle()
@@ -151,24 +186,67 @@ class Dataset(IterableDataset[Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = dict(state)
         _alive.add(self)
+        # A copy within one process is another dataset, and must not use up the original's epochs.
+        if not self._named and self._service.trainer == _process.trainer():
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        kind = self._request.dataset_id, self._request.job_name if self._named else ""
+        _made[kind] += 1
+        self._number = _made[kind]
+        self._maker = self._service.trainer
+        self._made_at = time.time()
+        self._epochs = _EpochCounts()
+        self._description: Description | None = None
+        self._has_met_group = False
+        if not self._named:
+            self._request = self._request._replace(job_name=_new_job_name())
+        _alive.add(self)
 
     def _settle(self) -> None:
         """A rank's part. As late as can be, since its process group may start after the dataset."""
         if get_worker_info():
             return
-        self._epochs.claim()
-        grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if not self._agreement_key or not grouped:
+        trainer = _process.trainer()
+        if self._service.trainer != trainer:
+            # This rank has the dataset from its launcher, and counts apart from the other ranks.
+            self._service = dataclasses.replace(self._service, trainer=trainer)
+            self._made_at = max(self._made_at, trainer.started)
+            self._epochs.separate()
+        if self._has_met_group or not _in_group():
             return
-        # torchrun may keep its store when it restarts the ranks. Each node counts its own restarts.
+        self._has_met_group = True
+        # No rank gets past init_process_group before all have started. So by its start a slow rank
+        # is known to belong to the same run, and a restarted one to a new run.
+        if not self._named or self._number == 1:
+            self._made_at = trainer.started
+        if not self._named:
+            self._request = self._request._replace(job_name=self._agree_on_job_name())
+            self._epochs.count_from(0)
+            self._epochs.notes[[_RECOUNTS, _HAD_PASSES]] = 0
+
+    def _agree_on_job_name(self) -> str:
+        # torchrun may keep its store when it restarts the ranks. Each node counts its own restarts,
+        # so several nodes come back to the old name, and the dispatcher must see the new run.
         one_node = os.environ.get("GROUP_WORLD_SIZE") == "1"
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT") if one_node else None
-        key = f"{self._agreement_key}/{attempt}"
+        # A launcher and its ranks each number their datasets from 1.
+        maker = "rank" if self._maker == self._service.trainer else "launcher"
+        key = f"feedline/{self._request.dataset_id}/{maker}/{self._number}/{attempt}"
         store = torch.distributed.distributed_c10d._get_default_store()
-        first = store.compare_set(key, "", _new_job_name())
-        self._request = self._request._replace(job_name=first.decode())
-        self._agreement_key = ""
-        self._epochs.reset(0)
+        name: str = store.compare_set(key, "", _new_job_name()).decode()
+        return name
+
+
+def _in_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _has_other_ranks() -> bool:
+    """A launcher says so before the process group has started."""
+    if _in_group():
+        return torch.distributed.get_world_size() > 1
+    return any(os.environ.get(name, "1").strip() != "1" for name in ("WORLD_SIZE", "SLURM_NTASKS"))
 
 
 def _new_job_name() -> str:
@@ -178,6 +256,7 @@ def _new_job_name() -> str:
 def _settle_before_fork() -> None:
     for dataset in list(_alive):
         dataset._settle()
+        dataset._description = None
 
 
 os.register_at_fork(before=_settle_before_fork)

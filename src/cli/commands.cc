@@ -31,8 +31,8 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
   app.footer("Try: feedline up --workers=2 --port=5050");
 
   Command chosen;
-  for (const auto add : {AddServeCommands, AddClusterCommands, AddStatusCommand, AddProfileCommand,
-                         AddBenchCommands})
+  for (const auto add : {AddServeCommands, AddClusterCommands, AddStatusCommand, AddCatalogCommands,
+                         AddProfileCommand, AddBenchCommands})
     add(app, chosen);
   try {
     app.parse(argc, argv);

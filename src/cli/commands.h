@@ -24,6 +24,7 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv);
 void AddServeCommands(CLI::App& app, Command& chosen);
 void AddClusterCommands(CLI::App& app, Command& chosen);
 void AddStatusCommand(CLI::App& app, Command& chosen);
+void AddCatalogCommands(CLI::App& app, Command& chosen);
 void AddProfileCommand(CLI::App& app, Command& chosen);
 void AddBenchCommands(CLI::App& app, Command& chosen);
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/epoch_session.h"
 #include "reactor/macros.h"
+#include "transfer/fingerprint.h"
 #include "transfer/methods.h"
 #include "transfer/transports.h"
 
@@ -18,6 +19,7 @@ namespace {
 constexpr std::chrono::seconds kClosingTime(1);
 // Ids survive a trip through JSON.
 constexpr int64_t kLastEpoch = (int64_t{1} << 53U) - 2;
+constexpr int64_t kMostRecounts = INT64_MAX / kEpochsInACount - 1;
 
 absl::Status CheckOptions(const ReadOptions& options) {
   const auto refuse = [](const auto&... words) {
@@ -26,6 +28,12 @@ absl::Status CheckOptions(const ReadOptions& options) {
   if (options.dataset_id.empty()) return refuse("dataset_id is empty. Register a dataset first.");
   if (options.epoch < 0 || options.epoch > kLastEpoch)
     return refuse("epoch is ", options.epoch, ", but epochs count up from 0.");
+  if (options.recounts < 0 || options.recounts > kMostRecounts ||
+      (options.recounts > 0 && options.epoch >= kEpochsInACount - 1)) {
+    return refuse("recounts is ", options.recounts, " and epoch is ", options.epoch,
+                  ". Together they allow ", kMostRecounts, " counts of ", kEpochsInACount - 1,
+                  " epochs.");
+  }
   if (options.buffer_bytes < 1 || options.buffer_elements < 0) {
     return refuse("The buffer is ", options.buffer_bytes, " bytes and ", options.buffer_elements,
                   " elements. Give it a positive size.");
@@ -99,17 +107,20 @@ class EpochReader final : public Reader {
 
 class ServiceClient final : public Client {
  public:
-  ServiceClient(const HostPort& dispatcher, Credentials credentials, absl::Duration timeout,
-                Clock& clock, size_t connections_per_worker)
-      : runtime_(std::make_shared<ClientRuntime>(dispatcher, std::move(credentials), timeout, clock,
-                                                 connections_per_worker)),
-        timeout_(timeout),
-        clock_(clock) {}
+  ServiceClient(std::shared_ptr<ClientRuntime> runtime, Clock& clock)
+      : runtime_(std::move(runtime)), clock_(clock) {}
 
   absl::StatusOr<std::string> Register(std::string graph, const DatasetInfo& info,
-                                       const std::string& dataset_id,
-                                       std::stop_token cancel) override {
+                                       const std::string& dataset_id, std::stop_token cancel,
+                                       Registration how) override {
+    if (how == (dataset_id.empty() ? Registration::kReplacing : Registration::kTemporary)) {
+      return absl::InvalidArgumentError(
+          "Only a dataset with a dataset_id can replace another, and only one without can be "
+          "temporary.");
+    }
     wire::GetOrRegisterDatasetRequest request;
+    request.set_replace(how == Registration::kReplacing);
+    request.set_temporary(how == Registration::kTemporary);
     request.mutable_dataset()->set_graph(std::move(graph));
     if (!dataset_id.empty()) request.set_dataset_id(dataset_id);
     wire::DataServiceMetadata& metadata = *request.mutable_metadata();
@@ -117,7 +128,10 @@ class ServiceClient final : public Client {
     metadata.set_compression(static_cast<wire::DataServiceMetadata::Compression>(
         wire::DataServiceMetadata::COMPRESSION_OFF + static_cast<int>(info.compression)));
     metadata.set_cardinality(info.cardinality);
-    FL_ASSIGN_OR_RETURN(const auto id, Ask(methods::kGetOrRegisterDataset, request, cancel));
+    FL_ASSIGN_OR_RETURN(const auto id,
+                        runtime_->Ask(methods::kGetOrRegisterDataset, request, cancel));
+    if (!dataset_id.empty() && !id.pipeline_checked())
+      FL_RETURN_IF_ERROR(CheckIsRegistered(request.dataset().graph(), id, cancel));
     return id.dataset_id();
   }
 
@@ -125,12 +139,17 @@ class ServiceClient final : public Client {
                                        std::stop_token cancel) override {
     wire::DatasetId request;
     request.set_dataset_id(dataset_id);
-    FL_ASSIGN_OR_RETURN(const auto found, Ask(methods::kGetDataServiceMetadata, request, cancel));
+    FL_ASSIGN_OR_RETURN(const auto found,
+                        runtime_->Ask(methods::kGetDataServiceMetadata, request, cancel));
     const wire::DataServiceMetadata& metadata = found.metadata();
     const int compression = metadata.compression() - wire::DataServiceMetadata::COMPRESSION_OFF;
     return DatasetInfo{metadata.element_spec(),
                        static_cast<Compression>(std::clamp(compression, 0, 2)),
-                       metadata.cardinality()};
+                       metadata.cardinality(), found.keeps_cardinality()};
+  }
+
+  std::shared_ptr<const void> Hold(const std::string& dataset_id) override {
+    return runtime_->attendant().Hold(dataset_id);
   }
 
   absl::StatusOr<std::unique_ptr<Reader>> Read(ReadOptions options) override {
@@ -140,21 +159,22 @@ class ServiceClient final : public Client {
   }
 
  private:
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Ask(Method<Request, Response> method, const Request& request,
-                               const std::stop_token& cancel) {
-    std::promise<absl::Status> promise;
-    std::future<absl::Status> contact = promise.get_future();
-    runtime_->Contact(cancel, [promise = std::move(promise)](absl::Status status) mutable {
-      promise.set_value(std::move(status));
-    });
-    FL_RETURN_IF_ERROR(contact.get());
-    return runtime_->rpc().SendAndWait(runtime_->dispatcher(), method, request,
-                                       {.retry_for = timeout_, .cancel = cancel});
+  // TensorFlow's dispatcher keeps the first pipeline of an id, and does not say so.
+  absl::Status CheckIsRegistered(std::string_view graph, const wire::DatasetId& id,
+                                 const std::stop_token& cancel) {
+    FL_ASSIGN_OR_RETURN(const auto kept, runtime_->Ask(methods::kGetDatasetDef, id, cancel));
+    const auto fingerprint = [](std::string_view bytes) {
+      wire::GraphDef parsed;
+      return parsed.ParseFromString(bytes) ? FingerprintGraph(std::move(parsed)).unseeded : "";
+    };
+    if (fingerprint(graph) == fingerprint(kept.dataset_def().graph())) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("The dataset '", id.dataset_id(),
+                     "' is registered with another pipeline, and TensorFlow's dispatcher cannot "
+                     "replace one. Choose another dataset_id, or use Feedline's dispatcher."));
   }
 
   const std::shared_ptr<ClientRuntime> runtime_;
-  const absl::Duration timeout_;
   Clock& clock_;
 };
 
@@ -162,12 +182,8 @@ class ServiceClient final : public Client {
 
 absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config, Clock& clock,
                                                   size_t connections_per_worker) {
-  FL_ASSIGN_OR_RETURN(const HostPort dispatcher,
-                      ParseServiceAddress("The service's address", config.dispatcher_address));
-  FL_ASSIGN_OR_RETURN(Credentials credentials,
-                      Credentials::Load(config.security, Credentials::Role::kClient));
-  return std::make_unique<ServiceClient>(dispatcher, std::move(credentials), config.connect_timeout,
-                                         clock, connections_per_worker);
+  FL_ASSIGN_OR_RETURN(auto runtime, ClientRuntime::Create(config, clock, connections_per_worker));
+  return std::make_unique<ServiceClient>(std::move(runtime), clock);
 }
 
 absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config) {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <functional>
+#include <future>
 
 #include "absl/log/absl_log.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/process.h"
 #include "transfer/methods.h"
 
 namespace feedline {
@@ -24,16 +26,29 @@ bool IsTlsMismatch(const absl::Status& failure) {
 
 }  // namespace
 
+absl::StatusOr<std::shared_ptr<ClientRuntime>> ClientRuntime::Create(
+    const ClientConfig& config, Clock& clock, size_t connections_per_worker) {
+  FL_ASSIGN_OR_RETURN(const HostPort dispatcher,
+                      ParseServiceAddress("The service's address", config.dispatcher_address));
+  FL_RETURN_IF_ERROR(CheckSpareDescriptors());
+  FL_ASSIGN_OR_RETURN(Credentials credentials,
+                      Credentials::Load(config.security, Credentials::Role::kClient));
+  return std::make_shared<ClientRuntime>(dispatcher, std::move(credentials), config, clock,
+                                         connections_per_worker);
+}
+
 ClientRuntime::ClientRuntime(const HostPort& dispatcher, Credentials credentials,
-                             absl::Duration connect_timeout, Clock& clock,
+                             const ClientConfig& config, Clock& clock,
                              size_t connections_per_worker)
     : dispatcher_address_(dispatcher.ToString()),
       credentials_(std::move(credentials)),
-      connect_timeout_(connect_timeout),
+      connect_timeout_(config.connect_timeout),
+      trainer_(config.trainer),
       connections_per_worker_(connections_per_worker),
       dispatcher_(credentials_.Connect(dispatcher_address_)),
       loop_(std::make_shared<EventLoop>("fl-client", clock)),
-      rpc_(*loop_) {
+      rpc_(*loop_),
+      attendant_(loop_, rpc_, dispatcher_, trainer_.id) {
   loop_->Post([this] { CloseUnusedChannels(); });
 }
 
@@ -60,10 +75,11 @@ void ClientRuntime::Contact(const std::stop_token& cancel,
       LogRetry(absl::StrCat("The dispatcher at ", dispatcher_address_), failure);
     }
   };
+  const absl::Duration patience = contacted_ ? absl::InfiniteDuration() : connect_timeout_;
   rpc_.Send(
       dispatcher_, methods::kGetVersion, {},
-      {.attempt_timeout = std::clamp(connect_timeout_, absl::Seconds(1), kContactAttemptTimeout),
-       .retry_for = connect_timeout_,
+      {.attempt_timeout = std::clamp(patience, absl::Seconds(1), kContactAttemptTimeout),
+       .retry_for = patience,
        .cancel = attempts->give_up.get_token(),
        .on_retry = on_retry},
       [this, attempts,
@@ -77,8 +93,29 @@ void ClientRuntime::Contact(const std::stop_token& cancel,
               response->version(), " of the tf.data service, and this client version ",
               methods::kServiceVersion, ". Use Feedline, or TensorFlow 2.15 or later, there."));
         }
+        if (status.ok()) {
+          contacted_ = true;
+          attendant_.Start();
+        }
         std::move(done)(std::move(status));
       });
+}
+
+absl::Status ClientRuntime::ContactAndWait(const std::stop_token& cancel) {
+  std::promise<absl::Status> promise;
+  std::future<absl::Status> contact = promise.get_future();
+  Contact(cancel, [promise = std::move(promise)](absl::Status status) mutable {
+    promise.set_value(std::move(status));
+  });
+  return contact.get();
+}
+
+CallOptions ClientRuntime::Persistently(std::stop_token cancel) const {
+  return {.retry_for = absl::InfiniteDuration(),
+          .cancel = std::move(cancel),
+          .on_retry = [this](const absl::Status& failure) {
+            LogRetry(absl::StrCat("The dispatcher at ", dispatcher_address_), failure);
+          }};
 }
 
 absl::Status ClientRuntime::Unreachable(const absl::Status& failure) const {

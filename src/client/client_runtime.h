@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -8,9 +9,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
+#include "client/attendant.h"
+#include "feedline/client.h"
 #include "feedline/event_loop.h"
 #include "reactor/address.h"
 #include "reactor/credentials.h"
+#include "reactor/macros.h"
 #include "reactor/rpc_client.h"
 
 namespace feedline {
@@ -18,7 +22,12 @@ namespace feedline {
 // What a client's readers share. Destroy it off its loop, when they are gone.
 class ClientRuntime {
  public:
-  ClientRuntime(const HostPort& dispatcher, Credentials credentials, absl::Duration connect_timeout,
+  // As NewClient in client/client.h.
+  static absl::StatusOr<std::shared_ptr<ClientRuntime>> Create(const ClientConfig& config,
+                                                               Clock& clock = SystemClock(),
+                                                               size_t connections_per_worker = 1);
+
+  ClientRuntime(const HostPort& dispatcher, Credentials credentials, const ClientConfig& config,
                 Clock& clock, size_t connections_per_worker);
   ~ClientRuntime();
 
@@ -28,9 +37,23 @@ class ClientRuntime {
   const Channel& dispatcher() const { return dispatcher_; }
   const std::string& dispatcher_address() const { return dispatcher_address_; }
 
-  // Waits for the dispatcher, for up to the connect time-out, and checks its version. `done` runs
-  // on any thread.
+  const TrainerIdentity& trainer() const { return trainer_; }
+  Attendant& attendant() { return attendant_; }
+
+  // Waits for the dispatcher, and checks its version. The connect time-out holds only until it has
+  // first answered. `done` runs on any thread.
   void Contact(const std::stop_token& cancel, absl::AnyInvocable<void(absl::Status) &&> done);
+
+  // The options for a call to a dispatcher that has been contacted.
+  CallOptions Persistently(std::stop_token cancel = {}) const;
+
+  // Contacts the dispatcher, and then calls it. Blocks.
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Ask(Method<Request, Response> method, const Request& request,
+                               const std::stop_token& cancel) {
+    FL_RETURN_IF_ERROR(ContactAndWait(cancel));
+    return rpc_.SendAndWait(dispatcher_, method, request, Persistently(cancel));
+  }
 
   bool IsOnThisMachine(const std::string& address) const;
 
@@ -41,17 +64,21 @@ class ClientRuntime {
   Channel WorkerChannel(const std::string& address);
 
  private:
+  absl::Status ContactAndWait(const std::stop_token& cancel);
   absl::Status Unreachable(const absl::Status& failure) const;
   void CloseUnusedChannels();
 
   const std::string dispatcher_address_;
   const Credentials credentials_;
   const absl::Duration connect_timeout_;
+  std::atomic<bool> contacted_ = false;
+  const TrainerIdentity trainer_;
   const size_t connections_per_worker_;
   const LocalAddresses local_addresses_;
   const Channel dispatcher_;
   const std::shared_ptr<EventLoop> loop_;
   RpcClient rpc_;
+  Attendant attendant_;
 
   struct Cached {
     std::vector<Channel> channels;

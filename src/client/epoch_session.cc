@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/log/absl_log.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "transfer/methods.h"
 
 namespace feedline {
@@ -17,6 +19,9 @@ constexpr absl::Duration kVotingPause = absl::Milliseconds(50);
 // Each reply lists every task, so a large epoch's changes are heard in batches.
 constexpr int kFewTasks = 100;
 constexpr absl::Duration kPausePerTask = absl::Microseconds(500);
+constexpr absl::Duration kStallWatchInterval = absl::Seconds(5);
+// Longer than Feedline's dispatcher takes to find that any kind of worker is dead.
+constexpr absl::Duration kUnreachedWorkerPatience = absl::Seconds(100);
 
 }  // namespace
 
@@ -28,18 +33,10 @@ EpochSession::EpochSession(const Reading& reading) : reading_(reading), scope_(r
   }));
 }
 
-CallOptions EpochSession::Persistently() const {
-  ClientRuntime& runtime = reading_.runtime;
-  return {
-      .retry_for = absl::InfiniteDuration(), .on_retry = [&runtime](const absl::Status& failure) {
-        runtime.LogRetry(absl::StrCat("The dispatcher at ", runtime.dispatcher_address()), failure);
-      }};
-}
-
 template <typename Request, typename Response, typename Then>
 void EpochSession::Ask(Method<Request, Response> method, const Request& request, Then then) {
   if (leaving_) return;
-  scope_.Send(reading_.runtime.dispatcher(), method, request, Persistently(),
+  scope_.Send(reading_.runtime.dispatcher(), method, request, reading_.runtime.Persistently(),
               [this, then](const absl::StatusOr<Response>& response) {
                 response.ok() ? then(*response) : Fail(response.status());
               });
@@ -71,14 +68,23 @@ void EpochSession::JoinJob() {
   if (options.num_consumers > 0) job.set_num_consumers(options.num_consumers);
   job.set_use_cross_trainer_cache(!options.trainer_id.empty());
   job.set_target_workers(options.any_worker ? wire::TARGET_WORKERS_ANY : wire::TARGET_WORKERS_AUTO);
+  const auto age = [now = absl::Now()](absl::Time birth) {
+    return absl::ToInt64Microseconds(now - birth);
+  };
+  wire::ReaderOrigin& origin = *job.mutable_origin();
+  origin.set_trainer(reading_.runtime.trainer().id);
+  origin.set_trainer_age(age(reading_.runtime.trainer().started));
+  if (options.dataset_made_at.has_value()) origin.set_dataset_age(age(*options.dataset_made_at));
+  origin.set_repetition(reading_.repetition());
   Ask(methods::kGetOrCreateJob, job, [this](const auto& made) { JoinIteration(made.job_id()); });
 }
 
 void EpochSession::JoinIteration(int64_t job_id) {
   wire::GetOrCreateIterationRequest request;
   request.set_job_id(job_id);
-  // TensorFlow's trainers count from 1.
-  request.set_repetition(reading_.options.epoch + 1);
+  request.set_repetition(reading_.repetition());
+  request.set_epoch(reading_.options.epoch);
+  request.set_trainer(reading_.runtime.trainer().id);
   joining_ = !leaving_;
   Ask(methods::kGetOrCreateIteration, request,
       [this](const auto& joined) { OnJoined(joined.iteration_client_id()); });
@@ -90,8 +96,37 @@ void EpochSession::OnJoined(int64_t client_id) {
   if (leaving_) {
     Release();
   } else {
-    reading_.inbox.WhenStarved(scope_.Bind([this] { Heartbeat(); }));
+    reading_.inbox.WhenStarved(scope_.Bind([this] {
+      Heartbeat();
+      WatchForStall();
+    }));
   }
+}
+
+void EpochSession::WatchForStall() {
+  const absl::Time now = reading_.loop().Now();
+  const auto lasted = [now](absl::Time& since, bool holds) {
+    since = holds ? std::min(since, now) : absl::InfiniteFuture();
+    return now - since;
+  };
+  const bool starved = reading_.inbox.starved();
+  if (lasted(taskless_since_, starved && tasks_->idle()) >= kStallWatchInterval) {
+    ABSL_LOG_EVERY_N_SEC(WARNING, 30)
+        << "Waiting for a worker: none that this trainer may read has work for epoch "
+        << reading_.options.epoch << " of dataset " << reading_.options.dataset_id
+        << ". Start one, or see why with 'feedline status " << reading_.runtime.dispatcher_address()
+        << "'.";
+  }
+  // TensorFlow's dispatcher lists a dead worker until it is replaced, which may be any time.
+  const std::string unreached = starved && edition_ != 0 ? tasks_->UnreachedWorker() : "";
+  if (lasted(unreached_since_, !unreached.empty()) >= kUnreachedWorkerPatience) {
+    Fail(absl::FailedPreconditionError(absl::StrCat(
+        "The epoch cannot go on without the worker at ", unreached,
+        ", which the dispatcher hears from but this trainer has never reached. Check its "
+        "worker_address, its certificate and the firewall, or stop that worker.")));
+    return;
+  }
+  stall_watch_ = reading_.loop().StartTimer(kStallWatchInterval, [this] { WatchForStall(); });
 }
 
 void EpochSession::Heartbeat() {
@@ -103,7 +138,7 @@ void EpochSession::Heartbeat() {
   request.set_known_edition(edition_);
   request.set_target_processing_time_nsec(absl::ToDoubleNanoseconds(reading_.inbox.TakePace()));
   tasks_->Describe(request);
-  CallOptions options = Persistently();
+  CallOptions options = reading_.runtime.Persistently();
   options.attempt_timeout = kHeartbeatTimeout;
   heartbeat_.emplace(reading_.runtime)
       .Send(reading_.runtime.dispatcher(), methods::kClientHeartbeat, request, std::move(options),

@@ -23,7 +23,6 @@ class EpochSession {
   // Sends until the dispatcher answers. An error ends the session.
   template <typename Request, typename Response, typename Then>
   void Ask(Method<Request, Response> method, const Request& request, Then then);
-  CallOptions Persistently() const;
 
   void CheckDataset();
   void JoinJob();
@@ -32,6 +31,8 @@ class EpochSession {
   void Heartbeat();
   void OnNews(const wire::ClientHeartbeatResponse& news);
   void OnIdle();
+  // Now and then, says why the trainer gets nothing, or gives up.
+  void WatchForStall();
   void Fail(const absl::Status& error);
   void Release();
 
@@ -48,6 +49,10 @@ class EpochSession {
   bool pausing_ = false;
   Backoff idle_pause_;
   EventLoop::Timer pause_;
+  EventLoop::Timer stall_watch_;
+  // Since when the trainer has been seen to wait with no task, and for a worker never reached.
+  absl::Time taskless_since_ = absl::InfiniteFuture();
+  absl::Time unreached_since_ = absl::InfiniteFuture();
   // The heartbeat under way.
   std::optional<Scope> heartbeat_;
 };

@@ -11,6 +11,10 @@
 namespace feedline {
 namespace {
 
+// A task that is listed again must resume, or the worker would repeat what it has sent. A
+// dispatcher waits an hour for its worker to come back.
+constexpr absl::Duration kUnlistedTaskMemory = absl::Hours(2);
+
 class FirstComeTasks final : public TaskSet {
  public:
   FirstComeTasks(const Reading& reading, std::function<void()> on_idle)
@@ -25,13 +29,17 @@ class FirstComeTasks final : public TaskSet {
         passes_over_some_ = true;
         continue;
       }
-      Task& task = tasks_[info.task_id()];
-      task.route = RouteTo(info, reading_.runtime);
-      Connect(task, /*unary=*/reading_.options.transport == kUnaryTransport);
+      Connect(RouteTo(info, reading_.runtime),
+              /*unary=*/reading_.options.transport == kUnaryTransport);
     }
+    const absl::Time now = reading_.loop().Now();
+    std::erase_if(tasks_, [&](const auto& entry) {
+      return !listed.contains(entry.first) && now - entry.second.unlisted_at > kUnlistedTaskMemory;
+    });
     live_ = 0;
     for (auto& [id, task] : tasks_) {
       task.listed = listed.contains(id);
+      task.unlisted_at = task.listed ? absl::InfiniteFuture() : std::min(task.unlisted_at, now);
       if (task.link == nullptr) continue;
       task.link->SetListed(task.listed);
       live_ += task.listed ? 1 : 0;
@@ -40,6 +48,16 @@ class FirstComeTasks final : public TaskSet {
   }
 
   bool idle() const override { return live_ == 0; }
+
+  std::string UnreachedWorker() const override {
+    std::string address;
+    for (const auto& [id, task] : tasks_) {
+      if (task.link == nullptr || !task.listed) continue;
+      if (task.link->reached()) return "";
+      address = task.address;
+    }
+    return address;
+  }
 
   void Leave(const Scope::Hold& hold) override {
     finished_ = true;
@@ -52,10 +70,11 @@ class FirstComeTasks final : public TaskSet {
 
  private:
   struct Task {
-    TaskRoute route;
+    std::string address;
     // Null once it has ended.
     std::unique_ptr<Link> link;
     bool listed = true;
+    absl::Time unlisted_at = absl::InfiniteFuture();
   };
 
   // TensorFlow's rule for target_workers="AUTO", but with a machine in place of a process.
@@ -72,13 +91,16 @@ class FirstComeTasks final : public TaskSet {
   // The tasks that this reader passes over may be nobody's, and then the epoch would never finish.
   bool OwnTasksAreDone() const { return passes_over_some_ && any_ended_ && live_ == 0; }
 
-  void Connect(Task& task, bool unary) {
+  void Connect(TaskRoute route, bool unary) {
+    Task& task = tasks_[route.task_id];
+    task.address = route.address;
     Link::Owner owner{
         .sharers = [this] { return std::max<size_t>(live_, 1); },
-        .on_ended =
-            scope_.Bind([this, &task](const absl::Status& status) { OnEnded(task, status); }),
+        .on_ended = scope_.Bind(
+            [this, id = route.task_id](const absl::Status& status) { OnEnded(id, status); }),
         .on_dormant = [this] { reading_.inbox.WhenStarved(scope_.Bind([this] { ResumeAll(); })); }};
-    task.link = (unary ? MakeUnaryLink : MakeStreamLink)(reading_, task.route, std::move(owner));
+    task.link =
+        (unary ? MakeUnaryLink : MakeStreamLink)(reading_, std::move(route), std::move(owner));
   }
 
   void ResumeAll() {
@@ -87,16 +109,16 @@ class FirstComeTasks final : public TaskSet {
     }
   }
 
-  void OnEnded(Task& task, const absl::Status& status) {
-    if (finished_) return;
+  void OnEnded(int64_t id, const absl::Status& status) {
+    if (finished_ || !tasks_.contains(id)) return;
+    Task& task = tasks_.at(id);
     if (absl::IsUnimplemented(status)) {
-      Connect(task, /*unary=*/true);
+      Connect({id, task.address, reading_.runtime.WorkerChannel(task.address)}, /*unary=*/true);
       task.link->SetListed(task.listed);
       return;
     }
     if (!status.ok()) reading_.inbox.Finish(status);
     task.link.reset();
-    task.route.channel.reset();
     any_ended_ = true;
     if (!task.listed || --live_ > 0) return;
     OwnTasksAreDone() ? Finish() : on_idle_();
@@ -116,7 +138,7 @@ class FirstComeTasks final : public TaskSet {
   const Reading& reading_;
   const std::function<void()> on_idle_;
   Scope scope_;
-  // None is ever erased: a task that has ended may still be listed.
+  // One that has ended stays, since it may still be listed.
   std::map<int64_t, Task> tasks_;
   // Listed, and not ended.
   size_t live_ = 0;

@@ -146,6 +146,11 @@ uint64_t Inbox::starvations() const {
   return starvations_;
 }
 
+bool Inbox::starved() const {
+  std::scoped_lock lock(mutex_);
+  return starved_since_ != absl::InfiniteFuture();
+}
+
 absl::Duration Inbox::TakePace() {
   std::scoped_lock lock(mutex_);
   const absl::Time until = std::min(clock_.Now(), starved_since_);

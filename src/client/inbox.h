@@ -70,6 +70,9 @@ class Inbox {
   // How often the trainer has found nothing.
   uint64_t starvations() const;
 
+  // Whether the trainer is waiting for an element.
+  bool starved() const;
+
   // The trainer's own time for each element since the last call, or zero if it took none.
   absl::Duration TakePace();
 

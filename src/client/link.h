@@ -28,6 +28,9 @@ class Link {
   // goes on, since the worker may be only presumed dead.
   virtual void SetListed(bool listed) = 0;
 
+  // Whether the worker has ever answered, or is connected now.
+  virtual bool reached() const = 0;
+
   // The trainer has found nothing.
   virtual void Resume() {}
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <grpcpp/channel.h>
+
 #include <cstdint>
 #include <string>
 
@@ -9,9 +11,15 @@
 
 namespace feedline {
 
+// ReadOptions::recounts and epoch travel as one number, which names the epoch within its job.
+inline constexpr int64_t kEpochsInACount = int64_t{1} << 32U;
+
 // What every part of one reader works with. It outlives them.
 struct Reading {
   EventLoop& loop() const { return *runtime.loop(); }
+
+  // TensorFlow's trainers count from 1.
+  int64_t repetition() const { return options.recounts * kEpochsInACount + options.epoch + 1; }
 
   ClientRuntime& runtime;
   Inbox& inbox;
@@ -20,6 +28,14 @@ struct Reading {
 
 // Where one task is read.
 struct TaskRoute {
+  // The connection to a worker that may be gone for good is let go, and made again if need be.
+  void SetListed(bool listed, ClientRuntime& runtime) {
+    if (listed != (channel != nullptr)) channel = listed ? runtime.WorkerChannel(address) : nullptr;
+  }
+  bool connected() const {
+    return channel != nullptr && channel->channel->GetState(false) == GRPC_CHANNEL_READY;
+  }
+
   int64_t task_id = 0;
   std::string address;
   Channel channel;

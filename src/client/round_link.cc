@@ -131,10 +131,15 @@ void RoundLink::VoteToRemove() {
   vote.set_task_id(task_.task_id);
   vote.set_consumer_index(request_.consumer_index());
   vote.set_round(request_.round_index());
+  vote.set_skipped_previous_round(request_.skipped_previous_round());
   call_.emplace(reading_.runtime)
       .Send(reading_.runtime.dispatcher(), methods::kMaybeRemoveTask, vote, {},
             [this](const absl::StatusOr<wire::MaybeRemoveTaskResponse>& response) {
-              response.ok() && response->removed() ? Retire() : RetrySoon();
+              if (absl::IsDataLoss(response.status())) {
+                Answer(response.status());
+              } else {
+                response.ok() && response->removed() ? Retire() : RetrySoon();
+              }
             });
 }
 
@@ -146,6 +151,7 @@ void RoundLink::Answer(absl::StatusOr<std::optional<Parcel>> outcome) {
   trying_ = false;
   timer_ = {};
   call_.reset();
+  answered_ = true;
   request_.set_skipped_previous_round(outcome.ok() && !outcome->has_value());
   std::exchange(done_, nullptr)(std::move(outcome));
 }

@@ -29,6 +29,9 @@ class RoundLink final : TaskStream::Listener {
 
   bool busy() const { return done_ != nullptr; }
   bool retired() const { return retired_; }
+  // Whether it waits for a worker that is said to be alive, and that has never answered.
+  bool unreached() const { return busy() && !absent_ && !answered_ && !task_.connected(); }
+  const std::string& address() const { return task_.address; }
 
  private:
   void Try();
@@ -48,6 +51,7 @@ class RoundLink final : TaskStream::Listener {
   bool unary_;
   bool absent_ = false;
   bool retired_ = false;
+  bool answered_ = false;
 
   wire::GetElementRequest request_;
   Done done_;

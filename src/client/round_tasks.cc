@@ -53,6 +53,14 @@ class RoundTasks final : public TaskSet {
 
   bool idle() const override { return tasks_.empty(); }
 
+  // Every round waits for every worker.
+  std::string UnreachedWorker() const override {
+    for (const auto& [place, task] : tasks_) {
+      if (task.link->unreached()) return task.link->address();
+    }
+    return "";
+  }
+
  private:
   struct Task {
     int64_t id = 0;

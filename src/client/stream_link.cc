@@ -24,8 +24,11 @@ class StreamLink final : public Link, TaskStream::Listener {
   }
 
   void SetListed(bool listed) override {
+    task_.SetListed(listed, reading_.runtime);
     if (!std::exchange(listed_, listed) && listed) Connect();
   }
+
+  bool reached() const override { return worker_uid_.has_value() || task_.connected(); }
 
   void Resume() override {
     if (phase_ != Phase::kDormant) return;
@@ -143,7 +146,7 @@ class StreamLink final : public Link, TaskStream::Listener {
   }
 
   const Reading& reading_;
-  const TaskRoute task_;
+  TaskRoute task_;
   const Owner owner_;
   Scope scope_;
   Phase phase_ = Phase::kReading;

@@ -22,6 +22,10 @@ class TaskSet {
   // Whether only news from the dispatcher can bring another element or the end.
   virtual bool idle() const = 0;
 
+  // The address of a worker that this reader has never reached, if it waits for no other. Else
+  // empty.
+  virtual std::string UnreachedWorker() const = 0;
+
   // As Link::Leave.
   virtual void Leave(const Scope::Hold& /*hold*/) {}
 };

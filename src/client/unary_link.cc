@@ -26,9 +26,12 @@ class UnaryLink final : public Link {
   }
 
   void SetListed(bool listed) override {
+    task_.SetListed(listed, reading_.runtime);
     listed_ = listed;
     Ask();
   }
+
+  bool reached() const override { return received_ > 0 || task_.connected(); }
 
   void Finish(const Scope::Hold& hold) override {
     ended_ = true;
@@ -82,7 +85,7 @@ class UnaryLink final : public Link {
   }
 
   const Reading& reading_;
-  const TaskRoute task_;
+  TaskRoute task_;
   const Owner owner_;
   Scope scope_;
   const std::shared_ptr<Inbox::Lane> lane_;

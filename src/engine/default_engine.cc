@@ -6,12 +6,10 @@
 #include "engine/tensorflow/module.h"
 #include "feedline/engine.h"
 #include "reactor/macros.h"
+#include "transfer/dataset_kind.h"
 
 namespace feedline {
 namespace {
-
-// A clearer error is not worth parsing a large graph once more.
-constexpr size_t kLargestInspectedGraph = size_t{1} << 16U;
 
 absl::StatusOr<EngineWithFiles*> TensorFlow() {
   FL_ASSIGN_OR_RETURN(void* entry, FindInTensorFlowModule(kTensorFlowEntryPoint));
@@ -42,8 +40,9 @@ class DefaultEngine final : public Engine {
 
  private:
   absl::StatusOr<Engine*> EngineFor(std::string_view graph) {
-    if (IsSyntheticGraph(graph)) return &synthetic_;
-    if (graph.size() <= kLargestInspectedGraph && CustomDataset::FromGraph(graph).has_value()) {
+    const DatasetKind kind = KindOfGraph(graph);
+    if (kind == DatasetKind::kSynthetic) return &synthetic_;
+    if (kind == DatasetKind::kCustom) {
       return absl::FailedPreconditionError(
           "The dataset is a CustomDataset, but this server has only the default engine. Set "
           "Environment::engine on every worker, and for dynamic sharding on the dispatcher.");

@@ -4,11 +4,12 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <algorithm>
-#include <array>
+#include <initializer_list>
+#include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "engine/nesting.h"
 #include "engine/python_ops.h"
 #include "feedline/wire/graph.pb.h"
@@ -17,10 +18,33 @@
 namespace feedline {
 namespace {
 
+// Whether `op` is some version of one of `names`, as "ShuffleDatasetV3" is of "ShuffleDataset".
+bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> names) {
+  if (op.size() > 2 && op[op.size() - 2] == 'V' && absl::ascii_isdigit(op.back()))
+    op.remove_suffix(2);
+  return std::ranges::find(names, op) != names.end();
+}
+
+DatasetTraits Analyze(wire::GraphDef graph, DatasetKind kind) {
+  DatasetTraits traits{.kind = kind, .keeps_cardinality = kind != DatasetKind::kCustom};
+  // Only these stages see splits. Those inside a function run afresh for each of its calls.
+  for (const wire::NodeDef& node : graph.node()) {
+    const std::string& op = node.op();
+    if (IsOneOf(op, {"RepeatDataset", "ShuffleAndRepeatDataset", kRepeatingCustomOp}))
+      traits.may_repeat = true;
+    if (IsOneOf(op, {"TakeDataset", "TakeWhileDataset"})) traits.may_stop_early = true;
+    if (absl::StrContains(op, "Dataset") &&
+        !IsOneOf(op, {"RangeDataset", "TensorSliceDataset", "MapDataset", "ParallelMapDataset",
+                      "ShuffleDataset", "PrefetchDataset", "OptionsDataset", kSyntheticOp}))
+      traits.keeps_cardinality = false;
+  }
+  traits.fingerprints = FingerprintGraph(std::move(graph));
+  return traits;
+}
+
 bool IsLookupTable(std::string_view op) {
-  constexpr std::array<std::string_view, 4> kTables = {
-      "HashTable", "MutableHashTable", "MutableDenseHashTable", "MutableHashTableOfTensors"};
-  return std::ranges::find(kTables, absl::StripSuffix(op, "V2")) != kTables.end();
+  return IsOneOf(
+      op, {"HashTable", "MutableHashTable", "MutableDenseHashTable", "MutableHashTableOfTensors"});
 }
 
 absl::StatusOr<wire::GraphDef> ParseGraph(std::string_view graph) {
@@ -58,8 +82,6 @@ absl::StatusOr<PreparedGraph> PrepareGraph(std::string_view graph) {
   };
   for (wire::NodeDef& node : *parsed.mutable_node()) {
     visit(node);
-    // RepeatDataset and ShuffleAndRepeatDataset.
-    if (absl::StrContains(node.op(), "Repeat")) prepared.may_repeat = true;
     // Otherwise the table belongs to its kernel, which is gone once the dataset is built.
     if (IsLookupTable(node.op())) (*node.mutable_attr())["use_node_name_sharing"].set_b(true);
   }
@@ -69,7 +91,17 @@ absl::StatusOr<PreparedGraph> PrepareGraph(std::string_view graph) {
     }
   }
   prepared.bytes = SerializeRepeatably(parsed);
+  static_cast<DatasetTraits&>(prepared) = Analyze(std::move(parsed), KindOfGraph(prepared.bytes));
   return prepared;
+}
+
+DatasetTraits TraitsOfGraph(std::string_view graph) {
+  wire::GraphDef parsed;
+  if (!parsed.ParseFromString(graph)) {
+    parsed.Clear();
+    (*parsed.add_node()->mutable_attr())["value"].set_s(graph);
+  }
+  return Analyze(std::move(parsed), KindOfGraph(graph));
 }
 
 }  // namespace feedline

@@ -3,12 +3,15 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "client/interrupt_watch.h"
 #include "client/values.h"
 #include "feedline/client.h"
 #include "plugin/shared_by_key.h"
@@ -46,6 +49,9 @@ enum Number : uint8_t {
   kBufferBytes,
   kBufferElements,
   kCardinality,
+  kFirstEpoch,
+  // The dataset is temporary, and must be held.
+  kHolds,
   kNumbers
 };
 
@@ -58,24 +64,32 @@ REGISTER_OP("FeedlineDataset")
     .SetDoNotOptimize()
     .SetShapeFn(tf::shape_inference::ScalarShape);
 
-using EpochCounter = std::atomic<int64_t>;
+// What the copies of one dataset object share.
+struct EpochCounter {
+  const absl::Time made_at = absl::Now();
+  std::atomic<int64_t> begun = 0;
+};
+
+constexpr absl::Duration kInterruptCheckInterval = absl::Milliseconds(100);
 
 struct Source {
   std::string text(Text part) const { return texts.vec<tf::tstring>()(part); }
   int64_t number(Number part) const { return numbers.vec<int64_t>()(part); }
 
   ReadOptions NextEpoch() const {
+    const int64_t begun = epochs->begun++;
     return {.dataset_id = text(kDatasetId),
             .sharding = static_cast<ShardingPolicy>(number(kSharding)),
             .job_name = text(kJobName),
-            .epoch = (*epochs)++,
+            .epoch = number(kFirstEpoch) + begun,
             .num_consumers = number(kNumConsumers),
             .consumer_index = number(kConsumerIndex),
             .trainer_id = text(kTrainerId),
             .any_worker = number(kAnyWorker) != 0,
             .transport = text(kTransport),
             .buffer_bytes = number(kBufferBytes),
-            .buffer_elements = number(kBufferElements)};
+            .buffer_elements = number(kBufferElements),
+            .dataset_made_at = begun == 0 ? std::optional(epochs->made_at) : std::nullopt};
   }
 
   // tf.data rebuilds a dataset from its graph for each iterator, so the client and the count of
@@ -87,15 +101,18 @@ struct Source {
     }
     static absl::NoDestructor<SharedByKey<Client>> clients;
     static absl::NoDestructor<SharedByKey<EpochCounter>> counters;
+    // The Python package has had the dispatcher's first answer already.
     const ClientConfig config{text(kAddress),
                               {text(kTlsCert), text(kTlsKey), text(kTlsCa), text(kTlsServerName),
-                               /*mutual_tls=*/false, text(kTokenFile)}};
+                               /*mutual_tls=*/false, text(kTokenFile)},
+                              absl::InfiniteDuration()};
     const tf::tstring* const first = texts.vec<tf::tstring>().data();
     FL_ASSIGN_OR_RETURN(client, clients->Get(absl::StrJoin(first, first + kDatasetId, "\n"),
                                              [&config] { return NewClient(config); }));
     FL_ASSIGN_OR_RETURN(epochs, counters->Get(text(kCounterKey), [] {
       return absl::StatusOr<std::shared_ptr<EpochCounter>>(std::make_shared<EpochCounter>());
     }));
+    if (number(kHolds) != 0) hold = client->Hold(text(kDatasetId));
     return absl::OkStatus();
   }
 
@@ -105,6 +122,7 @@ struct Source {
   std::vector<tf::PartialTensorShape> shapes;
   std::shared_ptr<Client> client;
   std::shared_ptr<EpochCounter> epochs;
+  std::shared_ptr<const void> hold;
 };
 
 class Dataset final : public tf::data::DatasetBase {
@@ -166,10 +184,10 @@ class Iterator final : public tf::data::DatasetIterator<Dataset> {
                                bool* end_of_sequence) override {
     Tensors element;
     absl::StatusOr<Reader::Step> step = reader_->Next(element, absl::ZeroDuration());
-    while (step.ok() && *step == Reader::Step::kNotYet) {
+    if (step.ok() && *step == Reader::Step::kNotYet) {
       // Autotuning must not take waiting for work.
       RecordStop(context);
-      step = reader_->Next(element, absl::InfiniteDuration());
+      step = Wait(element);
       RecordStart(context);
     }
     FL_RETURN_IF_ERROR(step.status());
@@ -182,6 +200,14 @@ class Iterator final : public tf::data::DatasetIterator<Dataset> {
                           ToTensorFlow(std::move(tensor), context->allocator({})));
     }
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<Reader::Step> Wait(Tensors& element) {
+    for (InterruptWatch interrupts;;) {
+      absl::StatusOr<Reader::Step> step = reader_->Next(element, kInterruptCheckInterval);
+      if (!step.ok() || *step != Reader::Step::kNotYet) return step;
+      FL_RETURN_IF_ERROR(interrupts.Check());
+    }
   }
 
   std::shared_ptr<tf::data::model::Node> CreateNode(

@@ -1,10 +1,15 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "client/catalog.h"
+#include "client/interrupt_watch.h"
+#include "client/process.h"
 #include "client/values.h"
 #include "feedline/client.h"
 #include "python/arrays.h"
@@ -51,7 +56,13 @@ class PythonReader {
     std::vector<Tensors> elements;
     const absl::StatusOr<Step> last = Gather(*reader_.get(), most, elements);
     nb::list columns;
-    if (elements.empty()) return OrRaise(last) == Step::kEnd ? nb::none() : nb::object(columns);
+    if (elements.empty() && OrRaise(last) == Step::kEnd) return nb::none();
+    if (elements.empty()) {
+      // TensorFlow calls this on a thread of its own, where Python runs no signal handler.
+      OrRaise((stall_.has_value() ? *stall_ : stall_.emplace()).Check());
+      return columns;
+    }
+    stall_.reset();
     error_after_batch_ = last.status();
     for (const Tensors& element : elements) OrRaise(CheckTypes(element, dtypes));
     for (size_t i = 0; i < dtypes.size(); ++i)
@@ -93,25 +104,36 @@ class PythonReader {
   // The last element was small. Another thread that has the GIL keeps it for 5 ms.
   bool quick_ = false;
   absl::Status error_after_batch_;
+  std::optional<InterruptWatch> stall_;
 };
 
 using PythonClient = ProcessBound<Client>;
+using PythonHold = ProcessBound<const void>;
 
 std::string Text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+absl::Time FromUnixSeconds(double seconds) { return absl::UnixEpoch() + absl::Seconds(seconds); }
+
+nb::tuple ThisTrainer() {
+  const TrainerIdentity trainer = TrainerIdentity::OfThisProcess();
+  return nb::make_tuple(trainer.id, absl::ToDoubleSeconds(trainer.started - absl::UnixEpoch()));
+}
+
 void Connect(PythonClient* self, const std::string& address, const Security& security,
-             double timeout) {
-  new (self) PythonClient(OrRaise(NewClient({address, security, absl::Seconds(timeout)})));
+             double timeout, uint64_t trainer, double started) {
+  new (self) PythonClient(OrRaise(
+      NewClient({address, security, absl::Seconds(timeout), {trainer, FromUnixSeconds(started)}})));
 }
 
 std::string Register(const PythonClient& self, const nb::bytes& graph,
                      const nb::bytes& element_spec, int compression, int64_t cardinality,
-                     const std::string& dataset_id) {
+                     const std::string& dataset_id, int how) {
   const DatasetInfo info{Text(element_spec), static_cast<Compression>(compression), cardinality};
-  return OrRaise(Await(
-      [client = self.get(), graph = Text(graph), info, dataset_id](std::stop_token cancel) mutable {
-        return client->Register(std::move(graph), info, dataset_id, std::move(cancel));
-      }));
+  return OrRaise(Await([client = self.get(), graph = Text(graph), info, dataset_id,
+                        how](std::stop_token cancel) mutable {
+    return client->Register(std::move(graph), info, dataset_id, std::move(cancel),
+                            static_cast<Registration>(how));
+  }));
 }
 
 nb::tuple Describe(const PythonClient& self, const std::string& dataset_id) {
@@ -119,16 +141,33 @@ nb::tuple Describe(const PythonClient& self, const std::string& dataset_id) {
     return client->Describe(dataset_id, std::move(cancel));
   }));
   return nb::make_tuple(nb::bytes(info.element_spec.data(), info.element_spec.size()),
-                        info.cardinality);
+                        info.cardinality, info.keeps_cardinality);
 }
 
 PythonReader Read(const PythonClient& self, const std::string& dataset_id, int sharding,
                   const std::string& job_name, int64_t epoch, int64_t num_consumers,
                   int64_t consumer_index, const std::string& trainer_id, bool any_worker,
-                  const std::string& transport, int64_t buffer_bytes, int64_t buffer_elements) {
-  return PythonReader(OrRaise(self.get()->Read(
-      {dataset_id, static_cast<ShardingPolicy>(sharding), job_name, epoch, num_consumers,
-       consumer_index, trainer_id, any_worker, transport, buffer_bytes, buffer_elements})));
+                  const std::string& transport, int64_t buffer_bytes, int64_t buffer_elements,
+                  std::optional<double> dataset_made_at, int64_t recounts) {
+  std::optional<absl::Time> made_at;
+  if (dataset_made_at.has_value()) made_at = FromUnixSeconds(*dataset_made_at);
+  return PythonReader(
+      OrRaise(self.get()->Read({dataset_id, static_cast<ShardingPolicy>(sharding), job_name, epoch,
+                                num_consumers, consumer_index, trainer_id, any_worker, transport,
+                                buffer_bytes, buffer_elements, made_at, recounts})));
+}
+
+std::string List(const std::string& address, const Security& security) {
+  return OrRaise(Await([config = ClientConfig{address, security}](const std::stop_token& cancel) {
+    return ListCatalogAsJson(config, cancel);
+  }));
+}
+
+void Remove(const std::string& address, const Security& security, const std::string& dataset_id,
+            const std::string& job_name, bool force) {
+  OrRaise(Await([=, config = ClientConfig{address, security}](const std::stop_token& cancel) {
+    return RemoveFromCatalog(config, dataset_id, job_name, force, cancel);
+  }));
 }
 
 }  // namespace
@@ -139,6 +178,11 @@ void BindClient(nb::module_& module) {
   module.attr("TEMPORARY_JOB_PREFIX") = std::string(kTemporaryJobPrefix);
   module.def("element_spec_as_json",
              [](const nb::bytes& spec) { return OrRaise(ElementSpecAsJson(Text(spec))); });
+  module.def("list_catalog", List);
+  module.def("remove_from_catalog", Remove);
+  module.def("this_trainer", ThisTrainer);
+  module.def("check_spare_descriptors", [] { OrRaise(CheckSpareDescriptors()); });
+  const nb::class_<PythonHold> hold(module, "Hold");
   nb::class_<PythonReader>(module, "Reader")
       .def("next", &PythonReader::Next)
       .def("next_batch", &PythonReader::NextBatch)
@@ -147,9 +191,13 @@ void BindClient(nb::module_& module) {
       .def("__init__", Connect)
       .def("register", Register)
       .def("describe", Describe)
+      .def("hold",
+           [](const PythonClient& self, const std::string& dataset_id) {
+             return PythonHold(self.get()->Hold(dataset_id));
+           })
       .def("read", Read, "dataset_id"_a, "sharding"_a, "job_name"_a, "epoch"_a, "num_consumers"_a,
            "consumer_index"_a, "trainer_id"_a, "any_worker"_a, "transport"_a, "buffer_bytes"_a,
-           "buffer_elements"_a);
+           "buffer_elements"_a, "dataset_made_at"_a.none(), "recounts"_a);
 }
 
 }  // namespace feedline::python

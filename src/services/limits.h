@@ -15,6 +15,9 @@ namespace feedline::limits {
 inline constexpr size_t kNameBytes = size_t{16} << 10U;
 inline constexpr size_t kWorkers = 100'000;
 inline constexpr size_t kJobs = 1'000'000;
+// Named jobs with no epoch in memory. Beyond these, the ones that have rested longest are
+// forgotten.
+inline constexpr size_t kRestingJobs = 1000;
 inline constexpr size_t kIterations = 100'000;
 inline constexpr size_t kClients = 1'000'000;
 inline constexpr size_t kTasks = 10'000'000;
@@ -42,6 +45,8 @@ inline constexpr int kReportedTasks = 10'000;
 inline constexpr size_t kReportBytes = size_t{8} << 20U;
 inline constexpr int kListedWorkers = 10'000;
 inline constexpr size_t kListedJobs = 1000;
+// Datasets, or jobs, in one answer of the catalog.
+inline constexpr int kCatalogEntries = 100'000;
 // Open health watches, and requests waiting for one status.
 inline constexpr size_t kWatchers = 10'000;
 

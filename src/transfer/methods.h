@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "feedline/service.h"
+#include "feedline/wire/catalog.pb.h"
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/dispatcher.pb.h"
 #include "feedline/wire/extension.pb.h"
@@ -53,6 +54,15 @@ inline constexpr Method<wire::LeaseSplitsRequest, wire::LeaseSplitsResponse> kLe
     "/feedline.DispatcherExtension/LeaseSplits"};
 inline constexpr Method<wire::TaskReport, wire::TaskReportResponse> kReportTask{
     "/feedline.DispatcherExtension/ReportTask"};
+inline constexpr Method<wire::AttendRequest, wire::Empty> kAttend{
+    "/feedline.DispatcherExtension/Attend"};
+inline constexpr Method<wire::Empty, wire::Catalog> kListCatalog{"/feedline.Catalog/List"};
+inline constexpr Method<wire::RemoveDatasetRequest, wire::Empty> kRemoveDataset{
+    "/feedline.Catalog/RemoveDataset"};
+inline constexpr Method<wire::RemoveJobRequest, wire::Empty> kRemoveJob{
+    "/feedline.Catalog/RemoveJob"};
+inline constexpr Method<wire::DeleteTasksRequest, wire::Empty> kDeleteTasks{
+    "/feedline.WorkerExtension/DeleteTasks"};
 inline constexpr Method<wire::DismissRequest, wire::Empty> kDismiss{
     "/feedline.WorkerExtension/Dismiss"};
 // A Stream of wire::StreamRequest and wire::StreamResponse.

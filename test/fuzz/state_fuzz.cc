@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/log/absl_check.h"
+#include "feedline/dataset.h"
 #include "fuzz/message_maker.h"
 #include "fuzz/targets.h"
 #include "services/dispatcher/dispatcher_state.h"
@@ -18,15 +19,17 @@ class StateFuzzer {
       : input_(input), maker_(input, {"", "a:1", "a:2", "b:1"}) {
     if (input.ConsumeBool()) options_.worker_addresses = {"a", "b:1"};
     state_ = std::make_unique<DispatcherState>(options_);
-    DatasetRegistry::Offer offer{
-        .id = "../b", .graph = std::make_shared<std::string>(), .may_repeat = input.ConsumeBool()};
-    disk_ = state_->datasets().Check(offer).value();
-    Learn(state_->datasets().Register(offer));
+    Register("../b");
   }
 
   void Run() {
     const std::vector<std::function<void()>> events = {
         [this] { BeginEpoch(); },
+        [this] { Register(input_.PickValueInArray({"", "../b"})); },
+        [this] {
+          state_->datasets().Remove(maker_.Make<wire::RemoveDatasetRequest>()).IgnoreError();
+        },
+        [this] { state_->RemoveJob(maker_.Make<wire::RemoveJobRequest>(), now_).IgnoreError(); },
         [this] {
           Learn(Parsed<wire::ClientHeartbeatResponse>(
               state_->ClientHeartbeat(maker_.Make<wire::ClientHeartbeatRequest>(), now_)));
@@ -62,15 +65,29 @@ class StateFuzzer {
     if (response.ok()) maker_.Learn(*response);
   }
 
+  void Register(const std::string& id) {
+    const std::string graph = CustomDataset{.repeats = input_.ConsumeBool()}.ToGraph();
+    DatasetRegistry::Offer offer{.id = id,
+                                 .graph = std::make_shared<std::string>(graph),
+                                 .traits = TraitsOfGraph(graph),
+                                 .replace = input_.ConsumeBool(),
+                                 .temporary = input_.ConsumeBool()};
+    absl::StatusOr<Records> stored = state_->datasets().Check(offer, now_);
+    if (!stored.ok()) return;
+    disk_.merge(*stored);
+    Learn(state_->datasets().Register(offer, now_));
+  }
+
   void BeginEpoch() {
     Learn(state_->GetOrCreateJob(maker_.Make<wire::GetOrCreateJobRequest>(), now_));
     const auto request = maker_.Make<wire::GetOrCreateIterationRequest>();
+    if (!state_->AdmitToEpoch(request, now_).ok()) return;
     const auto opening = state_->Pin(request, state_->DatasetToSplit(request) == nullptr
                                                   ? 0
                                                   : input_.ConsumeIntegralInRange(1, 2));
     if (!opening.ok()) return;
     for (const wire::TaskDef& task : opening->new_tasks) maker_.Learn(task);
-    Learn(state_->AddClient(opening->iteration_id, now_));
+    Learn(state_->AddClient(opening->iteration_id, now_, request.trainer()));
     state_->Unpin(opening->iteration_id, now_);
   }
 

@@ -58,11 +58,18 @@ TEST_F(DispatcherStateTest, ReadersShareAnEpochOnlyByNameAndRepetition) {
 TEST_F(DispatcherStateTest, NamedJobIgnoresTheDatasetIdButNotItsParameters) {
   const int64_t job = Epoch("job").job_id();
   auto request = JobRequest("job");
-  request.set_dataset_id("another copy");
+  request.set_dataset_id(Register("another copy", "graph"));
   EXPECT_EQ(Must(state_->GetOrCreateJob(request, now_)).job_id(), job);
   request.set_target_workers(wire::TARGET_WORKERS_ANY);
   EXPECT_TRUE(Fails(state_->GetOrCreateJob(request, now_), Code::kInvalidArgument,
                     "different parameters: Existing target workers: <UNSPECIFIED>; got <ANY>"));
+
+  auto rounds = JobRequest("rounds");
+  rounds.set_num_consumers(4);
+  Must(state_->GetOrCreateJob(rounds, now_));
+  rounds.set_num_consumers(3);
+  EXPECT_TRUE(Fails(state_->GetOrCreateJob(rounds, now_), Code::kInvalidArgument,
+                    "Existing number of consumers: <4>; got <3>"));
 }
 
 TEST_F(DispatcherStateTest, RefusedRequestsLeaveNothingBehind) {
@@ -109,7 +116,7 @@ TEST_F(DispatcherStateTest, UnnamedJobGoesWithItsReaderButSurvivesALostCall) {
   EXPECT_EQ(state_->num_records(), 0);
 }
 
-TEST_F(DispatcherStateTest, IdleNamedEpochIsCollectedAtTheTimeoutAndCanStartOver) {
+TEST_F(DispatcherStateTest, UnreadEpochIsCollectedAtTheTimeoutAndCanStartOver) {
   Beat("a");
   const Joined client = Join("job");
   Release(client);
@@ -120,24 +127,50 @@ TEST_F(DispatcherStateTest, IdleNamedEpochIsCollectedAtTheTimeoutAndCanStartOver
   EXPECT_EQ(Join("job").new_tasks.size(), 1);
 }
 
-TEST_F(DispatcherStateTest, DynamicEpochIsCollectedOnlyIfAllowed) {
-  for (const bool allowed : {false, true}) {
-    Reset({.gc_dynamic_jobs = allowed});
+TEST_F(DispatcherStateTest, HalfReadEpochIsCollectedAndNeverBeginsAgain) {
+  for (const auto policy : {Policy::OFF, Policy::DYNAMIC}) {
+    Reset({.stored = true});
     Beat("a");
-    const Joined client = Join("job", Policy::DYNAMIC);
+    const Joined client = Join("job", policy);
+    Must(Poll(client));
     Release(client);
-    Pass(absl::Hours(1));
-    EXPECT_EQ(IsDeleted(client.new_tasks[0]), allowed);
+    EXPECT_FALSE(IsDeleted(client.new_tasks[0]));
+    Pass(absl::Minutes(5));
+    EXPECT_TRUE(IsDeleted(client.new_tasks[0]));
+    Restart({});
+    EXPECT_TRUE(Fails(state_->Pin(Epoch("job", policy), 0), Code::kFailedPrecondition,
+                      "'job' was garbage collected half read"));
+    EXPECT_EQ(Join("job", policy, 2).new_tasks.size(), 1);
   }
 }
 
-TEST_F(DispatcherStateTest, HalfReadEpochOfATemporaryJobIsCollected) {
-  Beat("a");
-  const Joined client = Join("feedline-temporary-1", Policy::DYNAMIC);
-  Release(client);
-  EXPECT_FALSE(IsDeleted(client.new_tasks[0]));
-  Pass(absl::Hours(1));
-  EXPECT_TRUE(IsDeleted(client.new_tasks[0]));
+TEST_F(DispatcherStateTest, LeftEpochsGoOnceAllReadersHaveBeenToLaterOnes) {
+  Beat(FeedlineWorker("a"));
+  const auto visit = [this](int64_t repetition) {
+    const Joined client = Join("job", Policy::DYNAMIC, repetition);
+    Must(Poll(client));
+    Release(client);
+  };
+  const auto dropped = [this] { return state_->TakeEffects().dropped_tasks["a"].task_ids_size(); };
+  for (const int64_t repetition : {1, 1, 2, 2, 3}) visit(repetition);
+  EXPECT_EQ(dropped(), 0);
+  visit(3);
+  EXPECT_EQ(dropped(), 1);
+  for (const int64_t repetition : {4, 5, 6}) visit(repetition);
+  EXPECT_EQ(dropped(), 0) << "the second reader has yet to come to epoch 4";
+}
+
+TEST_F(DispatcherStateTest, StaticEpochWaitsForAWorkerThatHasYetToRegister) {
+  Reset({.worker_addresses = {"a:1", "b:1"}});
+  Beat("a:1");
+  const Joined client = Join("", Policy::DATA);
+  Complete({client.new_tasks[0].task_id()});
+  EXPECT_FALSE(Must(Poll(client)).iteration_finished());
+  EXPECT_THAT(Warnings(), testing::HasSubstr("1 of the 2 shards of epoch 0"));
+  const wire::TaskDef late = Beat("b:1").new_tasks(0);
+  EXPECT_EQ(late.worker_index(), 1);
+  Complete({late.task_id()});
+  EXPECT_TRUE(Must(Poll(client)).iteration_finished());
 }
 
 TEST_F(DispatcherStateTest, InfiniteTimeoutCollectsNothing) {
@@ -160,6 +193,33 @@ TEST_F(DispatcherStateTest, OnlyAClientThatFellSilentLapses) {
   EXPECT_TRUE(Fails(Poll(silent), Code::kNotFound, "Unknown iteration client id"));
   EXPECT_TRUE(IsOk(Poll(chatty)));
   EXPECT_TRUE(IsOk(Poll(unread)));
+}
+
+TEST_F(DispatcherStateTest, ClientThatNeverReadDoesNotKeepOthersPipelinesAlive) {
+  Beat("a");
+  const Joined unread = Join("job", Policy::DYNAMIC);
+  const Joined alone = Join("other", Policy::DYNAMIC);
+  const Joined reader = Join("job", Policy::DYNAMIC);
+  Must(Poll(reader));
+  Release(reader);
+  Pass(absl::Minutes(6));
+  Pass(absl::Minutes(5));
+  EXPECT_TRUE(IsDeleted(unread.new_tasks[0]));
+  EXPECT_TRUE(Fails(Poll(unread), Code::kNotFound));
+  EXPECT_TRUE(IsOk(Poll(alone)));
+}
+
+TEST_F(DispatcherStateTest, UnreadFeedlineClientLastsAsLongAsItsTrainer) {
+  const int64_t epoch = Must(state_->Pin(Epoch(""), 0)).iteration_id;
+  Must(state_->AddClient(epoch, now_, /*trainer=*/7));
+  state_->Unpin(epoch, now_);
+  state_->trainers().OnCallOpened(7, now_);
+  Pass(absl::Hours(24));
+  state_->trainers().OnCallEnded(7, now_);
+  Pass(absl::Minutes(5));
+  EXPECT_EQ(state_->num_records(), 3);
+  Pass(absl::Seconds(1));
+  EXPECT_EQ(state_->num_records(), 0);
 }
 
 TEST_F(DispatcherStateTest, LargeGraphTravelsByReference) {
@@ -189,18 +249,27 @@ TEST_F(DispatcherStateTest, IdsFromAnEarlierRunNameTheRestartAndAreNotGivenOutAg
 
 TEST_F(DispatcherStateTest, RandomHistoriesLeaveOnlyTheNamedJobs) {
   for (unsigned seed = 1; seed <= 50; ++seed) {
-    Reset({.gc_dynamic_jobs = true});
+    Reset({});
     std::minstd_rand random(seed);
     std::vector<Joined> clients = {Join("off"), Join("dynamic", Policy::DYNAMIC)};
+    const auto try_join = [&](const wire::GetOrCreateIterationRequest& epoch, int64_t sources) {
+      const auto opening = state_->Pin(epoch, sources);
+      if (!opening.ok()) {
+        EXPECT_TRUE(Fails(opening, Code::kFailedPrecondition, "garbage collected"));
+        return;
+      }
+      clients.push_back(Admit(epoch, sources));
+      state_->Unpin(opening->iteration_id, now_);
+    };
     for (int step = 0; step < 300; ++step) {
       const Joined chosen = clients[random() % clients.size()];
       const auto repetition = static_cast<int64_t>(random() % 4);
       switch (random() % 7) {
         case 0:
-          clients.push_back(Join(random() % 2 == 0 ? "" : "off", Policy::OFF, repetition));
+          try_join(Epoch(random() % 2 == 0 ? "" : "off", Policy::OFF, repetition), 0);
           break;
         case 1:
-          clients.push_back(Join("dynamic", Policy::DYNAMIC, repetition));
+          try_join(Epoch("dynamic", Policy::DYNAMIC, repetition), 1);
           break;
         case 2:
           state_->ReleaseClient(chosen.client_id, now_).IgnoreError();

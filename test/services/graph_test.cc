@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "engine/nesting.h"
+#include "feedline/engine.h"
 #include "support/testing.h"
 
 namespace feedline {
@@ -43,6 +44,41 @@ TEST(PrepareGraphTest, NoticesARepeat) {
   EXPECT_TRUE(
       Must(PrepareGraph(Chain(1, "ShuffleAndRepeatDatasetV2").SerializeAsString())).may_repeat);
   EXPECT_FALSE(Must(PrepareGraph(Chain(1, "MapDataset").SerializeAsString())).may_repeat);
+}
+
+TEST(PrepareGraphTest, TraitsGoByWholeOpNames) {
+  const auto traits = [](const std::string& op) {
+    return TraitsOfGraph(Chain(1, op).SerializeAsString());
+  };
+  EXPECT_FALSE(traits("RepeatInterleave").may_repeat);
+  EXPECT_TRUE(traits("TakeWhileDataset").may_stop_early);
+  EXPECT_TRUE(traits("ParallelMapDatasetV2").keeps_cardinality);
+  EXPECT_FALSE(traits("BatchDatasetV2").keeps_cardinality);
+}
+
+TEST(PrepareGraphTest, KnowsACustomDatasetOfAnySize) {
+  const std::string graph = CustomDataset{std::string(size_t{1} << 20U, 'x')}.ToGraph();
+  EXPECT_EQ(Must(PrepareGraph(graph)).kind, DatasetKind::kCustom);
+  EXPECT_TRUE(Fails(NewDefaultEngine()->Build({.graph = graph}), Code::kFailedPrecondition,
+                    "is a CustomDataset"));
+  EXPECT_EQ(KindOfGraph(graph.substr(0, 20)), DatasetKind::kTensorFlow);
+}
+
+TEST(FingerprintTest, IgnoresNamesButNotWhichNodeFeedsWhich) {
+  const auto difference = [](const std::string& prefix, const std::string& subtrahend) {
+    wire::GraphDef graph;
+    for (const char* name : {"a", "b"}) {
+      graph.add_node()->set_name(prefix + name);
+      graph.mutable_node()->rbegin()->set_op("RandomUniform");
+    }
+    wire::NodeDef& node = *graph.add_node();
+    node.set_op("Sub");
+    node.add_input(prefix + "a");
+    node.add_input(prefix + subtrahend);
+    return FingerprintGraph(graph).exact;
+  };
+  EXPECT_EQ(difference("first/", "b"), difference("second/", "b"));
+  EXPECT_NE(difference("first/", "b"), difference("first/", "a"));
 }
 
 TEST(NestingTest, CountsDatasetsAndCallsButNotOtherOps) {

@@ -22,9 +22,17 @@ class DispatcherStateTest : public testing::Test {
  protected:
   void Reset(const DispatcherState::Options& options, const std::string& graph = "graph") {
     state_ = std::make_unique<DispatcherState>(options);
-    DatasetRegistry::Offer offer{"data", std::make_shared<std::string>(graph), metadata_};
-    disk_ = Must(state_->datasets().Check(offer));
-    Must(state_->datasets().Register(offer));
+    disk_.clear();
+    Register("data", graph);
+  }
+
+  std::string Register(const std::string& id, const std::string& graph, bool replace = false,
+                       bool temporary = false) {
+    DatasetRegistry::Offer offer{id,        std::make_shared<std::string>(graph),
+                                 metadata_, TraitsOfGraph(graph),
+                                 replace,   temporary};
+    disk_.merge(Must(state_->datasets().Check(offer, now_)));
+    return Must(state_->datasets().Register(offer, now_)).dataset_id();
   }
   void SetUp() override { Reset({}); }
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "feedline/dataset.h"
 #include "simulation/model_trainer.h"
 
 namespace feedline::simulation {
@@ -88,12 +89,13 @@ class History {
 
   void BeginEpoch() {
     dispatcher_.Handle([this](DispatcherState& state) {
+      const std::string graph = CustomDataset{.repeats = pipeline_.passes > 1}.ToGraph();
       DatasetRegistry::Offer offer{.id = "data",
-                                   .graph = std::make_shared<std::string>(),
-                                   .may_repeat = pipeline_.passes > 1};
+                                   .graph = std::make_shared<std::string>(graph),
+                                   .traits = TraitsOfGraph(graph)};
       offer.metadata.set_cardinality(world_.OneIn(4) ? -2 : pipeline_.size * pipeline_.passes);
-      dispatcher_.disk().merge(Must(state.datasets().Check(offer)));
-      Must(state.datasets().Register(offer));
+      dispatcher_.disk().merge(Must(state.datasets().Check(offer, world_.now())));
+      Must(state.datasets().Register(offer, world_.now()));
       const int readers = 1 + world_.Below(3);
       wire::GetOrCreateJobRequest job;
       job.set_dataset_id("data");

@@ -12,27 +12,16 @@
 #include "absl/time/clock.h"
 #include "feedline/wire/graph.pb.h"
 #include "reactor/macros.h"
+#include "transfer/dataset_kind.h"
 
 namespace feedline {
 namespace {
 
-constexpr std::string_view kOp = "FeedlineSyntheticDataset";
-// Spares IsSyntheticGraph from parsing a real graph's constants.
-constexpr size_t kMaxGraphBytes = 1024;
-
-std::optional<wire::NodeDef> FindNode(std::string_view graph) {
-  wire::GraphDef parsed;
-  if (graph.size() > kMaxGraphBytes || !parsed.ParseFromString(graph) || parsed.node_size() != 1 ||
-      parsed.node(0).op() != kOp) {
-    return std::nullopt;
-  }
-  return parsed.node(0);
-}
-
 absl::StatusOr<SyntheticDataset> FromGraph(std::string_view graph) {
-  std::optional<wire::NodeDef> node = FindNode(graph);
-  if (!node.has_value()) return absl::InvalidArgumentError("The graph is not a synthetic dataset.");
-  auto& attributes = *node->mutable_attr();
+  wire::GraphDef parsed;
+  if (KindOfGraph(graph) != DatasetKind::kSynthetic || !parsed.ParseFromString(graph))
+    return absl::InvalidArgumentError("The graph is not a synthetic dataset.");
+  auto& attributes = *parsed.mutable_node(0)->mutable_attr();
   const SyntheticDataset dataset{
       .element_bytes = attributes["element_bytes"].i(),
       .count = attributes["count"].i(),
@@ -151,7 +140,7 @@ std::string SyntheticDataset::ToGraph() const {
   wire::GraphDef graph;
   wire::NodeDef& node = *graph.add_node();
   node.set_name("dataset");
-  node.set_op(kOp);
+  node.set_op(kSyntheticOp);
   auto& attributes = *node.mutable_attr();
   attributes["element_bytes"].set_i(element_bytes);
   attributes["count"].set_i(count);
@@ -175,8 +164,6 @@ std::string SyntheticDataset::Payload() const {
   }
   return payload;
 }
-
-bool IsSyntheticGraph(std::string_view graph) { return FindNode(graph).has_value(); }
 
 absl::StatusOr<std::unique_ptr<Pipeline>> SyntheticEngine::Build(PipelineSpec spec) {
   FL_ASSIGN_OR_RETURN(const SyntheticDataset dataset, FromGraph(spec.graph));

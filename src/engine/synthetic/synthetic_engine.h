@@ -30,8 +30,6 @@ struct SyntheticDataset {
   double compressibility = 0;
 };
 
-bool IsSyntheticGraph(std::string_view graph);
-
 class SyntheticEngine final : public Engine {
  public:
   absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override;

@@ -204,6 +204,35 @@ std::string StatusAsText(const wire::ClusterStatus& status) {
   return text;
 }
 
+std::string CatalogAsText(const wire::Catalog& catalog) {
+  const auto idle = [](double seconds) {
+    return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
+  };
+  std::vector<Row> datasets = {{"ID", "KIND", "SIZE", "FINGERPRINT", "IDLE", "KEPT"}};
+  for (const wire::Catalog::Dataset& dataset : catalog.datasets()) {
+    datasets.push_back({Printable(dataset.id(), kNameBytes), Printable(dataset.kind(), kNameBytes),
+                        FormatBytes(static_cast<double>(dataset.graph_bytes())),
+                        Printable(dataset.fingerprint().substr(0, 12), kNameBytes),
+                        idle(dataset.idle_seconds()),
+                        dataset.temporary() ? "while in use" : "until removed"});
+  }
+  std::vector<Row> jobs = {
+      {"NAME", "DATASET", "SHARDING", "RUNNING", "FINISHED", "READERS", "IDLE"}};
+  for (const wire::Catalog::Job& job : catalog.jobs()) {
+    jobs.push_back({job.name().empty() ? "(none)" : Printable(job.name(), kNameBytes),
+                    Printable(job.dataset_id(), kNameBytes), Printable(job.sharding(), kNameBytes),
+                    absl::StrCat(job.running_epochs()), absl::StrCat(job.finished_epochs()),
+                    absl::StrCat(job.readers()), idle(job.idle_seconds())});
+  }
+  const auto section = [](const std::vector<Row>& rows, std::string_view noun) {
+    return absl::StrCat(Plural(std::ssize(rows) - 1, noun), "\n",
+                        rows.size() > 1 ? Table(rows) : "");
+  };
+  return absl::StrCat(
+      section(datasets, "dataset"), "\n", section(jobs, "job"),
+      catalog.omitted() > 0 ? absl::StrCat("\nNot listed: ", catalog.omitted(), " more\n") : "");
+}
+
 std::string StatusAsJson(const wire::ClusterStatus& status, bool indented) {
   std::string json;
   ABSL_CHECK_OK(

@@ -2,12 +2,16 @@
 
 #include <string>
 
+#include "feedline/wire/catalog.pb.h"
 #include "feedline/wire/status.pb.h"
 
 namespace feedline {
 
 // For a terminal. Long lists are cut, with the troubled entries first.
 std::string StatusAsText(const wire::ClusterStatus& status);
+
+// Every entry, in tables. Names are cut, so scripts should use the JSON.
+std::string CatalogAsText(const wire::Catalog& catalog);
 
 // With the proto's own field names, on one line unless `indented`. It ends in a newline.
 std::string StatusAsJson(const wire::ClusterStatus& status, bool indented);

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/extension.pb.h"
 #include "services/dispatcher/split_dealer.h"
@@ -28,8 +30,8 @@ struct Effects {
 
   bool empty() const {
     return split_answers.empty() && fetches.empty() && new_tasks.empty() &&
-           closed_iterations.empty() && iterations_with_news.empty() && log.empty() &&
-           warnings.empty();
+           closed_iterations.empty() && iterations_with_news.empty() && dropped_tasks.empty() &&
+           roll_call.empty() && log.empty() && warnings.empty();
   }
 
   std::vector<SplitAnswer> split_answers;
@@ -40,6 +42,10 @@ struct Effects {
   std::vector<int64_t> closed_iterations;
   // Iterations that ended or whose tasks changed, so that held heartbeats should be answered.
   std::vector<int64_t> iterations_with_news;
+  // Tasks that nobody will read again, by their worker's address.
+  std::map<std::string, wire::DeleteTasksRequest> dropped_tasks;
+  // Trainers whose open Attend calls should be answered, so that those that still run call again.
+  std::vector<uint64_t> roll_call;
   std::vector<std::string> log;
   std::vector<std::string> warnings;
 };
@@ -55,7 +61,14 @@ struct Bookkeeping {
   // One sequence for everything but tasks, whose ids are shorter.
   int64_t NewId() { return next_id++; }
 
+  // The state's clock starts anywhere, so times that outlive the process are Unix microseconds.
+  int64_t ToCalendar(absl::Time time) const { return absl::ToUnixMicros(time + calendar_offset); }
+  absl::Time FromCalendar(int64_t micros) const {
+    return absl::FromUnixMicros(micros) - calendar_offset;
+  }
+
   int64_t next_id = 1;
+  absl::Duration calendar_offset;
   ChangeLog changes;
   // Since this run of the dispatcher began.
   SplitTally splits;

@@ -3,6 +3,7 @@
 #include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -28,27 +29,50 @@ absl::StatusOr<bool> SameElementSpec(const Metadata& a, const Metadata& b) {
   return google::protobuf::util::MessageDifferencer::Equals(first, second);
 }
 
-absl::Status CheckSameStructure(const RegisteredDataset& known, const Metadata& offered) {
-  FL_ASSIGN_OR_RETURN(const bool same_spec, SameElementSpec(known.record.metadata(), offered));
-  std::string difference;
-  if (!same_spec) {
-    difference = "another element_spec";
-  } else if (known.record.metadata().compression() != offered.compression()) {
-    difference = absl::StrCat(Metadata::Compression_Name(known.record.metadata().compression()),
-                              ", not ", Metadata::Compression_Name(offered.compression()));
-  } else if (known.record.metadata().cardinality() != offered.cardinality()) {
-    difference = absl::StrCat("cardinality ", known.record.metadata().cardinality(), ", not ",
-                              offered.cardinality());
-  } else {
-    return absl::OkStatus();
+// Empty if there is none.
+absl::StatusOr<std::string> DifferenceInStructure(const Metadata& known, const Metadata& offered) {
+  FL_ASSIGN_OR_RETURN(const bool same_spec, SameElementSpec(known, offered));
+  if (!same_spec) return "another element_spec";
+  if (known.compression() != offered.compression()) {
+    return absl::StrCat(Metadata::Compression_Name(known.compression()), ", not ",
+                        Metadata::Compression_Name(offered.compression()));
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("Datasets with the same ID should have the same structure, but '", known.id(),
-                   "' is registered with ", difference, ". Choose another dataset_id."));
+  if (known.cardinality() != offered.cardinality())
+    return absl::StrCat("cardinality ", known.cardinality(), ", not ", offered.cardinality());
+  return "";
 }
 
-size_t MemoryFor(const std::string& id, const std::string& graph, const Metadata& metadata) {
-  return sizeof(RegisteredDataset) + 2 * id.size() + graph.size() + metadata.ByteSizeLong();
+absl::Status IdIsTaken(const std::string& id, std::string_view difference) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "Datasets with the same ID should have the same structure and pipeline, but '", id,
+      "' is registered with ", difference,
+      ". Choose another dataset_id, pass replace=True to feedline.register_dataset, or first run "
+      "'feedline remove' with --dataset."));
+}
+
+// Without the graph, which it may share.
+size_t MemoryFor(const std::string& id, const Metadata& metadata) {
+  return sizeof(RegisteredDataset) + 2 * id.size() + metadata.ByteSizeLong();
+}
+
+// "ID#SERIAL" is a key. "ID-TIME" is the id of a later registration that shares dataset ID.
+struct SuffixedId {
+  static std::optional<SuffixedId> Parse(std::string_view text, char mark) {
+    const size_t at = text.rfind(mark);
+    int64_t number = 0;
+    if (at == std::string_view::npos || !absl::SimpleAtoi(text.substr(at + 1), &number)) return {};
+    return SuffixedId{text.substr(0, at), number};
+  }
+
+  std::string_view id;
+  int64_t number = 0;
+};
+
+absl::Status NoSuchDataset(std::string_view id) {
+  return absl::NotFoundError(absl::StrCat(
+      "Dataset id ", id,
+      " not found. Register it with this dispatcher: again, if it was removed or the dispatcher "
+      "restarted without a work_dir. 'feedline list' shows the ids."));
 }
 
 absl::Status CheckNotQuarantined(const RegisteredDataset& dataset) {
@@ -63,61 +87,215 @@ absl::Status CheckNotQuarantined(const RegisteredDataset& dataset) {
 
 }  // namespace
 
-absl::StatusOr<Records> DatasetRegistry::Check(Offer& offer) {
-  FL_RETURN_IF_ERROR(Admit(offer));
-  if (datasets_.contains(offer.id)) return Records();
+std::string RegisteredDataset::key() const {
+  const std::string suffix = absl::StrCat("#", record.serial());
+  return record.temporary() && id().ends_with(suffix) ? id() : id() + suffix;
+}
+
+absl::StatusOr<Records> DatasetRegistry::Check(Offer& offer, absl::Time now) {
+  FL_RETURN_IF_ERROR(Admit(offer, now).status());
+  if (graphs_.contains(offer.traits.fingerprints.exact)) return Records();
   offer.graph_id = books_.NewId();
   return Records{{ChangeLog::Key("graph", offer.graph_id), offer.graph}};
 }
 
-absl::StatusOr<wire::DatasetId> DatasetRegistry::Register(Offer offer) {
-  const absl::Status admitted = Admit(offer);
-  if (admitted.ok() && !datasets_.contains(offer.id)) {
-    // A user may have chosen a number too.
-    while (offer.id.empty() || datasets_.contains(offer.id))
-      offer.id = absl::StrCat(books_.NewId());
-    stored::Dataset record;
-    record.set_id(offer.id);
-    record.set_graph_id(offer.graph_id);
-    *record.mutable_metadata() = std::move(offer.metadata);
-    record.set_may_repeat(offer.may_repeat);
-    Save(Insert(std::move(record), std::move(offer.graph)));
-  } else if (offer.graph_id != 0) {
+absl::StatusOr<wire::DatasetId> DatasetRegistry::Register(Offer offer, absl::Time now) {
+  const absl::StatusOr<RegisteredDataset*> equal = Admit(offer, now);
+  if (offer.graph_id != 0 && (!equal.ok() || graphs_.contains(offer.traits.fingerprints.exact)))
     books_.changes.Erase("graph", offer.graph_id);
-  }
-  FL_RETURN_IF_ERROR(admitted);
+  FL_RETURN_IF_ERROR(equal.status());
+
   wire::DatasetId response;
-  response.set_dataset_id(offer.id);
+  response.set_pipeline_checked(true);
+  if (*equal == nullptr) {
+    response.set_dataset_id(Add(std::move(offer), now).id());
+    return response;
+  }
+  RegisteredDataset& dataset = **equal;
+  dataset.idle_since = absl::InfiniteFuture();
+  response.set_dataset_id(offer.id.empty() ? dataset.id() : offer.id);
+  if (offer.id.empty() && !offer.temporary) {
+    last_registration_ = std::max(last_registration_ + 1, books_.ToCalendar(now));
+    absl::StrAppend(response.mutable_dataset_id(), "-", last_registration_);
+    dataset.record.set_registrations(dataset.record.registrations() + 1);
+    Save(dataset);
+  }
   return response;
 }
 
-absl::Status DatasetRegistry::Admit(const Offer& offer) const {
+absl::StatusOr<RegisteredDataset*> DatasetRegistry::Admit(const Offer& offer, absl::Time now) {
   FL_RETURN_IF_ERROR(limits::CheckName("The dataset id", offer.id.size()));
-  if (const auto known = datasets_.find(offer.id); known != datasets_.end())
-    return CheckSameStructure(known->second, offer.metadata);
   // A trainer that is restarted registers the same graph again.
   for (const RegisteredDataset* dataset : quarantined_) {
-    if (offer.id.empty() && *dataset->graph == *offer.graph) return CheckNotQuarantined(*dataset);
+    if (offer.id.empty() &&
+        dataset->traits.fingerprints.unseeded == offer.traits.fingerprints.unseeded)
+      return CheckNotQuarantined(*dataset);
   }
-  const size_t bytes = MemoryFor(offer.id, *offer.graph, offer.metadata);
-  if (bytes_ + bytes <= max_bytes_) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("Cannot register a dataset of ", bytes, " bytes: the dispatcher holds ",
-                   datasets_.size(), " datasets in ", bytes_, " bytes, and its memory_limit is ",
-                   max_bytes_, ". Raise that, or register each dataset once under a dataset_id."));
+  FL_ASSIGN_OR_RETURN(RegisteredDataset * equal, FindEqual(offer));
+  if (equal == nullptr) FL_RETURN_IF_ERROR(MakeRoom(offer, now));
+  return equal;
+}
+
+absl::StatusOr<RegisteredDataset*> DatasetRegistry::FindEqual(const Offer& offer) {
+  const Fingerprints& offered = offer.traits.fingerprints;
+  if (offer.id.empty()) {
+    const auto graph = graphs_.find(offered.exact);
+    if (graph == graphs_.end()) return nullptr;
+    const auto equal = std::ranges::find_if(graph->second.unnamed, [&offer](const auto* dataset) {
+      return dataset->record.temporary() == offer.temporary &&
+             DifferenceInStructure(dataset->record.metadata(), offer.metadata)
+                 .value_or("?")
+                 .empty();
+    });
+    return equal == graph->second.unnamed.end() ? nullptr : *equal;
+  }
+
+  RegisteredDataset* known = Lookup(offer.id);
+  if (known == nullptr) return nullptr;
+  FL_ASSIGN_OR_RETURN(std::string difference,
+                      DifferenceInStructure(known->record.metadata(), offer.metadata));
+  if (difference.empty() && known->traits.fingerprints.exact == offered.exact) return known;
+  if (known->id() != offer.id || known->record.registrations() > 0 || known->record.temporary()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The dispatcher gave the id '", offer.id,
+                     "' to another dataset, which other programs may share. Choose a name."));
+  }
+  if (difference.empty() && known->traits.fingerprints.unseeded != offered.unseeded)
+    difference = "another pipeline";
+  if (difference.empty() || offer.replace) return nullptr;
+  return IdIsTaken(offer.id, difference);
+}
+
+absl::Status DatasetRegistry::MakeRoom(const Offer& offer, absl::Time now) {
+  const auto needed = [&] {
+    return MemoryFor(offer.id, offer.metadata) +
+           (graphs_.contains(offer.traits.fingerprints.exact) ? 0 : offer.graph->size());
+  };
+  if (bytes_ + needed() <= max_bytes_) return absl::OkStatus();
+  const bool more_will_go = Collect(kShortestIdleLife, now);
+  if (bytes_ + needed() <= max_bytes_) return absl::OkStatus();
+  const std::string full = absl::StrCat(
+      "Cannot register a dataset of ", needed(), " bytes: the dispatcher holds ", datasets_.size(),
+      " datasets in ", bytes_, " bytes, and its memory_limit is ", max_bytes_, ".");
+  if (more_will_go && needed() <= max_bytes_)
+    return absl::UnavailableError(absl::StrCat(full, " Some are about to be freed: try again."));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      full, " Raise that, or find old datasets with 'feedline list' and 'feedline remove' them."));
+}
+
+RegisteredDataset& DatasetRegistry::Add(Offer offer, absl::Time now) {
+  if (const auto old = datasets_.find(offer.id); old != datasets_.end()) Retire(old->second);
+  stored::Dataset record;
+  // A user may have chosen either text as an id.
+  do {
+    record.set_serial(books_.NewId());
+    record.set_id(offer.id.empty() ? absl::StrCat(record.serial()) : offer.id);
+  } while (datasets_.contains(record.id()) ||
+           datasets_.contains(absl::StrCat(record.id(), "#", record.serial())));
+  record.set_graph_id(offer.graph_id);
+  *record.mutable_metadata() = std::move(offer.metadata);
+  record.set_temporary(offer.temporary && offer.id.empty());
+  record.set_registrations(offer.id.empty() ? 1 : 0);
+  RegisteredDataset& dataset =
+      Insert(std::move(record), std::move(offer.graph), std::move(offer.traits));
+  dataset.registered = now;
+  Save(dataset);
+  return dataset;
+}
+
+RegisteredDataset* DatasetRegistry::Lookup(std::string_view id) {
+  const auto exactly = [this](std::string_view text) {
+    const auto found = datasets_.find(text);
+    return found == datasets_.end() ? nullptr : &found->second;
+  };
+  if (RegisteredDataset* dataset = exactly(id)) return dataset;
+  if (const auto key = SuffixedId::Parse(id, '#')) {
+    RegisteredDataset* dataset = exactly(key->id);
+    return dataset != nullptr && dataset->record.serial() == key->number ? dataset : nullptr;
+  }
+  const auto later = SuffixedId::Parse(id, '-');
+  RegisteredDataset* dataset = later.has_value() ? exactly(later->id) : nullptr;
+  return dataset != nullptr && dataset->record.registrations() > 1 ? dataset : nullptr;
 }
 
 absl::StatusOr<const RegisteredDataset*> DatasetRegistry::Find(const std::string& id) const {
-  if (const auto found = datasets_.find(id); found != datasets_.end()) return &found->second;
-  return absl::NotFoundError(absl::StrCat("Dataset id ", id,
-                                          " not found. Register it with this dispatcher, again if "
-                                          "that restarted without fault_tolerant_mode."));
+  const RegisteredDataset* dataset = const_cast<DatasetRegistry*>(this)->Lookup(id);
+  if (dataset == nullptr) return NoSuchDataset(id);
+  return dataset;
+}
+
+absl::StatusOr<DatasetUse> DatasetRegistry::Use(const std::string& id) {
+  RegisteredDataset* dataset = Lookup(id);
+  if (dataset == nullptr) return NoSuchDataset(id);
+  ++dataset->users;
+  dataset->idle_since = absl::InfiniteFuture();
+  return DatasetUse(dataset, [](RegisteredDataset* used) { --used->users; });
+}
+
+absl::Time DatasetRegistry::RegisteredAt(const std::string& id) const {
+  const auto later = datasets_.contains(id) ? std::nullopt : SuffixedId::Parse(id, '-');
+  return later.has_value() ? books_.FromCalendar(later->number) : (*Find(id))->registered;
+}
+
+absl::Status DatasetRegistry::Remove(const wire::RemoveDatasetRequest& request) {
+  RegisteredDataset* dataset = Lookup(request.dataset_id());
+  if (dataset == nullptr) return NoSuchDataset(request.dataset_id());
+  const int64_t registrations = dataset->record.registrations();
+  if (!request.force() && (dataset->users > 0 || registrations > 1)) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "Dataset ", request.dataset_id(),
+        dataset->users > 0 ? " is in use by a trainer or an unfinished epoch"
+                           : absl::StrCat(" was registered ", registrations,
+                                          " times, and all those ids would stop working"),
+        ". Use force to remove it anyway. Epochs under way will still finish."));
+  }
+  std::erase(quarantined_, dataset);
+  dataset->users > 0 ? Retire(*dataset) : Erase(*dataset);
+  return absl::OkStatus();
+}
+
+bool DatasetRegistry::Collect(absl::Duration patience, absl::Time now) {
+  std::vector<RegisteredDataset*> doomed;
+  bool more_will_go = false;
+  for (auto& [id, dataset] : datasets_) {
+    if (dataset.users > 0) continue;
+    dataset.idle_since = std::min(dataset.idle_since, now);
+    // A quarantined one is what stops its copies.
+    if (!dataset.record.temporary() || std::ranges::count(quarantined_, &dataset) > 0) continue;
+    if (now - dataset.idle_since >= patience) {
+      doomed.push_back(&dataset);
+    } else {
+      more_will_go = true;
+    }
+  }
+  for (RegisteredDataset* dataset : doomed) Erase(*dataset);
+  return more_will_go;
+}
+
+wire::Catalog DatasetRegistry::List(absl::Time now) const {
+  wire::Catalog catalog;
+  for (const auto& [id, dataset] : datasets_) {
+    if (catalog.datasets_size() == limits::kCatalogEntries) break;
+    wire::Catalog::Dataset& entry = *catalog.add_datasets();
+    entry.set_id(id);
+    entry.set_kind(KindName(dataset.traits.kind));
+    entry.set_fingerprint(dataset.traits.fingerprints.exact);
+    entry.set_graph_bytes(std::ssize(*dataset.graph));
+    entry.set_cardinality(dataset.record.metadata().cardinality());
+    entry.set_temporary(dataset.record.temporary());
+    entry.set_registrations(dataset.record.registrations());
+    entry.set_idle_seconds(absl::ToDoubleSeconds(now - std::min(dataset.idle_since, now)));
+  }
+  catalog.set_omitted(static_cast<int64_t>(datasets_.size()) - catalog.datasets_size());
+  return catalog;
 }
 
 absl::StatusOr<wire::DisableCompressionAtRuntimeResponse> DatasetRegistry::DecideCompression(
-    const wire::DisableCompressionAtRuntimeRequest& request) {
-  FL_RETURN_IF_ERROR(Find(request.dataset_id()).status());
-  RegisteredDataset& dataset = datasets_.at(request.dataset_id());
+    const wire::DisableCompressionAtRuntimeRequest& request, absl::Time now) {
+  FL_ASSIGN_OR_RETURN(const DatasetUse use, Use(request.dataset_id()));
+  RegisteredDataset& dataset = *use;
+  // Workers ask too, but by the key.
+  if (request.dataset_id() != dataset.key()) dataset.last_reader_made = now;
   wire::DisableCompressionAtRuntimeResponse response;
   if (dataset.record.metadata().compression() == Metadata::COMPRESSION_OFF) {
     response.set_no_compression_to_disable(true);
@@ -153,10 +331,13 @@ bool DatasetRegistry::Restore(const std::vector<stored::Dataset>& saved, const R
   absl::flat_hash_set<std::string> used;
   for (const stored::Dataset& record : saved) {
     const auto graph = records.find(ChangeLog::Key("graph", record.graph_id()));
-    if (graph == records.end() || record.id().empty() || datasets_.contains(record.id()))
+    if (graph == records.end() || record.id().empty() || datasets_.contains(record.id()) ||
+        record.registrations() > limits::kLargestId)
       return false;
-    used.insert(graph->first);
-    RegisteredDataset& dataset = Insert(record, graph->second);
+    RegisteredDataset& dataset = Insert(record, graph->second, TraitsOfGraph(*graph->second));
+    used.insert(ChangeLog::Key("graph", dataset.record.graph_id()));
+    // Its graph was a copy of another's, and is erased below.
+    if (dataset.record.graph_id() != record.graph_id()) Save(dataset);
     if (record.building()) {
       dataset.record.set_building(false);
       dataset.record.set_crashes(std::min(record.crashes(), kCrashesIfEverBuilt) + 1);
@@ -167,7 +348,7 @@ bool DatasetRegistry::Restore(const std::vector<stored::Dataset>& saved, const R
       books_.effects.warnings.emplace_back(status.message());
     }
   }
-  // These were written for registrations that a crash cut short, and their ids were never stored.
+  // The others were written for registrations that a crash cut short, before the ids were stored.
   for (const auto& [key, value] : records) {
     int64_t id = 0;
     if (!IsGraphKey(key) || used.contains(key)) continue;
@@ -180,10 +361,47 @@ bool DatasetRegistry::Restore(const std::vector<stored::Dataset>& saved, const R
 }
 
 RegisteredDataset& DatasetRegistry::Insert(stored::Dataset record,
-                                           std::shared_ptr<const std::string> graph) {
-  bytes_ += MemoryFor(record.id(), *graph, record.metadata());
+                                           std::shared_ptr<const std::string> graph,
+                                           DatasetTraits traits) {
+  StoredGraph& stored = graphs_[traits.fingerprints.exact];
+  if (stored.datasets++ == 0) {
+    bytes_ += graph->size();
+    stored.id = record.graph_id();
+    stored.bytes = std::move(graph);
+  }
+  record.set_graph_id(stored.id);
+  bytes_ += MemoryFor(record.id(), record.metadata());
   RegisteredDataset& dataset = datasets_[record.id()];
-  return dataset = {std::move(record), std::move(graph)};
+  if (record.registrations() > 0) stored.unnamed.push_back(&dataset);
+  return dataset = {std::move(record), stored.bytes, std::move(traits)};
+}
+
+void DatasetRegistry::Retire(RegisteredDataset& dataset) {
+  std::erase(graphs_.at(dataset.traits.fingerprints.exact).unnamed, &dataset);
+  books_.changes.Erase("dataset", dataset.id());
+  bytes_ -= MemoryFor(dataset.id(), dataset.record.metadata());
+  auto node = datasets_.extract(dataset.id());
+  node.key() = dataset.key();
+  dataset.record.set_id(node.key());
+  dataset.record.set_temporary(true);
+  dataset.record.clear_registrations();
+  dataset.idle_since = absl::InfiniteFuture();
+  datasets_.insert(std::move(node));
+  bytes_ += MemoryFor(dataset.id(), dataset.record.metadata());
+  Save(dataset);
+}
+
+void DatasetRegistry::Erase(RegisteredDataset& dataset) {
+  const auto graph = graphs_.find(dataset.traits.fingerprints.exact);
+  std::erase(graph->second.unnamed, &dataset);
+  if (--graph->second.datasets == 0) {
+    bytes_ -= dataset.graph->size();
+    books_.changes.Erase("graph", graph->second.id);
+    graphs_.erase(graph);
+  }
+  bytes_ -= MemoryFor(dataset.id(), dataset.record.metadata());
+  books_.changes.Erase("dataset", dataset.id());
+  datasets_.erase(datasets_.find(dataset.id()));
 }
 
 void DatasetRegistry::Save(const RegisteredDataset& dataset) {

@@ -55,7 +55,8 @@ void DatasetServer::Register(wire::GetOrRegisterDatasetRequest request,
         graph = absl::Status(graph->portability);
       if (graph.ok()) {
         Store({request.dataset_id(), std::make_shared<const std::string>(std::move(graph->bytes)),
-               std::move(*request.mutable_metadata()), graph->may_repeat},
+               std::move(*request.mutable_metadata()), static_cast<const DatasetTraits&>(*graph),
+               request.replace(), request.temporary()},
               std::move(call));
       } else {
         --being_prepared_;
@@ -66,12 +67,13 @@ void DatasetServer::Register(wire::GetOrRegisterDatasetRequest request,
 }
 
 void DatasetServer::Store(DatasetRegistry::Offer offer, Call<wire::DatasetId> call) {
-  absl::StatusOr<Records> graph = control_.state->datasets().Check(offer);
+  absl::StatusOr<Records> graph = control_.state->datasets().Check(offer, control_.Now());
   auto finish = [this, offer = std::move(offer),
                  call = std::move(call)](const absl::Status& stored) mutable {
     --being_prepared_;
     if (stored.ok()) {
-      control_.Reply(std::move(call), control_.state->datasets().Register(std::move(offer)));
+      control_.Reply(std::move(call),
+                     control_.state->datasets().Register(std::move(offer), control_.Now()));
     } else {
       std::move(call).Fail(stored);
     }

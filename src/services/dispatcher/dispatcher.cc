@@ -22,7 +22,7 @@ constexpr absl::Duration kStuckJobPatience = absl::Seconds(1);
 constexpr size_t kKeptWarnings = 20;
 constexpr size_t kWarningBytes = 1000;
 
-DispatcherState::Options StateOptions(const DispatcherConfig& config) {
+DispatcherState::Options StateOptions(const DispatcherConfig& config, const Clock& clock) {
   // Ids are spent more slowly than the clock runs, so a new run begins above all of the last one's.
   const absl::Time now = absl::Now();
   DispatcherState::Options options{
@@ -32,7 +32,7 @@ DispatcherState::Options StateOptions(const DispatcherConfig& config) {
       .max_dataset_bytes = MemoryLimitOrDefault(config.memory_limit),
       .worker_addresses = config.worker_addresses,
       .deployment_mode = static_cast<wire::DeploymentMode>(config.deployment_mode),
-      .gc_dynamic_jobs = config.gc_dynamic_sharding_jobs};
+      .calendar_offset = now - clock.Now()};
   options.gc_timeout = config.job_gc_timeout_ms < 0
                            ? absl::InfiniteDuration()
                            : MillisecondsOr(config.job_gc_timeout_ms, options.gc_timeout);
@@ -53,7 +53,7 @@ Records ExtractPrefix(Records& records, std::string_view prefix) {
 
 absl::StatusOr<Dispatcher::Memory> Dispatcher::Recall(const DispatcherConfig& config,
                                                       const Clock& clock) {
-  Memory memory{std::make_unique<DispatcherState>(StateOptions(config))};
+  Memory memory{std::make_unique<DispatcherState>(StateOptions(config, clock))};
   if (!config.fault_tolerant_mode) return memory;
   FL_ASSIGN_OR_RETURN(memory.store, FolderStore::Open(config.work_dir, [&](Records records) {
                         memory.cluster = ExtractPrefix(records, Rendezvous::kKeyPrefix);
@@ -78,6 +78,8 @@ Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& enviro
       starter_(control_, builder_, splits_, pusher_),
       heartbeats_(control_),
       removals_(control_),
+      attendance_(control_),
+      waiting_room_(control_),
       rendezvous_(control_, service, config, memory.cluster),
       snapshots_(control_, service, config, environment.engine, memory.snapshots,
                  [this](const std::string& address) {
@@ -97,6 +99,7 @@ Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& enviro
   control_.why_not_serve = [this] { return WhyNotServe(); };
   control_.apply_effects = [this] { ApplyEffects(); };
   AddDatasetHandlers(service);
+  AddCatalogHandlers(service);
   AddTrainerHandlers(service);
   AddWorkerHandlers(service);
 }
@@ -119,6 +122,8 @@ void Dispatcher::CancelWaits() {
     splits_.CloseAll();
     heartbeats_.Clear();
     removals_.Clear();
+    attendance_.Clear();
+    waiting_room_.Clear();
     rendezvous_.CancelWaits();
     snapshots_.CancelWaits();
   });
@@ -167,10 +172,26 @@ void Dispatcher::AddDatasetHandlers(Service& service) {
                                      state().datasets().Find(request.dataset_id()));
                  wire::GetDataServiceMetadataResponse response;
                  *response.mutable_metadata() = dataset->record.metadata();
+                 response.set_keeps_cardinality(dataset->traits.keeps_cardinality);
                  return response;
                });
   HandleOnLoop(service, methods::kDisableCompressionAtRuntime, [this](const auto& request) {
-    return state().datasets().DecideCompression(request);
+    return state().datasets().DecideCompression(request, control_.Now());
+  });
+}
+
+void Dispatcher::AddCatalogHandlers(Service& service) {
+  const auto outcome = [](const absl::Status& status) -> absl::StatusOr<wire::Empty> {
+    FL_RETURN_IF_ERROR(status);
+    return wire::Empty();
+  };
+  HandleOnLoop(service, methods::kListCatalog,
+               [this](const wire::Empty&) { return state().List(control_.Now()); });
+  HandleOnLoop(service, methods::kRemoveDataset, [this, outcome](const auto& request) {
+    return outcome(state().datasets().Remove(request));
+  });
+  HandleOnLoop(service, methods::kRemoveJob, [this, outcome](const auto& request) {
+    return outcome(state().RemoveJob(request, control_.Now()));
   });
 }
 
@@ -186,11 +207,27 @@ void Dispatcher::AddTrainerHandlers(Service& service) {
     response.mutable_config()->set_deployment_mode(deployment_mode_);
     std::move(call).Finish(response);
   });
-  HandleOnLoop(service, methods::kGetOrCreateJob, [this](const auto& request) {
-    return state().GetOrCreateJob(request, control_.Now());
+  control_.Serve(service, methods::kGetOrCreateJob, [this](const auto& request, auto call) {
+    waiting_room_.Ask(
+        request.job_name(), std::move(call),
+        [this, request](absl::Duration waited) {
+          return state().GetOrCreateJob(request, control_.Now(), waited);
+        },
+        [this](auto due, auto job) { control_.Reply(std::move(due), std::move(job)); });
   });
   control_.Serve(service, methods::kGetOrCreateIteration, [this](const auto& request, auto call) {
-    starter_.Start(request, std::move(call));
+    waiting_room_.Ask(
+        absl::StrCat(request.job_id()), std::move(call),
+        [this, request](absl::Duration waited) {
+          return state().AdmitToEpoch(request, control_.Now(), waited);
+        },
+        [this, request](auto due, const absl::Status& admitted) {
+          admitted.ok() ? starter_.Start(request, std::move(due))
+                        : control_.Reply(std::move(due), admitted);
+        });
+  });
+  control_.Serve(service, methods::kAttend, [this](const auto& request, auto call) {
+    attendance_.Arrive(request, std::move(call));
   });
   control_.Serve(service, methods::kClientHeartbeat, [this](const auto& request, auto call) {
     heartbeats_.Arrive(request, std::move(call));
@@ -271,10 +308,14 @@ void Dispatcher::ApplyEffects() {
     for (Effects::SplitFetch& fetch : effects.fetches) splits_.Fetch(std::move(fetch));
     for (const int64_t id : effects.closed_iterations) splits_.Close(id);
     for (const int64_t id : effects.iterations_with_news) heartbeats_.Release(id);
-    if (effects.new_tasks.empty()) continue;
+    for (const uint64_t trainer : effects.roll_call) attendance_.RollCall(trainer);
+    if (effects.new_tasks.empty() && effects.dropped_tasks.empty()) continue;
     control_.journal.WhenDurable(
-        [this, tasks = std::move(effects.new_tasks)](const absl::Status& durable) mutable {
-          if (durable.ok()) pusher_.Push(std::move(tasks), [] {});
+        [this, tasks = std::move(effects.new_tasks),
+         dropped = std::move(effects.dropped_tasks)](const absl::Status& durable) mutable {
+          if (!durable.ok()) return;
+          for (const auto& [address, notice] : dropped) pusher_.Delete(address, notice);
+          if (!tasks.empty()) pusher_.Push(std::move(tasks), [] {});
         });
   }
   num_workers_ = static_cast<int>(state().workers().present());

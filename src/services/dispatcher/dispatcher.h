@@ -11,6 +11,7 @@
 #include "feedline/service.h"
 #include "services/admin/admin.h"
 #include "services/cluster/rendezvous.h"
+#include "services/dispatcher/attendance.h"
 #include "services/dispatcher/control.h"
 #include "services/dispatcher/dataset_server.h"
 #include "services/dispatcher/held_heartbeats.h"
@@ -19,6 +20,7 @@
 #include "services/dispatcher/source_builder.h"
 #include "services/dispatcher/split_server.h"
 #include "services/dispatcher/task_pusher.h"
+#include "services/dispatcher/waiting_room.h"
 #include "services/dispatcher/worker_watch.h"
 #include "services/profiler/profiler.h"
 #include "services/snapshot/snapshot_manager.h"
@@ -56,6 +58,7 @@ class Dispatcher {
 
  private:
   void AddDatasetHandlers(Service& service);
+  void AddCatalogHandlers(Service& service);
   void AddTrainerHandlers(Service& service);
   void AddWorkerHandlers(Service& service);
   // Serves `method` on the control loop. `answer` maps the request to a response or an error.
@@ -79,6 +82,8 @@ class Dispatcher {
   IterationStarter starter_;
   HeldHeartbeats heartbeats_;
   RemovalBarrier removals_;
+  Attendance attendance_;
+  WaitingRoom waiting_room_;
   Rendezvous rendezvous_;
   SnapshotManager snapshots_;
   WorkerWatch watch_;

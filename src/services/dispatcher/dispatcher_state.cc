@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::string_view kClientId = "Unknown iteration client id ";
 constexpr std::string_view kClientLapsed =
-    "This client was released, or silent for longer than client_timeout_ms.";
+    "This client was released, silent for longer than client_timeout_ms, or its job was removed or "
+    "begun again by a new run.";
 
 absl::Status CheckRounds(const wire::ClientHeartbeatRequest& request) {
   for (const int64_t round : {request.current_round(), request.blocked_round()}) {
@@ -27,15 +28,16 @@ absl::Status CheckRounds(const wire::ClientHeartbeatRequest& request) {
 }  // namespace
 
 std::string DispatcherState::Iteration::Name() const {
-  return absl::StrCat("epoch ", record.repetition(), " of job ",
-                      job->named()
-                          ? absl::StrCat("'", absl::Utf8SafeCEscape(job->spec.job_name()), "'")
-                          : absl::StrCat(job->id));
+  return absl::StrCat("epoch ", epoch(), " of job ",
+                      job->named() ? absl::StrCat("'", absl::Utf8SafeCEscape(job->user_name()), "'")
+                                   : absl::StrCat(job->id));
 }
 
 DispatcherState::DispatcherState(const Options& options)
     : options_(options),
-      books_{.next_id = options.first_id, .changes = ChangeLog(options.stored)},
+      books_{.next_id = options.first_id,
+             .calendar_offset = options.calendar_offset,
+             .changes = ChangeLog(options.stored)},
       datasets_(books_, options.max_dataset_bytes),
       jobs_(books_),
       workers_(books_, options.worker_addresses) {
@@ -49,39 +51,24 @@ size_t DispatcherState::num_records() const {
   return jobs_.size() + iterations_.size() + clients_.size() + tasks_.size();
 }
 
-absl::StatusOr<wire::GetOrCreateJobResponse> DispatcherState::GetOrCreateJob(
-    const wire::GetOrCreateJobRequest& request, absl::Time now) {
-  // The trainer would find no task that it may read, and wait for ever.
-  if (request.target_workers() == wire::TARGET_WORKERS_LOCAL && workers_.AllAreFeedline()) {
-    return absl::InvalidArgumentError(
-        "target_workers=\"LOCAL\" needs local tf.data workers, TensorFlow's own in the trainer's "
-        "process, but all workers of this dispatcher are Feedline's. Use target_workers=\"ANY\".");
-  }
-  FL_ASSIGN_OR_RETURN(const Job* job, jobs_.GetOrCreate(request, datasets_, now));
-  last_trainer_seen_ = now;
-  wire::GetOrCreateJobResponse response;
-  response.set_job_id(job->id);
-  return response;
-}
-
 const RegisteredDataset* DispatcherState::DatasetToSplit(
     const wire::GetOrCreateIterationRequest& request) {
   const Job* job = jobs_.Find(request.job_id());
   const bool needed = job != nullptr && job->dynamic() &&
                       !job->iterations.contains(request.repetition()) &&
-                      !job->finished.Contains(request.repetition());
-  return needed ? job->dataset : nullptr;
+                      !job->IsOver(request.repetition());
+  return needed ? datasets_.Find(job->dataset_key).value_or(nullptr) : nullptr;
 }
 
 absl::StatusOr<DispatcherState::Opening> DispatcherState::Pin(
     const wire::GetOrCreateIterationRequest& request, int64_t num_split_sources) {
   Job* job = jobs_.Find(request.job_id());
   if (job == nullptr)
-    return UnknownId("Job id not found: ", request.job_id(), "Its last reader has left.");
+    return UnknownId("Job id not found: ", request.job_id(),
+                     "Its last reader has left, or a new run has begun it again.");
   Opening opening;
   if (!job->iterations.contains(request.repetition())) {
-    FL_ASSIGN_OR_RETURN(const Iteration* begun,
-                        Begin(*job, request.repetition(), num_split_sources));
+    FL_ASSIGN_OR_RETURN(const Iteration* begun, Begin(*job, request, num_split_sources));
     size_t inline_budget = limits::kInlineGraphBytes;
     for (const int64_t id : begun->tasks) {
       if (tasks_.at(id).worker->takes_tasks())
@@ -94,12 +81,21 @@ absl::StatusOr<DispatcherState::Opening> DispatcherState::Pin(
 }
 
 absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t iteration_id,
-                                                                   absl::Time now) {
+                                                                   absl::Time now,
+                                                                   uint64_t trainer) {
   if (clients_.size() >= limits::kClients) return limits::Busy(limits::kClients, "clients");
-  Iteration& iteration = iterations_.at(iteration_id);
+  const auto found = iterations_.find(iteration_id);
+  if (found == iterations_.end())
+    return UnknownId("Iteration id not found: ", iteration_id, "Its job was just removed.");
+  Iteration& iteration = found->second;
   ++iteration.holders;
+  if (iteration.clients_ever.has_value()) ++*iteration.clients_ever;
+  Job& job = *iteration.job;
+  NoteSign(job, now);
+  if (trainer == 0) job.run.only_feedline_readers = false;
+  if (job.named()) jobs_.Save(job);
   const int64_t id = books_.NewId();
-  clients_[id] = {.iteration = &iteration, .added = now};
+  clients_[id] = {.iteration = &iteration, .added = now, .trainer = trainer};
   header_.set_had_trainer(true);
   SaveClient(id);
   wire::IterationClientId response;
@@ -109,7 +105,9 @@ absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t itera
 
 // Even an unnamed job's iteration stays for now, since a caller whose reply was lost will retry.
 void DispatcherState::Unpin(int64_t iteration_id, absl::Time now) {
-  Iteration& iteration = iterations_.at(iteration_id);
+  const auto found = iterations_.find(iteration_id);
+  if (found == iterations_.end()) return;
+  Iteration& iteration = found->second;
   --iteration.holders;
   iteration.last_release = now;
   last_trainer_seen_ = now;
@@ -120,6 +118,7 @@ void DispatcherState::WithdrawClient(int64_t client_id, absl::Time now) {
   if (client.empty()) return;
   books_.changes.Erase("client", client_id);
   client.mapped().iteration->vote.Forget(client_id);
+  CountAsReader(client.mapped(), -1);
   Unpin(client.mapped().iteration->id(), now);
 }
 
@@ -129,6 +128,7 @@ absl::StatusOr<absl::Cord> DispatcherState::ClientHeartbeat(
   if (found == clients_.end())
     return UnknownId(kClientId, request.iteration_client_id(), kClientLapsed);
   FL_RETURN_IF_ERROR(CheckRounds(request));
+  FL_RETURN_IF_ERROR(found->second.iteration->failure);
   Client& client = found->second;
   Iteration& iteration = *client.iteration;
   NoteHeartbeat(found->first, client, now);
@@ -171,11 +171,44 @@ absl::StatusOr<wire::Empty> DispatcherState::ReleaseClient(int64_t client_id, ab
   const auto client = clients_.find(client_id);
   if (client == clients_.end()) return UnknownId(kClientId, client_id, kClientLapsed);
   Iteration& iteration = *client->second.iteration;
-  WithdrawClient(client_id, now);
-  // Nobody can come back to an unnamed job, so it need not wait for the time-out.
-  const bool abandoned = !iteration.job->named() && options_.gc_timeout != absl::InfiniteDuration();
-  if (iteration.holders == 0 && (iteration.finished() || abandoned)) Drop(iteration);
+  NoteSign(*iteration.job, now);
+  if (iteration.job->named()) jobs_.Save(*iteration.job);
+  RemoveClient(client_id, now);
   return wire::Empty();
+}
+
+void DispatcherState::RemoveClient(int64_t client_id, absl::Time now) {
+  Iteration& iteration = *clients_.at(client_id).iteration;
+  WithdrawClient(client_id, now);
+  if (iteration.holders > 0) return;
+  const bool collects = options_.gc_timeout != absl::InfiniteDuration();
+  if (collects) DropLeftEpochs(iteration, now);
+  // Nobody can come back to an unnamed job, so it need not wait for the time-out.
+  if (iteration.finished() || (collects && !iteration.job->named())) Drop(iteration, now);
+}
+
+// A training loop with a fixed number of steps leaves every epoch half read, and each holds a
+// pipeline on every worker. Once all the job's readers have been to a later epoch, nobody will come
+// back. The newest is spared, for a reader so slow that the job does not know of it yet.
+void DispatcherState::DropLeftEpochs(const Iteration& later, absl::Time now) {
+  const Job& job = *later.job;
+  if (!later.record.read() || later.clients_ever < job.usual_readers) return;
+  std::vector<Iteration*> left;
+  for (const auto& [repetition, id] : job.iterations) {
+    if (repetition >= later.record.repetition()) break;
+    Iteration& earlier = iterations_.at(id);
+    if (earlier.holders == 0 && earlier.clients_ever.has_value() &&
+        earlier.clients_ever <= later.clients_ever)
+      left.push_back(&earlier);
+  }
+  if (!left.empty()) left.pop_back();
+  for (Iteration* earlier : left) Drop(*earlier, now);
+}
+
+void DispatcherState::CountAsReader(const Client& client, int sign) {
+  if (!client.heard()) return;
+  client.iteration->readers += sign;
+  if (client.trainer == 0) client.iteration->job->run.stock_readers += sign;
 }
 
 std::optional<int64_t> DispatcherState::HoldHeartbeat(int64_t client_id, absl::Time now) {
@@ -183,6 +216,7 @@ std::optional<int64_t> DispatcherState::HoldHeartbeat(int64_t client_id, absl::T
   if (found == clients_.end()) return std::nullopt;
   Client& client = found->second;
   Iteration& iteration = *client.iteration;
+  NoteSign(*iteration.job, now);
   const bool has_news = iteration.finished() || client.edition_told != iteration.edition;
   const bool endless = iteration.job->coordinated() ||
                        iteration.job->dataset->record.metadata().cardinality() == kEndlessSize;
@@ -197,6 +231,7 @@ std::optional<int64_t> DispatcherState::AwaitNews(const wire::ClientHeartbeatReq
   if (found == clients_.end()) return std::nullopt;
   Client& client = found->second;
   const Iteration& iteration = *client.iteration;
+  NoteSign(*iteration.job, now);
   // Editions start over with the dispatcher, and a reply can be lost, so both sides must agree.
   const bool up_to_date =
       request.known_edition() == iteration.edition && client.edition_told == iteration.edition;
@@ -218,12 +253,21 @@ absl::Status DispatcherState::UnknownId(std::string_view what, int64_t id,
       what, id, ". ",
       from_this_run ? usual_cause
                     : "The dispatcher restarted without its state, and does not know this epoch. "
-                      "work_dir with fault_tolerant_mode lets trainers carry on after a restart.",
+                      "A work_dir lets trainers carry on after a restart.",
       " Create the ", from_this_run ? "iterator" : "dataset", " again."));
 }
 
-absl::StatusOr<DispatcherState::Iteration*> DispatcherState::Begin(Job& job, int64_t repetition,
-                                                                   int64_t num_split_sources) {
+absl::StatusOr<DispatcherState::Iteration*> DispatcherState::Begin(
+    Job& job, const wire::GetOrCreateIterationRequest& request, int64_t num_split_sources) {
+  const int64_t repetition = request.repetition();
+  if (job.abandoned.Contains(repetition)) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "This epoch of the job '", absl::Utf8SafeCEscape(job.user_name()),
+        "' was garbage collected half read, since its readers had all left it. Beginning it again "
+        "would repeat data. Go on to a later epoch, or choose another job_name. To keep such "
+        "epochs for longer, raise the dispatcher's job_gc_timeout_ms."));
+  }
+  FL_ASSIGN_OR_RETURN(DatasetUse dataset, datasets_.Use(job.dataset_key));
   auto& workers = workers_.all();
   if (job.statically_sharded() && workers_.roster_size() == 0) {
     return absl::NotFoundError(absl::StrCat("Failed to shard dataset in tf.data service: Worker ",
@@ -239,9 +283,8 @@ absl::StatusOr<DispatcherState::Iteration*> DispatcherState::Begin(Job& job, int
   const bool too_many_epochs = iterations_.size() >= limits::kIterations;
   if (too_many_epochs || tasks_.size() + workers.size() > limits::kTasks) {
     books_.effects.warnings.emplace_back(
-        "A trainer is waiting, since there is no room for another epoch. Those of a named, "
-        "dynamically sharded job that were left half read stay for ever, unless "
-        "gc_dynamic_sharding_jobs is set");
+        "A trainer is waiting, since there is no room for another epoch. 'feedline list' shows "
+        "which jobs hold them");
     return too_many_epochs ? limits::Busy(limits::kIterations, "running epochs")
                            : limits::Busy(limits::kTasks, "tasks");
   }
@@ -250,9 +293,11 @@ absl::StatusOr<DispatcherState::Iteration*> DispatcherState::Begin(Job& job, int
   record.set_id(books_.NewId());
   record.set_job_id(job.id);
   record.set_repetition(repetition);
+  if (request.has_epoch()) record.set_epoch(request.epoch());
   record.set_num_split_sources(num_split_sources);
   record.set_finished(job.finished.Contains(repetition));
-  Iteration& iteration = InsertIteration(std::move(record), job);
+  Iteration& iteration = InsertIteration(std::move(record), job, std::move(dataset));
+  iteration.clients_ever = 0;
   Save(iteration);
   if (iteration.finished()) return &iteration;
   for (auto& [address, worker] : workers) {
@@ -266,8 +311,9 @@ absl::StatusOr<DispatcherState::Iteration*> DispatcherState::Begin(Job& job, int
   return &iteration;
 }
 
-DispatcherState::Iteration& DispatcherState::InsertIteration(stored::Iteration record, Job& job) {
-  job.iterations[record.repetition()] = record.id();
+DispatcherState::Iteration& DispatcherState::InsertIteration(stored::Iteration record, Job& job,
+                                                             DatasetUse dataset) {
+  jobs_.AddIteration(job, record.repetition(), record.id(), std::move(dataset));
   Iteration& iteration = iterations_[record.id()];
   iteration.job = &job;
   iteration.vote = JoinVote(record.join_round(), record.join_floor());
@@ -279,16 +325,19 @@ DispatcherState::Iteration& DispatcherState::InsertIteration(stored::Iteration r
 }
 
 void DispatcherState::NoteHeartbeat(int64_t client_id, Client& client, absl::Time now) {
-  if (std::exchange(client.last_heard, now) == absl::InfiniteFuture()) SaveClient(client_id);
+  if (std::exchange(client.last_heard, now) == absl::InfiniteFuture()) {
+    CountAsReader(client, 1);
+    SaveClient(client_id);
+  }
   Iteration& iteration = *client.iteration;
   if (iteration.record.read()) return;
   iteration.record.set_read(true);
   Save(iteration);
   iteration.first_heartbeat = now;
-  if (const auto last = last_epoch_time_.find(iteration.job->dataset);
-      last != last_epoch_time_.end()) {
-    iteration.end_watch.ExpectFromHistory(now + last->second);
-  }
+  Job& job = *iteration.job;
+  if (std::exchange(job.run.unread, false) && job.named()) jobs_.Save(job);
+  if (job.dataset->last_epoch_time != absl::InfiniteDuration())
+    iteration.end_watch.ExpectFromHistory(now + job.dataset->last_epoch_time);
   if (workers_.present() == 0)
     books_.effects.log.emplace_back("A trainer is waiting, since there is no worker");
 }
@@ -327,6 +376,7 @@ void DispatcherState::SaveVote(Iteration& iteration) {
 
 void DispatcherState::Announce(Iteration& iteration) {
   ++iteration.edition;
+  iteration.failure = absl::OkStatus();
   iteration.listed_at = 0;
   if (iteration.record.read()) books_.effects.iterations_with_news.push_back(iteration.id());
 }
@@ -337,17 +387,35 @@ void DispatcherState::CloseSplits(Iteration& iteration) {
   books_.effects.closed_iterations.push_back(iteration.id());
 }
 
-void DispatcherState::Drop(Iteration& iteration) {
+void DispatcherState::Drop(Iteration& iteration, absl::Time now) {
   FL_DCHECK(iteration.holders == 0);
+  Job& job = *iteration.job;
+  const int64_t repetition = iteration.record.repetition();
+  if (iteration.record.read()) job.usual_readers = iteration.clients_ever.value_or(0);
+  // Where nothing was read, or every reader may see any element, an epoch can begin again.
+  const bool endless = job.dataset->record.metadata().cardinality() == kEndlessSize;
+  const bool may_begin_again = !iteration.record.read() || job.coordinated() ||
+                               job.spec.use_cross_trainer_cache() || (endless && !job.dynamic());
+  if (job.named() && !iteration.finished() && !may_begin_again) {
+    job.abandoned.Insert(repetition);
+    jobs_.Save(job);
+  }
   Announce(iteration);
   CloseSplits(iteration);
   for (const auto* ids : {&iteration.tasks, &iteration.pending_tasks}) {
-    for (const int64_t id : *ids) UnlinkTask(id);
+    for (const int64_t id : *ids) {
+      const Task& task = tasks_.at(id);
+      if (task.unfinished() && task.worker->record.is_feedline() && !task.worker->absent()) {
+        wire::DeleteTasksRequest& notice = books_.effects.dropped_tasks[task.worker->address()];
+        notice.set_worker_uid(task.worker->uid());
+        notice.add_task_ids(id);
+      }
+      UnlinkTask(id);
+    }
   }
   books_.changes.Erase("iteration", iteration.id());
-  iteration.job->iterations.erase(iteration.record.repetition());
-  jobs_.DropIfUnreachable(*iteration.job);
   iterations_.erase(iterations_.find(iteration.id()));
+  jobs_.RemoveIteration(job, repetition, now);
 }
 
 }  // namespace feedline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -54,7 +55,8 @@ class DispatcherState {
     absl::Duration gc_timeout = absl::Minutes(5);
     absl::Duration client_timeout = absl::Minutes(5);
     absl::Duration worker_timeout = absl::Seconds(10);
-    bool gc_dynamic_jobs = false;
+    // What the state's clock lacks of the calendar's.
+    absl::Duration calendar_offset;
   };
 
   struct Opening {
@@ -74,16 +76,28 @@ class DispatcherState {
   DispatcherState& operator=(const DispatcherState&) = delete;
 
   DatasetRegistry& datasets() { return datasets_; }
+  TrainerTable& trainers() { return trainers_; }
   const WorkerTable& workers() const { return workers_; }
   Effects TakeEffects();
 
   // Jobs, iterations, clients and tasks: everything that should go when it is no longer in use.
   size_t num_records() const;
 
-  // Trainers: dispatcher_state.cc.
+  // Jobs and their runs: state_jobs.cc.
 
+  // These two return ABORTED while it is not yet known whether the caller belongs to the job's
+  // present run. Call again shortly, with the time for which the request has `waited`.
   absl::StatusOr<wire::GetOrCreateJobResponse> GetOrCreateJob(
-      const wire::GetOrCreateJobRequest& request, absl::Time now);
+      const wire::GetOrCreateJobRequest& request, absl::Time now, absl::Duration waited = {});
+  // Comes before Pin, for the readers that GetOrCreateJob could not judge.
+  absl::Status AdmitToEpoch(const wire::GetOrCreateIterationRequest& request, absl::Time now,
+                            absl::Duration waited = {});
+
+  // The datasets too.
+  wire::Catalog List(absl::Time now) const;
+  absl::Status RemoveJob(const wire::RemoveJobRequest& request, absl::Time now);
+
+  // Epochs and their clients: dispatcher_state.cc.
 
   // The dataset whose split sources must be built before Pin can begin this iteration, or null.
   const RegisteredDataset* DatasetToSplit(const wire::GetOrCreateIterationRequest& request);
@@ -91,7 +105,8 @@ class DispatcherState {
   // Finds or begins an iteration, and keeps it in memory until Unpin, so that clients can be added.
   absl::StatusOr<Opening> Pin(const wire::GetOrCreateIterationRequest& request,
                               int64_t num_split_sources);
-  absl::StatusOr<wire::IterationClientId> AddClient(int64_t iteration_id, absl::Time now);
+  absl::StatusOr<wire::IterationClientId> AddClient(int64_t iteration_id, absl::Time now,
+                                                    uint64_t trainer = 0);
   void Unpin(int64_t iteration_id, absl::Time now);
   // Undoes AddClient for a caller that never got its id, and will ask again.
   void WithdrawClient(int64_t client_id, absl::Time now);
@@ -116,6 +131,8 @@ class DispatcherState {
 
   // Null for an unknown task.
   const Job* JobOfTask(int64_t task_id) const;
+  // Null unless the worker of this known task is presumed dead or has left.
+  const Worker* AbsentWorkerOf(int64_t task_id) const;
   // Takes a known, coordinated task out of its rounds. All its consumers must have agreed.
   void RemoveTask(int64_t task_id, absl::Time now);
 
@@ -142,8 +159,8 @@ class DispatcherState {
 
   // Time-outs: housekeeping.cc.
 
-  // Releases silent clients, collects iterations that nobody has read for a while, forgets workers
-  // that are long gone and renews the estimate.
+  // Releases silent clients, collects the iterations and temporary datasets that nobody has used
+  // for a while, forgets the jobs and workers that are long gone, and renews the estimate.
   void Housekeep(absl::Time now);
 
   // How many workers the most demanding iteration needed at the last Housekeep. 0 if not known.
@@ -173,6 +190,9 @@ class DispatcherState {
     bool finished() const { return record.finished(); }
     // For logs.
     std::string Name() const;
+    int64_t epoch() const {
+      return record.has_epoch() ? record.epoch() : std::max<int64_t>(record.repetition(), 1) - 1;
+    }
 
     stored::Iteration record;
     Job* job = nullptr;
@@ -192,6 +212,13 @@ class DispatcherState {
     int64_t listed_at = 0;
     // Clients and pins.
     size_t holders = 0;
+    // The clients that have sent a heartbeat.
+    size_t readers = 0;
+    // How many clients it has had in all. Unknown if an earlier dispatcher began it.
+    std::optional<int64_t> clients_ever;
+    // If not OK, what its heartbeats get, until its tasks change.
+    absl::Status failure;
+    absl::Time first_task_ended = absl::InfiniteFuture();
     absl::Time first_heartbeat = absl::InfiniteFuture();
     absl::Time last_release;
     EndWatch end_watch;
@@ -216,13 +243,19 @@ class DispatcherState {
     absl::Time created = absl::InfinitePast();
     // The worker's time to make one element, or 0.
     double element_ns = 0;
+    // By its worker's last heartbeat.
+    bool unread = false;
   };
 
   struct Client {
+    bool heard() const { return last_heard != absl::InfiniteFuture(); }
+
     Iteration* iteration = nullptr;
     // An iterator may sit unread for any time, so the clock starts at the first heartbeat.
     absl::Time last_heard = absl::InfiniteFuture();
     absl::Time added;
+    // 0 for TensorFlow's reader.
+    uint64_t trainer = 0;
     int64_t edition_told = 0;
     // The time between the elements that it wants, or 0.
     double element_ns = 0;
@@ -231,15 +264,31 @@ class DispatcherState {
   using TaskIds = absl::flat_hash_set<int64_t>;
 
   absl::Status UnknownId(std::string_view what, int64_t id, std::string_view usual_cause) const;
-  absl::StatusOr<Iteration*> Begin(Job& job, int64_t repetition, int64_t num_split_sources);
-  Iteration& InsertIteration(stored::Iteration record, Job& job);
+  absl::StatusOr<Iteration*> Begin(Job& job, const wire::GetOrCreateIterationRequest& request,
+                                   int64_t num_split_sources);
+  Iteration& InsertIteration(stored::Iteration record, Job& job, DatasetUse dataset);
   void NoteHeartbeat(int64_t client_id, Client& client, absl::Time now);
   absl::Cord ListTasks(const Iteration& iteration) const;
   void CountVote(Iteration& iteration, const wire::ClientHeartbeatRequest& request, absl::Time now);
   void SaveVote(Iteration& iteration);
   void Announce(Iteration& iteration);
   void CloseSplits(Iteration& iteration);
-  void Drop(Iteration& iteration);
+  void Drop(Iteration& iteration, absl::Time now);
+  void CountAsReader(const Client& client, int sign);
+  void RemoveClient(int64_t client_id, absl::Time now);
+  void DropLeftEpochs(const Iteration& later, absl::Time now);
+
+  // Returns the job, which is another if the applicant has begun a new run.
+  absl::StatusOr<Job*> AdmitToRun(Job& job, Applicant applicant, const RegisteredDataset& dataset,
+                                  bool keep_id, absl::Time now);
+  Applicant DescribeApplicant(const wire::GetOrCreateJobRequest& request, const Job& job,
+                              absl::Time asked_at) const;
+  void NoteSign(Job& job, absl::Time now);
+  // Frees all of a job's epochs, and releases their clients.
+  void Empty(Job& job, absl::Time now);
+
+  void OnTaskUnread(int64_t task_id, absl::Time now);
+  void OnReachProbed(Worker& worker, const absl::Status& outcome, absl::Time now);
 
   // `avoid` holds ids that the worker has from an earlier dispatcher.
   int64_t AddTask(Iteration& iteration, Worker& worker, const TaskIds& avoid = {});
@@ -277,6 +326,7 @@ class DispatcherState {
   void AddLoss(Iteration& iteration, int64_t splits, std::string_view cause,
                std::string_view basis);
 
+  bool HasLapsed(const Client& client, absl::Time now) const;
   void ReleaseSilentClients(absl::Time now);
   void CollectIdleIterations(absl::Time now);
   void ForgetAbsentWorkers(absl::Time now);
@@ -301,11 +351,11 @@ class DispatcherState {
   DatasetRegistry datasets_;
   JobTable jobs_;
   WorkerTable workers_;
+  TrainerTable trainers_;
   // Ordered where they are walked, so that runs repeat.
   std::map<int64_t, Iteration> iterations_;
   absl::btree_map<int64_t, Client> clients_;
   absl::flat_hash_map<int64_t, Task> tasks_;
-  absl::flat_hash_map<const RegisteredDataset*, absl::Duration> last_epoch_time_;
   int64_t estimated_workers_ = 0;
   absl::Time last_tick_ = absl::InfiniteFuture();
   absl::Time last_trainer_seen_;

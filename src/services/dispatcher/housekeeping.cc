@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "feedline/client.h"
 #include "services/admin/worker_estimate.h"
 #include "services/dispatcher/dispatcher_state.h"
 
@@ -14,6 +13,10 @@ namespace {
 // one.
 constexpr absl::Duration kLenientTimeout = absl::Hours(24);
 
+// An iterator may sit unread for long, and until it is read its epoch holds no pipeline.
+constexpr absl::Duration kLongestUnreadLife = absl::Hours(7 * 24);
+// A job is never forgotten between two calls of a reader that is joining it.
+constexpr absl::Duration kShortestRest = absl::Minutes(1);
 // How long a trainer that has not begun to read keeps the dispatcher from being idle.
 constexpr absl::Duration kLongestWarmUp = absl::Hours(1);
 // Until then, a worker that comes back goes on with its tasks.
@@ -24,17 +27,22 @@ constexpr absl::Duration kAbsentWorkerMemory = absl::Hours(1);
 void DispatcherState::Housekeep(absl::Time now) {
   ForgetAbsentWorkers(now);
   EstimateWorkers();
-  if (options_.gc_timeout == absl::InfiniteDuration()) return;
+  trainers_.ForgetGoneBefore(now - options_.client_timeout);
+  const bool collects = options_.gc_timeout != absl::InfiniteDuration();
+  datasets_.Collect(collects ? std::max(options_.client_timeout, DatasetRegistry::kShortestIdleLife)
+                             : absl::InfiniteDuration(),
+                    now);
+  if (!collects) return;
   ReleaseSilentClients(now);
   CollectIdleIterations(now);
-  jobs_.DropUnreachable(now - kLenientTimeout);
+  jobs_.ForgetResting(now - std::min(options_.gc_timeout, kShortestRest), now - kLenientTimeout);
 }
 
 absl::Duration DispatcherState::IdleTime(absl::Time now) const {
   if (!header_.had_trainer()) return absl::ZeroDuration();
   absl::Time last_left = last_trainer_seen_;
   for (const auto& [id, client] : clients_) {
-    // One that never speaks is never released, but it may have died, or never have learnt its id.
+    // One that never speaks may stay for days, but it may have died, or never have learnt its id.
     last_left =
         std::max(last_left, client.last_heard == absl::InfiniteFuture()
                                 ? client.added + std::max(options_.client_timeout, kLongestWarmUp)
@@ -44,36 +52,49 @@ absl::Duration DispatcherState::IdleTime(absl::Time now) const {
   return now - last_left;
 }
 
+bool DispatcherState::HasLapsed(const Client& client, absl::Time now) const {
+  const Iteration& iteration = *client.iteration;
+  const absl::Duration timeout = options_.client_timeout;
+  const absl::Time last_heard = client.heard() ? client.last_heard : client.added;
+  if (client.trainer != 0 &&
+      now - std::max(last_heard, trainers_.Of(client.trainer).gone_since()) > timeout)
+    return true;
+  if (client.heard())
+    return now - last_heard > (iteration.finished() ? std::max(timeout, kLenientTimeout) : timeout);
+  // TensorFlow's reader says nothing before its first read, so it may be dead. It must not keep
+  // alive the pipelines that other readers have built and left.
+  const bool pins_pipelines = client.trainer == 0 && iteration.record.read() &&
+                              !iteration.finished() && iteration.readers == 0;
+  return pins_pipelines ? now - std::max(last_heard, iteration.last_release) > timeout
+                        : now - last_heard > std::max(timeout, kLongestUnreadLife);
+}
+
 void DispatcherState::ReleaseSilentClients(absl::Time now) {
   std::vector<int64_t> silent;
   for (const auto& [id, client] : clients_) {
-    const absl::Duration timeout = client.iteration->finished()
-                                       ? std::max(options_.client_timeout, kLenientTimeout)
-                                       : options_.client_timeout;
-    if (now - client.last_heard > timeout) silent.push_back(id);
+    if (HasLapsed(client, now)) silent.push_back(id);
   }
   for (const int64_t id : silent) {
-    books_.effects.log.push_back(
-        absl::StrCat("Releasing client ", id, ", which has been silent for ",
-                     absl::FormatDuration(now - clients_.at(id).last_heard)));
-    ReleaseClient(id, now).IgnoreError();
+    const Client& client = clients_.at(id);
+    books_.effects.log.push_back(absl::StrCat(
+        "Releasing client ", id, ", which has been silent for ",
+        absl::FormatDuration(now - (client.heard() ? client.last_heard : client.added))));
+    if (client.trainer == 0 && client.heard())
+      client.iteration->job->run.stock_reader_lapsed = true;
+    RemoveClient(id, now);
   }
 }
 
 void DispatcherState::CollectIdleIterations(absl::Time now) {
   std::vector<Iteration*> idle;
   for (auto& [id, iteration] : iterations_) {
-    if (iteration.holders > 0 || now - iteration.last_release < options_.gc_timeout) continue;
-    // A reader that came back to a dynamically sharded epoch would start it over, and see repeats.
-    const bool would_repeat =
-        iteration.job->dynamic() && iteration.job->named() && !iteration.finished();
-    const bool temporary = iteration.job->spec.job_name().starts_with(kTemporaryJobPrefix);
-    if (!would_repeat || temporary || options_.gc_dynamic_jobs) idle.push_back(&iteration);
+    if (iteration.holders == 0 && now - iteration.last_release >= options_.gc_timeout)
+      idle.push_back(&iteration);
   }
   for (Iteration* iteration : idle) {
     books_.effects.log.push_back(
         absl::StrCat("Collecting ", iteration->Name(), ", which nobody reads"));
-    Drop(*iteration);
+    Drop(*iteration, now);
   }
 }
 

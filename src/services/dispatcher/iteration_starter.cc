@@ -7,13 +7,13 @@ namespace feedline {
 
 void IterationStarter::Start(const Request& request, StartCall call) {
   FL_DCHECK(control_.loop().IsCurrent());
-  std::vector<StartCall>& calls = waiting_[KeyOf(request)];
+  std::vector<Caller>& calls = waiting_[KeyOf(request)];
   if (calls.size() >= limits::kParkedCalls || waiting_.size() > limits::kIterations) {
     std::move(call).Fail(limits::Busy(limits::kParkedCalls, "calls waiting for an epoch to start"));
     if (calls.empty()) waiting_.erase(KeyOf(request));
     return;
   }
-  calls.push_back(std::move(call));
+  calls.push_back({std::move(call), request.trainer()});
   if (calls.size() > 1) return;
   if (const RegisteredDataset* dataset = control_.state->DatasetToSplit(request)) {
     builder_.Build(*dataset, [this, request](auto sources) { Begin(request, std::move(sources)); });
@@ -46,9 +46,9 @@ void IterationStarter::Begin(const Request& request, absl::StatusOr<SplitSources
 
 void IterationStarter::AnswerAll(const Request& request, int64_t iteration_id) {
   DispatcherState& state = *control_.state;
-  for (StartCall& call : std::exchange(waiting_[KeyOf(request)], {})) {
+  for (auto& [call, trainer] : std::exchange(waiting_[KeyOf(request)], {})) {
     const absl::StatusOr<wire::IterationClientId> client =
-        state.AddClient(iteration_id, control_.Now());
+        state.AddClient(iteration_id, control_.Now(), trainer);
     // A client that never learns its id would never release it.
     control_.Reply(std::move(call), client,
                    [this, id = client.value_or(wire::IterationClientId()).iteration_client_id()] {
@@ -60,7 +60,7 @@ void IterationStarter::AnswerAll(const Request& request, int64_t iteration_id) {
 }
 
 void IterationStarter::FailAll(const Request& request, const absl::Status& error) {
-  for (StartCall& call : waiting_[KeyOf(request)]) control_.Reply(std::move(call), error);
+  for (Caller& caller : waiting_[KeyOf(request)]) control_.Reply(std::move(caller.call), error);
   waiting_.erase(KeyOf(request));
 }
 

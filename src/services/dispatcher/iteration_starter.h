@@ -34,6 +34,11 @@ class IterationStarter {
   // The job and the repetition.
   using Key = std::pair<int64_t, int64_t>;
 
+  struct Caller {
+    StartCall call;
+    uint64_t trainer = 0;
+  };
+
   static Key KeyOf(const Request& request) { return {request.job_id(), request.repetition()}; }
 
   void Begin(const Request& request, absl::StatusOr<SplitSources> sources);
@@ -44,7 +49,7 @@ class IterationStarter {
   SourceBuilder& builder_;
   SplitServer& splits_;
   TaskPusher& pusher_;
-  absl::flat_hash_map<Key, std::vector<StartCall>> waiting_;
+  absl::flat_hash_map<Key, std::vector<Caller>> waiting_;
 };
 
 }  // namespace feedline

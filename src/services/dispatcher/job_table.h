@@ -2,15 +2,18 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "feedline/wire/dispatcher.pb.h"
 #include "services/dispatcher/dataset_registry.h"
+#include "services/dispatcher/job_run.h"
 
 namespace feedline {
 
@@ -37,51 +40,92 @@ struct Job {
     return !dynamic() && sharding() != wire::ProcessingModeDef::OFF;
   }
 
+  // TensorFlow's from_dataset_id puts the dataset's id before the name that the user gave.
+  std::string_view user_name() const;
+  bool named_after_dataset() const { return user_name().size() != spec.job_name().size(); }
+  bool IsOver(int64_t repetition) const {
+    return finished.Contains(repetition) || abandoned.Contains(repetition);
+  }
+
   int64_t id = 0;
   wire::GetOrCreateJobRequest spec;
-  const RegisteredDataset* dataset = nullptr;
-  absl::Time created;
+  std::string dataset_key;
+  // The dataset's unseeded one.
+  std::string fingerprint;
+  // Set only while the job has iterations, so that a job at rest holds no dataset.
+  DatasetUse dataset;
+  // When it was created, or last lost its iterations.
+  absl::Time resting_since;
   // The id of each repetition's iteration, while that is in memory.
-  absl::flat_hash_map<int64_t, int64_t> iterations;
-  // Outlives the iterations, since a late reader of a finished epoch must get an empty one.
+  absl::btree_map<int64_t, int64_t> iterations;
+  // These outlive the iterations. A late reader of a finished epoch must get an empty one, and
+  // that of an epoch that was freed half read must get an error.
   RepetitionSet finished;
+  RepetitionSet abandoned;
+  // How many readers the last epoch to be freed had.
+  int64_t usual_readers = 0;
+  // Only for a named job.
+  JobRun run;
 };
 
-// Named jobs, which stay for ever, and unnamed ones while they are in use. A pointer to a job is
-// valid until the job is dropped. A state machine with no I/O, clock or lock.
+// The jobs that are in use, and the named ones that were used last. A pointer to a job is valid
+// until the job is erased. A state machine with no I/O, clock or lock.
 class JobTable {
  public:
+  using Request = wire::GetOrCreateJobRequest;
+
   explicit JobTable(Bookkeeping& books) : books_(books) {}
 
-  absl::StatusOr<const Job*> GetOrCreate(const wire::GetOrCreateJobRequest& request,
-                                         const DatasetRegistry& datasets, absl::Time now);
+  // Checks the request, and returns the job of that name, or null if there is none.
+  absl::StatusOr<Job*> FindByName(const Request& request);
+  absl::StatusOr<Job*> Create(const Request& request, const RegisteredDataset& dataset,
+                              absl::Time now);
 
   // Null if unknown.
   Job* Find(int64_t id);
+  const absl::node_hash_map<int64_t, Job>& all() const { return jobs_; }
+  size_t size() const { return jobs_.size(); }
 
-  void MarkFinished(Job& job, int64_t repetition);
+  // Makes `dataset` the job's for the epochs that begin once it has none.
+  void Bind(Job& job, const RegisteredDataset& dataset);
+  void AddMember(Job& job, const Applicant& applicant, const TrainerTable& trainers,
+                 absl::Time now);
+  // Forgets the epochs of a job that has no iterations. With `new_id`, requests that are on their
+  // way from the last run fail. Returns the job's new place.
+  Job& BeginNewRun(Job& job, bool new_id, absl::Time now);
+  // Call it after changing a job.
+  void Save(const Job& job);
+
+  void AddIteration(Job& job, int64_t repetition, int64_t iteration_id, DatasetUse dataset);
+  // An unnamed job goes with its last iteration.
+  void RemoveIteration(Job& job, int64_t repetition, absl::Time now);
+  // Puts a job that is about to be used last in line to be forgotten.
+  void Touch(Job& job, absl::Time now);
+
+  // It has no iterations.
+  void Erase(const Job& job);
+  // Forgets named jobs beyond limits::kRestingJobs that have rested since `named_cutoff`, and
+  // unnamed ones that have since `unnamed_cutoff`, whose client must have died before it began.
+  void ForgetResting(absl::Time named_cutoff, absl::Time unnamed_cutoff);
 
   // False if the record does not fit the others.
   [[nodiscard]] bool Restore(const stored::Job& saved, const DatasetRegistry& datasets,
                              absl::Time now);
-
-  // Drops `job` if it has neither a name nor an iteration.
-  void DropIfUnreachable(const Job& job);
-
-  // The same for every job created before `cutoff`, whose client must have died before it began.
-  void DropUnreachable(absl::Time cutoff);
-
-  size_t size() const { return jobs_.size(); }
+  [[nodiscard]] bool Restore(const stored::Member& saved);
 
  private:
+  using Resting = absl::btree_set<std::pair<absl::Time, int64_t>>;
+
   Job& Insert(Job job);
-  void Save(const Job& job);
+  Resting& RestingPlace(const Job& job) { return job.named() ? named_resting_ : unnamed_resting_; }
+  void SaveMember(const Job& job, uint64_t trainer);
 
   Bookkeeping& books_;
   absl::node_hash_map<int64_t, Job> jobs_;
-  absl::flat_hash_map<std::string, const Job*> by_name_;
-  // So that housekeeping need not walk the named jobs, which only accumulate.
-  absl::flat_hash_set<int64_t> unnamed_;
+  absl::flat_hash_map<std::string, Job*> by_name_;
+  // The jobs without iterations, by resting_since.
+  Resting named_resting_;
+  Resting unnamed_resting_;
 };
 
 }  // namespace feedline

@@ -1,7 +1,9 @@
 #include "services/dispatcher/removal_barrier.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
 
@@ -24,6 +26,15 @@ void RemovalBarrier::Arrive(const wire::MaybeRemoveTaskRequest& request, Removal
     return;
   }
 
+  const absl::StatusOr<bool> harmless = CountLastVote(request, *job);
+  if (!harmless.ok() || *harmless) {
+    if (harmless.ok()) control_.state->RemoveTask(task_id, control_.Now());
+    // After an error, the others hear of it when they vote again.
+    if (gatherings_.contains(task_id)) ReleaseAll(task_id, harmless.ok());
+    harmless.ok() ? Answer(std::move(call), true) : std::move(call).Fail(harmless.status());
+    return;
+  }
+
   Gathering& gathering = gatherings_.try_emplace(task_id, request.round()).first->second;
   if (gathering.round != request.round()) {
     // Somebody got an answer from the worker in the earlier round, so the others need theirs.
@@ -39,6 +50,43 @@ void RemovalBarrier::Arrive(const wire::MaybeRemoveTaskRequest& request, Removal
   if (std::ssize(gathering.by_consumer) < consumers) return;
   control_.state->RemoveTask(task_id, control_.Now());
   ReleaseAll(task_id, true);
+}
+
+absl::StatusOr<bool> RemovalBarrier::CountLastVote(const wire::MaybeRemoveTaskRequest& request,
+                                                   const Job& job) {
+  const DispatcherState& state = *control_.state;
+  const Worker* worker = state.AbsentWorkerOf(request.task_id());
+  if (worker == nullptr) {
+    last_votes_.erase(request.task_id());
+    return false;
+  }
+  if (!last_votes_.contains(request.task_id())) {
+    absl::erase_if(last_votes_,
+                   [&state](const auto& entry) { return state.JobOfTask(entry.first) == nullptr; });
+  }
+  LastVotes& votes = last_votes_.try_emplace(request.task_id(), control_.Now()).first->second;
+  FL_RETURN_IF_ERROR(votes.failure);
+  votes.by_consumer[request.consumer_index()] = {request.round(), request.skipped_previous_round()};
+
+  if (std::ssize(votes.by_consumer) == job.spec.num_consumers()) {
+    int64_t lowest = request.round();
+    for (const auto& [consumer, vote] : votes.by_consumer) lowest = std::min(lowest, vote.first);
+    // One that is a round ahead by a skip has had no more elements than the others.
+    const bool in_step = std::ranges::all_of(votes.by_consumer, [lowest](const auto& entry) {
+      const auto [round, skipped] = entry.second;
+      return round == lowest || (skipped && round - 1 == lowest);
+    });
+    if (in_step) return true;
+  } else if (control_.Now() - votes.since < kLongestDisagreement) {
+    return false;
+  }
+  votes.failure = absl::DataLossError(absl::StrCat(
+      "Worker ", worker->address(), " died when only some consumers of the job '",
+      absl::Utf8SafeCEscape(job.user_name()),
+      "' had their share of its last round, so they cannot stay in step. Have every consumer "
+      "begin a new epoch, with a new iterator. A worker that is stopped with SIGTERM serves whole "
+      "rounds."));
+  return votes.failure;
 }
 
 void RemovalBarrier::Answer(RemovalCall call, bool removed) {

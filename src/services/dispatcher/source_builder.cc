@@ -8,7 +8,7 @@ void SourceBuilder::Build(const RegisteredDataset& dataset, Done done) {
   if (closed_) return;
   const int64_t number = orders_taken_++;
   const bool suspect = dataset.record.crashes() > 0 && !dataset.record.ever_built();
-  orders_[number] = {&dataset, std::move(done), suspect};
+  orders_[number] = {*control_.state->datasets().Use(dataset.id()), std::move(done), suspect};
   // Loading TensorFlow takes far longer than most builds, and a death meanwhile is not the
   // dataset's doing.
   control_.pool.RunInGroup(dataset.id(), [this, number, engine = engine_, loops = control_.loops,

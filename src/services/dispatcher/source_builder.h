@@ -28,7 +28,7 @@ class SourceBuilder {
 
  private:
   struct Order {
-    const RegisteredDataset* dataset = nullptr;
+    DatasetUse dataset;
     Done done;
     // It was under way at a crash. Suspects take turns, so that the next crash has one culprit.
     bool suspect = false;

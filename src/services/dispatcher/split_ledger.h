@@ -50,6 +50,7 @@ class SplitLedger {
   // From now on, anything that the task takes or has taken may reach a trainer.
   void Expose(int64_t task_id);
   bool IsExposed(int64_t task_id) const;
+  bool HasDealtWith(int64_t task_id) const { return holdings_.contains(task_id); }
 
   // Takes back what `report` leaves unused, and grants the task nothing more.
   void StopLeasing(const wire::TaskReport& report, absl::Time now);

@@ -38,6 +38,7 @@ struct DispatcherState::SavedState {
   std::optional<stored::Header> header;
   std::vector<stored::Dataset> datasets;
   std::vector<stored::Job> jobs;
+  std::vector<stored::Member> members;
   std::vector<stored::Worker> workers;
   std::vector<stored::Iteration> iterations;
   std::vector<stored::Task> tasks;
@@ -50,11 +51,13 @@ struct DispatcherState::SavedState {
 bool DispatcherState::SavedState::Add(const std::string& bytes) {
   stored::Record record;
   if (!record.ParseFromString(bytes)) return false;
-  largest_id = std::max({largest_id, record.dataset().graph_id(), record.job().id(),
-                         record.iteration().id(), record.client().id(), record.lease().id()});
+  largest_id = std::max({largest_id, record.dataset().graph_id(), record.dataset().serial(),
+                         record.job().id(), record.iteration().id(), record.client().id(),
+                         record.lease().id()});
   if (record.has_header()) header = record.header();
   if (record.has_dataset()) datasets.push_back(record.dataset());
   if (record.has_job()) jobs.push_back(record.job());
+  if (record.has_member()) members.push_back(record.member());
   if (record.has_worker()) workers.push_back(record.worker());
   if (record.has_iteration()) iterations.push_back(record.iteration());
   if (record.has_task()) tasks.push_back(record.task());
@@ -90,6 +93,10 @@ absl::Status DispatcherState::Restore(const Records& records, absl::Time now) {
     return absl::DataLossError("a dataset lacks its graph");
   FL_RETURN_IF_ERROR(
       RestoreEach(saved.jobs, [&](const auto& job) { return jobs_.Restore(job, datasets_, now); }));
+  FL_RETURN_IF_ERROR(RestoreEach(saved.members, [&](const auto& member) {
+    trainers_.Expect(member.trainer(), now + TrainerTable::kAfterRollCall);
+    return jobs_.Restore(member);
+  }));
   FL_RETURN_IF_ERROR(RestoreEach(
       saved.workers, [&](const auto& worker) { return workers_.Restore(worker, now); }));
   FL_RETURN_IF_ERROR(RestoreEach(
@@ -146,7 +153,9 @@ bool DispatcherState::RestoreIteration(const stored::Iteration& saved, absl::Tim
   if (!counts || job == nullptr || iterations_.contains(saved.id()) ||
       job->iterations.contains(saved.repetition()))
     return false;
-  InsertIteration(saved, *job).last_release = now;
+  absl::StatusOr<DatasetUse> dataset = datasets_.Use(job->dataset_key);
+  if (!dataset.ok()) return false;
+  InsertIteration(saved, *job, *std::move(dataset)).last_release = now;
   return true;
 }
 
@@ -165,7 +174,10 @@ bool DispatcherState::RestoreTask(const stored::Task& saved) {
 bool DispatcherState::RestoreClient(const stored::Client& saved, absl::Time now) {
   const auto iteration = iterations_.find(saved.iteration_id());
   if (iteration == iterations_.end() || clients_.contains(saved.id())) return false;
-  clients_[saved.id()] = {&iteration->second, saved.heard() ? now : absl::InfiniteFuture(), now};
+  const Client client{&iteration->second, saved.heard() ? now : absl::InfiniteFuture(), now,
+                      saved.trainer()};
+  clients_[saved.id()] = client;
+  CountAsReader(client, 1);
   ++iteration->second.holders;
   return true;
 }
@@ -222,7 +234,8 @@ void DispatcherState::SaveClient(int64_t client_id) {
     stored::Client& saved = *record.mutable_client();
     saved.set_id(client_id);
     saved.set_iteration_id(client.iteration->id());
-    saved.set_heard(client.last_heard != absl::InfiniteFuture());
+    saved.set_heard(client.heard());
+    saved.set_trainer(client.trainer);
   });
 }
 

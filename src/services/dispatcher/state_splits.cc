@@ -109,8 +109,9 @@ void DispatcherState::LeaseSplits(const wire::LeaseSplitsRequest& request, Ticke
 
 const RegisteredDataset* DispatcherState::DatasetOfSplits(int64_t iteration_id) const {
   const auto found = iterations_.find(iteration_id);
-  return found == iterations_.end() || found->second.splits == nullptr ? nullptr
-                                                                       : found->second.job->dataset;
+  return found == iterations_.end() || found->second.splits == nullptr
+             ? nullptr
+             : found->second.job->dataset.get();
 }
 
 void DispatcherState::OnFetched(int64_t iteration_id, int64_t source, SplitDealer::Fetched part,

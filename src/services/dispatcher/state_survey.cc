@@ -46,18 +46,15 @@ Survey::Job SurveyJob(const Job& job, const stored::Iteration& epoch, const Spli
   wire::JobStatus& status = seen.status;
   status.set_id(epoch.id());
   status.set_job_id(job.id);
-  // TensorFlow's from_dataset_id puts this before the name that the user gave.
-  status.set_name(
-      absl::StripPrefix(job.spec.job_name(), absl::StrCat("dataset_id=/", job.dataset->id(), "/")));
-  status.set_dataset_id(job.dataset->id());
-  status.set_epoch(epoch.repetition());
+  status.set_name(job.user_name());
+  status.set_dataset_id(job.named_after_dataset() ? job.spec.dataset_id() : job.dataset->id());
   status.set_sharding(wire::ProcessingModeDef::ShardingPolicy_Name(job.sharding()));
   if (splits == nullptr) return seen;
   *status.mutable_splits() = ToCounts(splits->tally());
   status.mutable_splits()->set_lost(epoch.splits_at_risk());
   if (const std::optional<double> dealt = splits->progress()) {
     // Where the last split has been dealt, the dealer is already at the start of the next pass.
-    const bool all_dealt = !job.dataset->record.may_repeat() && splits->first_passes_dealt();
+    const bool all_dealt = !job.dataset->traits.may_repeat && splits->first_passes_dealt();
     status.set_progress(all_dealt ? 1 : *dealt);
   }
   return seen;
@@ -93,6 +90,7 @@ Survey DispatcherState::TakeSurvey(bool watched, absl::Time now) {
   for (const Iteration* iteration : running) {
     Survey::Job& job = survey.jobs.emplace_back(
         SurveyJob(*iteration->job, iteration->record, iteration->splits.get()));
+    job.status.set_epoch(iteration->epoch());
     job.trainer_times = std::move(demand[iteration]);
     job.status.set_trainers(std::ssize(job.trainer_times));
     job.read_for = std::max(now - iteration->first_heartbeat, absl::ZeroDuration());

@@ -84,6 +84,11 @@ const Job* DispatcherState::JobOfTask(int64_t task_id) const {
   return task == tasks_.end() ? nullptr : task->second.iteration->job;
 }
 
+const Worker* DispatcherState::AbsentWorkerOf(int64_t task_id) const {
+  const Worker* worker = tasks_.at(task_id).worker;
+  return worker->absent() ? worker : nullptr;
+}
+
 void DispatcherState::RemoveTask(int64_t task_id, absl::Time now) {
   const Task task = tasks_.at(task_id);
   books_.effects.log.push_back(absl::StrCat("The consumers of ", task.iteration->Name(),
@@ -184,7 +189,8 @@ wire::TaskDef DispatcherState::DescribeTask(int64_t task_id, size_t& inline_budg
   } else {
     definition.set_path("");
   }
-  definition.set_dataset_id(job.dataset->id());
+  // The id may name another dataset by the time that the worker asks about it.
+  definition.set_dataset_id(job.dataset_key);
   definition.set_task_id(task_id);
   definition.set_iteration_id(task.iteration->id());
   definition.set_worker_address(task.worker->address());
@@ -212,6 +218,7 @@ void DispatcherState::FinishTask(int64_t task_id, absl::Time now) {
   SetStage(task_id, stored::Task::FINISHED);
   if (iteration.splits != nullptr) iteration.splits->Release(task_id, /*reclaim=*/false, now);
   iteration.end_watch.OnTaskEnded(now);
+  iteration.first_task_ended = std::min(iteration.first_task_ended, now);
   Save(iteration);
   Settle(iteration, now);
 }
@@ -239,19 +246,27 @@ void DispatcherState::Settle(Iteration& iteration, absl::Time now) {
   } else if (!iteration.job->statically_sharded()) {
     books_.effects.warnings.push_back(absl::StrCat("No worker has come to the end of ",
                                                    iteration.Name(), ", so it waits for one"));
+  } else if (const int64_t missing = workers_.roster_size() - std::ssize(iteration.tasks);
+             missing > 0) {
+    books_.effects.warnings.push_back(absl::StrCat(
+        missing, " of the ", workers_.roster_size(), " shards of ", iteration.Name(),
+        " wait for workers that have never registered. Start all that worker_addresses lists"));
   }
 }
 
 bool DispatcherState::NeedsMoreTasks(const Iteration& iteration) const {
   const stored::Iteration& record = iteration.record;
-  if (iteration.job->statically_sharded() && iteration.unfinished_tasks > 0) return true;
+  // A shard gets its task when its worker registers.
+  if (iteration.job->statically_sharded() &&
+      (iteration.unfinished_tasks > 0 || std::ssize(iteration.tasks) < workers_.roster_size()))
+    return true;
   if (!iteration.job->dynamic()) return !record.some_task_ended();
 
   const int64_t returned = iteration.splits->returned();
   // Only a pipeline knows how many passes it makes, or that it stops early, as `take` does. So once
   // one has come to its own end, what is undealt is not wanted.
   if (!record.some_task_ended()) {
-    return returned > 0 || iteration.job->dataset->record.may_repeat() ||
+    return returned > 0 || iteration.job->dataset->traits.may_repeat ||
            !iteration.splits->first_passes_dealt();
   }
   // A zip never asks for the surplus of its longer source.
@@ -294,20 +309,15 @@ void DispatcherState::Finish(Iteration& iteration, absl::Time now) {
   Save(iteration);
   Announce(iteration);
   Job& job = *iteration.job;
-  jobs_.MarkFinished(job, iteration.record.repetition());
+  job.finished.Insert(iteration.record.repetition());
+  jobs_.Save(job);
   if (iteration.first_heartbeat != absl::InfiniteFuture())
-    last_epoch_time_[job.dataset] = now - iteration.first_heartbeat;
+    job.dataset->last_epoch_time = now - iteration.first_heartbeat;
   if (const int64_t at_risk = iteration.record.splits_at_risk(); at_risk > 0) {
     books_.effects.warnings.push_back(
         absl::StrCat("Ended ", iteration.Name(), " with up to ", at_risk, " splits lost in all"));
   }
-  if (job.statically_sharded() && std::ssize(iteration.tasks) < workers_.roster_size()) {
-    books_.effects.warnings.push_back(
-        absl::StrCat("Ended ", iteration.Name(), " with only ", iteration.tasks.size(), " of its ",
-                     workers_.roster_size(),
-                     " shards read, since the other worker_addresses have never registered"));
-  }
-  if (iteration.holders == 0) Drop(iteration);
+  if (iteration.holders == 0) Drop(iteration, now);
 }
 
 }  // namespace feedline

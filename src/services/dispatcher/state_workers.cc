@@ -53,7 +53,10 @@ absl::StatusOr<wire::WorkerHeartbeatResponse> DispatcherState::WorkerHeartbeat(
 
   for (const auto& active : request.active_tasks()) {
     if (!worker.unfinished_tasks.contains(active.task_id())) continue;
-    tasks_.at(active.task_id()).element_ns = active.processing_time_nsec();
+    Task& task = tasks_.at(active.task_id());
+    task.element_ns = active.processing_time_nsec();
+    task.unread = active.unread();
+    if (task.unread) OnTaskUnread(active.task_id(), now);
   }
   wire::WorkerHeartbeatResponse response;
   size_t inline_budget = limits::kInlineGraphBytes;
@@ -96,8 +99,8 @@ std::vector<std::string> DispatcherState::Tick(absl::Time now) {
   NoticePause(now);
   std::vector<std::string> suspects;
   for (auto& [address, worker] : workers_.all()) {
-    if (IsOverdue(worker, now) && !std::exchange(worker.pulse.probing, true))
-      suspects.push_back(address);
+    const bool due = IsOverdue(worker, now) || worker.reach.probe_wanted;
+    if (due && !std::exchange(worker.pulse.probing, true)) suspects.push_back(address);
   }
   return suspects;
 }
@@ -106,8 +109,9 @@ void DispatcherState::OnProbed(const std::string& address, const absl::Status& o
                                absl::Time now) {
   NoticePause(now);
   Worker* worker = workers_.Find(address);
-  if (worker == nullptr || !std::exchange(worker->pulse.probing, false) || !IsOverdue(*worker, now))
-    return;
+  if (worker == nullptr || !std::exchange(worker->pulse.probing, false)) return;
+  if (worker->reach.probe_wanted) OnReachProbed(*worker, outcome, now);
+  if (!IsOverdue(*worker, now)) return;
   const std::string silence =
       absl::FormatDuration(absl::Trunc(now - worker->pulse.last_sign(), absl::Seconds(1)));
   worker->pulse.OnSign(now);
@@ -166,6 +170,7 @@ void DispatcherState::UpdatePresence(Worker& worker, const Heartbeat& request, b
       }
     }
     worker.pulse = {};
+    worker.reach = {};
   } else if (before == stored::Worker::PRESUMED_DEAD) {
     news = is_new ? "registered" : "is back";
   }

@@ -31,8 +31,6 @@ void TaskPusher::Push(std::vector<wire::TaskDef> tasks, Callback done) {
 
   for (wire::TaskDef& task : tasks) {
     const std::string address = task.worker_address();
-    Channel& channel = channels_[address];
-    if (channel == nullptr) channel = credentials_.Connect(address);
     wire::ProcessTaskRequest request;
     *request.mutable_task() = std::move(task);
 
@@ -46,11 +44,23 @@ void TaskPusher::Push(std::vector<wire::TaskDef> tasks, Callback done) {
       }
       if (--batch->unanswered == 0) batch->Finish();
     };
-    client_.Send(channel, methods::kProcessTask, request, {.attempt_timeout = kPushTimeout},
+    client_.Send(ChannelTo(address), methods::kProcessTask, request,
+                 {.attempt_timeout = kPushTimeout},
                  [this, on_answer](const absl::StatusOr<wire::Empty>& result) {
                    loop_.Post([on_answer, status = result.status()] { on_answer(status); });
                  });
   }
+}
+
+void TaskPusher::Delete(const std::string& address, const wire::DeleteTasksRequest& tasks) {
+  client_.Send(ChannelTo(address), methods::kDeleteTasks, tasks, {.attempt_timeout = kPushTimeout},
+               [](const absl::StatusOr<wire::Empty>& /*result*/) {});
+}
+
+const Channel& TaskPusher::ChannelTo(const std::string& address) {
+  Channel& channel = channels_[address];
+  if (channel == nullptr) channel = credentials_.Connect(address);
+  return channel;
 }
 
 void TaskPusher::KeepChannelsTo(const WorkerTable& workers) {

@@ -8,6 +8,7 @@
 #include "feedline/callback.h"
 #include "feedline/event_loop.h"
 #include "feedline/wire/common.pb.h"
+#include "feedline/wire/extension.pb.h"
 #include "reactor/rpc_client.h"
 #include "services/dispatcher/worker_table.h"
 
@@ -27,6 +28,9 @@ class TaskPusher {
   // or after kPatience.
   void Push(std::vector<wire::TaskDef> tasks, Callback done);
 
+  // Lets a worker free its pipelines now. Its next heartbeat does that if this fails.
+  void Delete(const std::string& address, const wire::DeleteTasksRequest& tasks);
+
   // Closes the connections to workers that are gone.
   void KeepChannelsTo(const WorkerTable& workers);
 
@@ -34,6 +38,8 @@ class TaskPusher {
   void Close() { client_.Close(); }
 
  private:
+  const Channel& ChannelTo(const std::string& address);
+
   EventLoop& loop_;
   const Credentials& credentials_;
   RpcClient client_;

@@ -37,6 +37,15 @@ struct Worker {
   absl::btree_set<int64_t> unfinished_tasks;
   // Some iteration may lack a task here, which its next heartbeat should mend.
   bool may_need_tasks = true;
+
+  // Whether its address can be dialled. That is probed only while a task of its goes unread.
+  struct Reach {
+    bool probe_wanted = false;
+    absl::Time last_probe = absl::InfinitePast();
+    // In a row, each after a heartbeat of its own.
+    int failures = 0;
+    std::string last_error;
+  } reach;
 };
 
 // The workers that have registered, by address. A pointer to one is valid until it is erased.

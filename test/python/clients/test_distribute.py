@@ -1,15 +1,17 @@
 """Feedline's datasets for TensorFlow, through the plug-in and through batched Python calls."""
 
 import itertools
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import feedline
+import portpicker
 import pytest
 import tensorflow as tf
 from feedline import _tf_build
 from pipelines import PIPELINES
-from reading import DYNAMIC, OFF, contents, numbers
+from reading import DYNAMIC, OFF, contents, numbers, run_script
 
 Dataset = tf.data.Dataset
 STOCK_API = tf.data.experimental.service
@@ -53,8 +55,27 @@ class TestBothWays:
             next(iterator)
         assert numbers(iterator) == [3]
 
-    def test_endless_dataset_says_so_and_can_be_left(self, two_workers):
-        remote = Dataset.range(5).repeat().apply(feedline.distribute(OFF, two_workers.service))
+    def test_error_keeps_its_code(self, one_worker, tmp_path):
+        dataset = Dataset.from_tensors(str(tmp_path / "absent")).map(tf.io.read_file)
+        remote = dataset.apply(feedline.distribute(OFF, one_worker.service))
+        for read in (next, tf.function(lambda iterator: next(iterator))):
+            with pytest.raises(tf.errors.NotFoundError, match="absent"):
+                read(iter(remote.prefetch(1)))
+
+    def test_epoch_chooses_the_first_iterators_epoch(self, two_workers):
+        service = two_workers.service
+        dataset_id = feedline.register_dataset(service, Dataset.range(20))
+        resumed = feedline.from_dataset_id(DYNAMIC, service, dataset_id, job_name="job", epoch=3)
+        assert [len(list(resumed)) for _ in range(2)] == [20, 20]
+        left = [
+            len(list(feedline.read(service, dataset_id, DYNAMIC, "job", epoch=n)))
+            for n in range(2, 6)
+        ]
+        assert left == [20, 0, 0, 20]
+
+    @pytest.mark.parametrize("mode", [OFF, DYNAMIC])
+    def test_endless_dataset_says_so_and_can_be_left(self, two_workers, mode):
+        remote = Dataset.range(5).repeat().apply(feedline.distribute(mode, two_workers.service))
         assert remote.cardinality() == tf.data.INFINITE_CARDINALITY
         assert len(list(remote.prefetch(2).take(20))) == 20
 
@@ -131,6 +152,43 @@ def test_feeds_a_distribution_strategy(two_workers):
     assert sorted(number for batch in batches for number in numbers(batch)) == list(range(40))
 
 
+def test_multi_worker_strategy_does_not_autoshard_in_silence(two_workers):
+    script = """
+        import json, os, sys
+        service, index, *addresses = sys.argv[1:]
+        task = {"type": "worker", "index": int(index)}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
+        import feedline, tensorflow as tf
+
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+
+        def make(**job):
+            served = feedline.distribute("distributed_epoch", service, **job)
+            return tf.data.Dataset.range(100).apply(served).batch(10)
+
+        try:
+            strategy.experimental_distribute_dataset(make())
+        except ValueError as error:
+            print(error)
+        strategy.distribute_datasets_from_function(lambda _: make())
+        shared = strategy.experimental_distribute_dataset(make(job_name=addresses[0]))
+        print([int(n) for batch in shared for n in strategy.experimental_local_results(batch)[0]])
+    """
+    addresses = [f"localhost:{portpicker.pick_unused_port()}" for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        ranks = pool.map(lambda i: run_script(script, two_workers.service, i, *addresses), range(2))
+    errors, shares = zip(*map(str.splitlines, ranks), strict=True)
+    assert all("the same job_name" in error for error in errors)
+    assert sorted(itertools.chain(*map(json.loads, shares))) == list(range(100))
+
+
+def test_what_is_no_dataset_is_named():
+    with pytest.raises(
+        TypeError, match=r"dataset is \[1, 2\], of type list. Give a tf.data.Dataset"
+    ):
+        feedline.register_dataset("localhost:1", [1, 2])
+
+
 def test_transport_that_a_worker_lacks_is_named(stock):
     remote = feedline.distribute(OFF, stock.service, data_transfer_protocol="shm")
     with pytest.raises(tf.errors.OpError, match="has no transport 'shm'"):
@@ -150,6 +208,11 @@ def test_unknown_id_is_tensorflows_error(one_worker):
         ({"consumer_index": 0}, "Set both"),
         ({"compression": "zip"}, "compression is 'zip'"),
         ({"max_outstanding_requests": 0}, "max_outstanding_requests is 0"),
+        ({"job_name": 7}, "job_name is 7, of type int. Give a string"),
+        ({"epoch": "1"}, "epoch is '1', of type str. Give a whole number"),
+        ({"service": 5050}, "service is 5050, of type int. Give it as 'grpc://HOST:PORT'"),
+        ({"security": {"token_file": "x"}}, "Give a feedline.Security"),
+        ({"cross_trainer_cache": "me"}, "Give a tf.data.experimental.service.CrossTrainerCache"),
     ],
 )
 def test_bad_argument_is_a_value_error(arguments, phrase):

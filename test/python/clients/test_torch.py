@@ -18,6 +18,7 @@ def source(two_workers):
             "half": tf.cast([i], tf.bfloat16),
             "rows": tf.ragged.range([i % 3]),
             "s": "x",
+            "wave": tf.complex(tf.constant([1, 2], tf.float64), tf.cast(i, tf.float64)),
         }
 
     dataset_id = feedline.register_dataset(
@@ -44,9 +45,11 @@ def test_every_kind_of_loader_gets_each_element_once_in_each_epoch(source):
         assert element["rows"].tolist() == [list(range(element["n"] % 3))]
         epochs(1)
         # These workers are forked after gRPC has run.
+        assert next(iter(DataLoader(dataset, None, num_workers=1)))["wave"].dtype == torch.complex128
         epochs(2, num_workers=2)
         epochs(1, num_workers=1, multiprocessing_context="spawn")
-        dataset = copy.deepcopy(dataset)
+        original, dataset = dataset, copy.deepcopy(dataset)
+        assert len(list(original)) == len(list(dataset)) > 0
         dataset.set_epoch(0)
         epochs(2, num_workers=1)
         named = feedline.torch.Dataset(*sys.argv[1:], job_name="resumed")
@@ -88,3 +91,78 @@ def test_ranks_and_their_workers_divide_each_epoch(source, tmp_path):
     ranks = [json.loads((tmp_path / rank).read_text()) for rank in "01"]
     for first, second in zip(*ranks, strict=True):
         assert sorted(first + second) == [*range(COUNT)]
+
+
+def test_restarted_ranks_and_a_launchers_dataset_get_whole_epochs(source, tmp_path):
+    """Both attempts have one store, as on several nodes under torchrun."""
+    script = """
+        import multiprocessing, os, pickle, sys, torch, feedline
+        import torch.distributed as dist
+        from torch.utils.data import DataLoader
+
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        service, dataset_id, folder = sys.argv[1:]
+        from_launcher = pickle.dumps(feedline.torch.Dataset(service, dataset_id))
+        feedline.torch._made.clear()  # As in a rank that is spawned.
+
+        def train(rank, attempt):
+            dist.init_process_group("gloo", f"file://{folder}/{attempt}", rank=rank, world_size=2)
+            dist.distributed_c10d._get_default_store = lambda: store
+            store = dist.FileStore(f"{folder}/kept", -1)
+            for dataset in (pickle.loads(from_launcher), feedline.torch.Dataset(service, dataset_id)):
+                count = torch.tensor(sum(1 for _ in DataLoader(dataset, None, num_workers=rank)))
+                dist.all_reduce(count)
+                if rank == 0:
+                    print(int(count))
+            os._exit(0)
+
+        for attempt in range(2):
+            fork = multiprocessing.get_context("fork")
+            ranks = [fork.Process(target=train, args=[rank, attempt]) for rank in range(2)]
+            for step in ("start", "join"):
+                for rank in ranks:
+                    getattr(rank, step)()
+    """
+    assert run_script(script, *source, tmp_path).split() == [str(COUNT)] * 4
+
+
+def test_length_error_codes_and_epoch_numbers(source, two_workers, tmp_path):
+    script = """
+        import json, subprocess, sys, feedline
+        from torch.utils.data import DataLoader
+
+        service, rows, batches, missing = sys.argv[1:]
+
+        def length(*arguments, **keywords):
+            try:
+                return len(DataLoader(feedline.torch.Dataset(service, *arguments, **keywords), None))
+            except TypeError:
+                return None
+
+        print(length(rows), length(batches), length(rows, job_name="j"), length(rows, "off"))
+        assert not feedline._process.has_used_grpc()
+        for workers in (1, 0):
+            try:
+                next(iter(DataLoader(feedline.torch.Dataset(service, missing), None, num_workers=workers)))
+            except feedline.Error as error:
+                print(error.code, error.final)
+
+        dataset = feedline.torch.Dataset(service, rows)
+        for _ in range(2):
+            dataset.set_epoch(7)
+            assert sum(1 for _ in dataset) == len(dataset)
+        dataset.set_epoch(7)
+        next(reader := iter(dataset))
+        status = json.loads(subprocess.check_output(["feedline", "status", service, "--json"]))
+        print([job["epoch"] for job in status["jobs"] if job["dataset_id"] == rows.split("-")[0] and job["trainers"]])
+    """
+    others = [
+        tf.data.Dataset.range(COUNT).batch(7),
+        tf.data.Dataset.from_tensors(str(tmp_path / "absent")).map(tf.io.read_file),
+    ]
+    ids = [feedline.register_dataset(two_workers.service, d).numpy().decode() for d in others]
+    assert run_script(script, *source, *ids).splitlines() == [
+        f"{COUNT} None None None",
+        *["NOT_FOUND False"] * 2,
+        "[7]",
+    ]

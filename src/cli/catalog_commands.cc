@@ -1,0 +1,80 @@
+// `feedline list` and `feedline remove`: a dispatcher's datasets and jobs.
+
+#include <cerrno>
+#include <iostream>
+#include <string>
+
+#include "cli/flag_set.h"
+#include "cli/serve_commands.h"
+#include "cli/server_flags.h"
+#include "client/catalog.h"
+#include "reactor/macros.h"
+#include "services/admin/status_text.h"
+
+namespace feedline {
+namespace {
+
+struct CatalogCommand {
+  ClientConfig client{.connect_timeout = absl::Seconds(5)};
+  bool json = false;
+  std::string dataset;
+  std::string job;
+  bool force = false;
+};
+
+absl::Status RunList(const CatalogCommand& command, const std::stop_token& stop) {
+  if (command.json) {
+    FL_ASSIGN_OR_RETURN(const std::string json, ListCatalogAsJson(command.client, stop));
+    std::cout << json << std::flush;
+  } else {
+    FL_ASSIGN_OR_RETURN(const wire::Catalog catalog, ListCatalog(command.client, stop));
+    std::cout << CatalogAsText(catalog) << std::flush;
+  }
+  // A pipe breaks once its reader has had enough.
+  return std::cout || errno == EPIPE ? absl::OkStatus()
+                                     : absl::DataLossError("Cannot write to standard output.");
+}
+
+absl::Status RunRemove(const CatalogCommand& command, const std::stop_token& stop) {
+  return RemoveFromCatalog(command.client, command.dataset, command.job, command.force, stop);
+}
+
+void AddDispatcherArgument(CLI::App& command, ClientConfig& client) {
+  FlagSet(command, "Dispatcher")
+      .Text("address", "HOST:PORT", client.dispatcher_address, "The dispatcher")
+      ->required();
+  AddSecurityFlags(command, client.security, /*server=*/false);
+}
+
+void AddListCommand(CLI::App& app, Command& chosen) {
+  CLI::App& command = *app.add_subcommand("list", "List a dispatcher's datasets and jobs");
+  auto& settings = RunWhenNamed(command, chosen, RunList);
+  FlagSet(command, "List").Switch("--json", settings.json, "Print them as JSON");
+  AddDispatcherArgument(command, settings.client);
+  command.footer("Example: feedline list localhost:5050");
+}
+
+void AddRemoveCommand(CLI::App& app, Command& chosen) {
+  CLI::App& command = *app.add_subcommand("remove", "Remove a dataset or a job from a dispatcher");
+  auto& settings = RunWhenNamed(command, chosen, RunRemove);
+  FlagSet flags(command, "Remove");
+  flags.Add("--dataset", "ID", settings.dataset, ParseNonEmpty,
+            "The dataset to remove; with --job, the dataset of that job");
+  flags.Add("--job", "NAME", settings.job, ParseNonEmpty, "The job to remove");
+  flags.Switch("--force", settings.force, "Remove it even if it is in use");
+  AddDispatcherArgument(command, settings.client);
+  command.parse_complete_callback([&settings] {
+    if (settings.dataset.empty() && settings.job.empty())
+      throw CLI::ValidationError("Say what to remove, with --dataset or --job.");
+  });
+  command.footer("Example: feedline remove localhost:5050 --job=train");
+}
+
+}  // namespace
+
+void AddCatalogCommands(CLI::App& app, Command& chosen) {
+  AddListCommand(app, chosen);
+  AddRemoveCommand(app, chosen);
+}
+
+}  // namespace feedline
