@@ -7,6 +7,12 @@ TEMPORARY_JOB_PREFIX: str
 VERSION: str
 
 def grpc_is_running() -> bool: ...
+def check_spare_descriptors() -> None: ...
+def this_trainer() -> tuple[int, float]: ...
+def list_catalog(dispatcher: str, security: Security, /) -> str: ...
+def remove_from_catalog(
+    dispatcher: str, security: Security, dataset_id: str, job_name: str, force: bool, /
+) -> None: ...
 def element_spec_as_json(element_spec: bytes, /) -> str: ...
 def wait_for_dispatcher(
     address_file: str, security: Security, timeout: float, /
@@ -45,12 +51,30 @@ class Reader:
     ) -> list[Any] | None: ...
     def close(self) -> None: ...
 
+class Hold: ...
+
 class Client:
-    def __init__(self, address: str, security: Security, connect_timeout: float, /) -> None: ...
+    def __init__(
+        self,
+        address: str,
+        security: Security,
+        connect_timeout: float,
+        trainer: int,
+        started: float,
+        /,
+    ) -> None: ...
     def register(
-        self, graph: bytes, spec: bytes, compression: int, cardinality: int, dataset_id: str, /
+        self,
+        graph: bytes,
+        spec: bytes,
+        compression: int,
+        cardinality: int,
+        dataset_id: str,
+        how: int,
+        /,
     ) -> str: ...
-    def describe(self, dataset_id: str, /) -> tuple[bytes, int]: ...
+    def describe(self, dataset_id: str, /) -> tuple[bytes, int, bool]: ...
+    def hold(self, dataset_id: str, /) -> Hold: ...
     def read(
         self,
         dataset_id: str,
@@ -64,6 +88,8 @@ class Client:
         transport: str,
         buffer_bytes: int,
         buffer_elements: int,
+        dataset_made_at: float | None,
+        recounts: int,
     ) -> Reader: ...
 
 class SnapshotClient:

@@ -43,9 +43,9 @@ class Service:
             raise WrongKindError.of("security", security, "a feedline.Security, or None")
         if not isinstance(connect_timeout, numbers.Real):
             raise WrongKindError.of("connect_timeout", connect_timeout, "a number of seconds")
-        return cls(
-            "://".join(parts), security or Security(), float(connect_timeout), _process.trainer()
-        )
+        # What wait_for_dispatcher returns also names its cluster.
+        address = getattr(service, "with_cluster", "://".join(parts))
+        return cls(address, security or Security(), float(connect_timeout), _process.trainer())
 
     def client(self) -> _native.Client:
         # A forked child must not get its parent's from the cache.

@@ -30,6 +30,7 @@ def dataset(
         os.fspath(security.tls_ca),
         security.tls_server_name,
         os.fspath(security.token_file),
+        "yes" if security.plaintext_token else "",
         request.dataset_id,
         request.job_name,
         request.trainer_id,

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <grpcpp/channel.h>
-
 #include <cstdint>
 #include <string>
 
@@ -32,9 +30,7 @@ struct TaskRoute {
   void SetListed(bool listed, ClientRuntime& runtime) {
     if (listed != (channel != nullptr)) channel = listed ? runtime.WorkerChannel(address) : nullptr;
   }
-  bool connected() const {
-    return channel != nullptr && channel->channel->GetState(false) == GRPC_CHANNEL_READY;
-  }
+  bool connected() const { return channel != nullptr && channel->connected(); }
 
   int64_t task_id = 0;
   std::string address;

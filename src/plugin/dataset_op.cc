@@ -34,6 +34,7 @@ enum Text : uint8_t {
   kTlsCa,
   kTlsServerName,
   kTokenFile,
+  kPlaintextToken,
   kDatasetId,
   kJobName,
   kTrainerId,
@@ -102,10 +103,11 @@ struct Source {
     static absl::NoDestructor<SharedByKey<Client>> clients;
     static absl::NoDestructor<SharedByKey<EpochCounter>> counters;
     // The Python package has had the dispatcher's first answer already.
-    const ClientConfig config{text(kAddress),
-                              {text(kTlsCert), text(kTlsKey), text(kTlsCa), text(kTlsServerName),
-                               /*mutual_tls=*/false, text(kTokenFile)},
-                              absl::InfiniteDuration()};
+    const ClientConfig config{
+        text(kAddress),
+        {text(kTlsCert), text(kTlsKey), text(kTlsCa), text(kTlsServerName),
+         /*mutual_tls=*/false, text(kTokenFile), /*allow_from=*/{}, !text(kPlaintextToken).empty()},
+        absl::InfiniteDuration()};
     const tf::tstring* const first = texts.vec<tf::tstring>().data();
     FL_ASSIGN_OR_RETURN(client, clients->Get(absl::StrJoin(first, first + kDatasetId, "\n"),
                                              [&config] { return NewClient(config); }));

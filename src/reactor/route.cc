@@ -39,4 +39,9 @@ std::shared_ptr<grpc::Channel> Route::Prepare(grpc::ClientContext& context) cons
   return channel_;
 }
 
+bool Route::connected() const {
+  std::scoped_lock lock(mutex_);
+  return channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY;
+}
+
 }  // namespace feedline

@@ -30,6 +30,7 @@ class Route {
   // Gives `context` its metadata, and returns the channel on which to start its call.
   std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
 
+  bool connected() const;
   const std::string& authorization() const { return authorization_; }
 
  private:

@@ -178,6 +178,7 @@ wire::WorkerHeartbeatRequest DispatcherLink::DescribeWorker() const {
     request.add_current_tasks(task->definition().task_id());
     auto& active = *request.add_active_tasks();
     active.set_task_id(task->definition().task_id());
+    active.set_unread(task->unread());
     active.set_processing_time_nsec(absl::ToDoubleNanoseconds(task->time_per_element()));
   }
   snapshots_.Describe(request);

@@ -61,7 +61,10 @@ Survey Reporter::TakeSurvey(wire::WorkerStatus self) {
     self.set_tasks(self.tasks() + 1);
     Survey::Job& job = jobs[definition.iteration_id()];
     job.status.set_id(definition.iteration_id());
-    job.status.set_dataset_id(definition.dataset_id());
+    // Feedline's dispatcher names a dataset by its key, which is "ID#SERIAL".
+    const std::string& dataset = definition.dataset_id();
+    job.status.set_dataset_id(definition.from_feedline() ? dataset.substr(0, dataset.rfind('#'))
+                                                         : dataset);
     job.status.set_sharding(wire::ProcessingModeDef::ShardingPolicy_Name(
         definition.processing_mode_def().sharding_policy()));
     job.tasks.push_back({.id = definition.task_id()});

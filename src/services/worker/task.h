@@ -30,6 +30,7 @@ class Task {
     return supervisor_->reported() && supervisor_->ended_cleanly() && !abandoned_;
   }
   absl::Duration time_per_element() const { return producer_->time_per_element(); }
+  bool unread() const { return use_ == Use::kUnread; }
   // Nullopt before the first read.
   std::optional<wire::TaskLoad> DescribeLoad() const;
 

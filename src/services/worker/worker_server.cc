@@ -127,6 +127,12 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
     service().Handle(methods::kGetWorkerTasks, [this](const wire::Empty&, auto call) {
       std::move(call).Finish(DescribeTasks());
     });
+    service().Handle(methods::kDeleteTasks, [this](const auto& request, auto call) {
+      if (request.worker_uid() == runtime_->uid) {
+        for (const int64_t id : request.task_ids()) tasks_.Delete(id);
+      }
+      std::move(call).Finish(wire::Empty());
+    });
     service().Handle(methods::kDismiss,
                      [this](const auto& request, auto call) { Dismiss(request, std::move(call)); });
   }
