@@ -60,7 +60,8 @@ def _check_not_autosharded(dataset: tf.data.Dataset) -> None:
     policy = dataset.options().experimental_distribute.auto_shard_policy
     if policy == tf.data.experimental.AutoShardPolicy.OFF:
         return
-    pending, seen = [dataset], set()
+    pending = [dataset]
+    seen: set[int] = set()
     while pending:
         stage = pending.pop()
         if (shared := _readers.get(stage)) is not None:

@@ -129,6 +129,7 @@ class Dataset(IterableDataset[Any]):
             buffer_bytes=buffer_bytes,
         )
         self._named = job_name is not None
+        self._description: Description | None
         self._start_afresh()
 
     def set_epoch(self, epoch: int) -> None:
@@ -197,7 +198,7 @@ class Dataset(IterableDataset[Any]):
         self._maker = self._service.trainer
         self._made_at = time.time()
         self._epochs = _EpochCounts()
-        self._description: Description | None = None
+        self._description = None
         self._has_met_group = False
         if not self._named:
             self._request = self._request._replace(job_name=_new_job_name())

@@ -31,7 +31,7 @@ def test_datasets_and_jobs_are_listed_and_removed(tmp_path):
         assert (first.kind, first.cardinality, first.temporary) == ("tensorflow", 5, False)
         assert first.fingerprint == second.fingerprint
         text = command("list", cluster.address).stdout
-        assert "2 datasets" in text and "2 jobs" in text and "\x1b" not in text
+        assert ("2 datasets" in text, "2 jobs" in text, "\x1b" in text) == (True, True, False)
 
         with pytest.raises(feedline.Error, match="2 datasets have a job named 'train'"):
             feedline.remove_job(cluster.service, "train")
@@ -45,7 +45,7 @@ def test_datasets_and_jobs_are_listed_and_removed(tmp_path):
         with feedline.read(cluster.service, "b") as reader:
             seen = [next(reader)]
             refused = command("remove", cluster.address, "--dataset=b")
-            assert refused.returncode == 1 and "in use" in refused.stderr
+            assert (refused.returncode, "in use" in refused.stderr) == (1, True)
             assert command("remove", cluster.address, "--dataset= b ", "--force").returncode == 0
             assert sorted(seen + list(reader)) == [*range(5)]
         with pytest.raises(feedline.Error, match="Dataset id b not found"):

@@ -141,7 +141,7 @@ def test_pipeline_is_the_same_in_another_process(one_worker, name, tmp_path):
 
         def register(suffix, **arguments):
             feedline.register_dataset(service, pipeline(**arguments), dataset_id=name + suffix)
-            return next(d.fingerprint for d in feedline.list_datasets(service) if d.id == name + suffix)
+            return {d.id: d.fingerprint for d in feedline.list_datasets(service)}[name + suffix]
 
         for _ in range(int(warm_up)):
             pipeline(augments=True)

@@ -45,7 +45,8 @@ def test_every_kind_of_loader_gets_each_element_once_in_each_epoch(source):
         assert element["rows"].tolist() == [list(range(element["n"] % 3))]
         epochs(1)
         # These workers are forked after gRPC has run.
-        assert next(iter(DataLoader(dataset, None, num_workers=1)))["wave"].dtype == torch.complex128
+        relayed = next(iter(DataLoader(dataset, None, num_workers=1)))
+        assert relayed["wave"].tolist() == [complex(real, relayed["n"]) for real in (1, 2)]
         epochs(2, num_workers=2)
         epochs(1, num_workers=1, multiprocessing_context="spawn")
         original, dataset = dataset, copy.deepcopy(dataset)
@@ -109,7 +110,8 @@ def test_restarted_ranks_and_a_launchers_dataset_get_whole_epochs(source, tmp_pa
             dist.init_process_group("gloo", f"file://{folder}/{attempt}", rank=rank, world_size=2)
             dist.distributed_c10d._get_default_store = lambda: store
             store = dist.FileStore(f"{folder}/kept", -1)
-            for dataset in (pickle.loads(from_launcher), feedline.torch.Dataset(service, dataset_id)):
+            own = feedline.torch.Dataset(service, dataset_id)
+            for dataset in (pickle.loads(from_launcher), own):
                 count = torch.tensor(sum(1 for _ in DataLoader(dataset, None, num_workers=rank)))
                 dist.all_reduce(count)
                 if rank == 0:
@@ -133,9 +135,13 @@ def test_length_error_codes_and_epoch_numbers(source, two_workers, tmp_path):
 
         service, rows, batches, missing = sys.argv[1:]
 
+        def loader(*arguments, workers=0, **keywords):
+            dataset = feedline.torch.Dataset(service, *arguments, **keywords)
+            return DataLoader(dataset, None, num_workers=workers)
+
         def length(*arguments, **keywords):
             try:
-                return len(DataLoader(feedline.torch.Dataset(service, *arguments, **keywords), None))
+                return len(loader(*arguments, **keywords))
             except TypeError:
                 return None
 
@@ -143,7 +149,7 @@ def test_length_error_codes_and_epoch_numbers(source, two_workers, tmp_path):
         assert not feedline._process.has_used_grpc()
         for workers in (1, 0):
             try:
-                next(iter(DataLoader(feedline.torch.Dataset(service, missing), None, num_workers=workers)))
+                next(iter(loader(missing, workers=workers)))
             except feedline.Error as error:
                 print(error.code, error.final)
 
@@ -154,7 +160,8 @@ def test_length_error_codes_and_epoch_numbers(source, two_workers, tmp_path):
         dataset.set_epoch(7)
         next(reader := iter(dataset))
         status = json.loads(subprocess.check_output(["feedline", "status", service, "--json"]))
-        print([job["epoch"] for job in status["jobs"] if job["dataset_id"] == rows.split("-")[0] and job["trainers"]])
+        ours = [job for job in status["jobs"] if rows.startswith(job["dataset_id"])]
+        print([job["epoch"] for job in ours if job["trainers"]])
     """
     others = [
         tf.data.Dataset.range(COUNT).batch(7),
