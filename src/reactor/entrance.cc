@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <climits>
 #include <span>
 #include <string>
 #include <system_error>
@@ -28,19 +27,6 @@ constexpr std::chrono::milliseconds kFailedAcceptPause(50);
 constexpr std::chrono::milliseconds kFullPause(1);
 // How soon a stranger that has left is forgotten.
 constexpr int kSweepIntervalMs = 1000;
-// gRPC reads all that the kernel holds for a connection before it looks at any of it, and the
-// kernel would let that grow to megabytes.
-constexpr int kStrangerReceiveBytes = 64 << 10;
-// SO_BUF_LOCK, which older headers lack.
-constexpr int kBufferLockOption = 72;
-
-// Lets the kernel size the buffer again. Before Linux 5.14 it can only have the largest fixed size.
-void LiftReceiveLimit(int fd) {
-  const int unlocked = 0;
-  const int most = INT_MAX / 2;
-  if (setsockopt(fd, SOL_SOCKET, kBufferLockOption, &unlocked, sizeof(unlocked)) != 0)
-    setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &most, sizeof(most));
-}
 
 // Decides on each call's headers. It uses gRPC's C interface, since the C++ one aborts without TLS.
 class Doorkeeper {
@@ -107,6 +93,9 @@ Entrance::Entrance(int listener, int port, Gate& gate)
 Entrance::~Entrance() { Close(); }
 
 void Entrance::AddTo(grpc::ServerBuilder& builder) {
+  // With it, each call may send 4 MiB before it is refused. Without, it may send 64 KiB, and an
+  // admitted one still gets a wider window once its message is asked for.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   for (size_t i = 0; i < doors_.size(); ++i) {
     const auto verdict = static_cast<Gate::Verdict>(i);
     const std::shared_ptr<grpc::ServerCredentials> credentials = gate_.credentials().ForServer();
@@ -134,11 +123,7 @@ void Entrance::Close() {
 void Entrance::Welcome(std::string_view peer) {
   const std::optional<Endpoint> caller = Endpoint::OfPeer(peer);
   std::scoped_lock lock(mutex_);
-  std::erase_if(strangers_, [&caller](const Stranger& one) {
-    if (one.caller != caller) return false;
-    if (InodeOf(one.fd) == one.inode) LiftReceiveLimit(one.fd);
-    return true;
-  });
+  std::erase_if(strangers_, [&caller](const Stranger& one) { return one.caller == caller; });
   has_strangers_ = !strangers_.empty();
 }
 
@@ -184,7 +169,6 @@ void Entrance::Receive(int fd, const Endpoint& caller) {
   setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveMs, sizeof(kKeepaliveMs));
   if (verdict != Gate::Verdict::kAdmitted || gate_.credentials().asks_for_proof()) {
-    setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &kStrangerReceiveBytes, sizeof(kStrangerReceiveBytes));
     std::scoped_lock lock(mutex_);
     strangers_.push_back({fd, InodeOf(fd), caller, std::chrono::steady_clock::now()});
     has_strangers_ = true;

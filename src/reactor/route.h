@@ -31,6 +31,9 @@ class Route {
   std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
 
   bool connected() const;
+  // Whether a connection is open now.
+  bool connected() const;
+
   const std::string& authorization() const { return authorization_; }
 
  private:

@@ -40,7 +40,8 @@ KNOCK = """
             with grpc.insecure_channel(target, options) as channel:
                 call = channel.unary_unary("/tensorflow.data.WorkerService/GetWorkerTasks")
                 code = call.future(b"").code().name
-                print({"PERMISSION_DENIED": "out", "OK": "in", "UNIMPLEMENTED": "in"}.get(code, code))
+                words = {"PERMISSION_DENIED": "out", "OK": "in", "UNIMPLEMENTED": "in"}
+                print(words.get(code, code))
 """
 OWNER, NOBODY = 0, 65534
 
@@ -127,7 +128,7 @@ def test_server_does_not_start_unguarded(tmp_path, arguments, phrase):
 def test_in_process_server_does_not_start_unguarded():
     with pytest.raises(feedline.Error, match="allow_from"):
         feedline.DispatchServer(host="0.0.0.0")
-    with pytest.raises(feedline.Error, match="allow_from has '10.1'"):
+    with pytest.raises(feedline.Error, match=r"allow_from has '10\.1'"):
         feedline.DispatchServer(security=feedline.Security(allow_from="10.0.0.0/8, 10.1"))
 
 
@@ -228,14 +229,15 @@ def test_calls_without_the_token_are_not_buffered(tmp_path):
 
     (tmp_path / "token").write_text("sesame")
     with Cluster(token_file=str(tmp_path / "token")) as cluster, ExitStack() as stack:
-        before, message = peak_mib(), bytes(100 << 20)
+        before, message = peak_mib(), bytes(4 << 20)
         apart = [("grpc.use_local_subchannel_pool", 1)]
         channels = [
-            stack.enter_context(grpc.insecure_channel(cluster.address, apart)) for _ in range(4)
+            stack.enter_context(grpc.insecure_channel(cluster.address, apart)) for _ in range(16)
         ]
-        calls = [channel.unary_unary(REGISTER).future(message) for channel in channels]
+        calls = [channel.unary_unary(REGISTER).future(message) for channel in channels * 8]
+        calls.append(channels[0].unary_unary(REGISTER).future(bytes(300 << 20)))
         assert {call.code() for call in calls} == {grpc.StatusCode.UNAUTHENTICATED}
-        assert peak_mib() - before < 50
+        assert peak_mib() - before < 24
 
 
 def test_both_ports_outlast_a_lack_of_descriptors():
