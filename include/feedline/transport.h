@@ -35,6 +35,10 @@ class Transport {
 
     // Gets each of Receiver::TakeNote's results. An error ends the connection.
     virtual absl::Status OnNote(std::string_view /*note*/) { return absl::OkStatus(); }
+
+    // Called every few seconds, on a thread that may block. Frees memory that has lain unused, and
+    // returns how many of the bytes that it reserved are to count no longer.
+    virtual size_t Trim() { return 0; }
   };
 
   // The reader's end.
@@ -54,8 +58,8 @@ class Transport {
     virtual std::string TakeNote() { return ""; }
   };
 
-  // Counts bytes against the worker's memory limit for as long as the sender lives. Returns false
-  // if they do not fit.
+  // Counts bytes against the worker's memory limit until Trim gives them back or the sender
+  // goes. Returns false if they do not fit.
   using Reserve = std::function<bool(size_t bytes)>;
 
   virtual ~Transport() = default;

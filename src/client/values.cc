@@ -11,9 +11,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "feedline/wire/structure.pb.h"
 #include "feedline/wire/tensor.pb.h"
 #include "reactor/macros.h"
+#include "transfer/element_spec.h"
 #include "transfer/parcel.h"
 #include "transfer/varint.h"
 
@@ -130,9 +130,7 @@ std::string SerializeTensor(const Tensor& tensor) {
 }
 
 absl::StatusOr<std::string> ElementSpecAsJson(std::string_view element_spec) {
-  wire::StructuredValue spec;
-  if (!spec.ParseFromString(element_spec))
-    return absl::DataLossError("The dataset's element_spec is not a valid StructuredValue.");
+  FL_ASSIGN_OR_RETURN(const wire::StructuredValue spec, ParseElementSpec(element_spec));
   std::string json;
   FL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(
       spec, &json, {.always_print_enums_as_ints = true, .preserve_proto_field_names = true}));

@@ -9,9 +9,17 @@ size_t MemoryBudget::used() const {
   return used_;
 }
 
+bool MemoryBudget::HasRoomAhead(size_t bytes) const {
+  std::scoped_lock lock(mutex_);
+  return FitsAhead(bytes);
+}
+
 std::optional<MemoryBudget::Lease> MemoryBudget::Account::LeaseSpeculatively(size_t bytes) {
   std::scoped_lock lock(budget_->mutex_);
-  if (budget_->used_ + bytes > budget_->limit_ / 2) return std::nullopt;
+  const bool fits = use_ == Use::kQueue ? budget_->FitsAhead(bytes)
+                                        : budget_->in_transports_ + bytes <= budget_->limit_ / 4 &&
+                                              budget_->used_ + bytes <= budget_->limit_;
+  if (!fits) return std::nullopt;
   return Grant(bytes);
 }
 
@@ -28,9 +36,14 @@ MemoryBudget::Lease MemoryBudget::Account::Overdraw(size_t bytes) {
   return Grant(bytes);
 }
 
+void MemoryBudget::Account::Count(size_t from, size_t to) {
+  held_ = held_ - from + to;
+  budget_->used_ = budget_->used_ - from + to;
+  if (use_ == Use::kTransport) budget_->in_transports_ = budget_->in_transports_ - from + to;
+}
+
 MemoryBudget::Lease MemoryBudget::Account::Grant(size_t bytes) {
-  held_ += bytes;
-  budget_->used_ += bytes;
+  Count(0, bytes);
   return {shared_from_this(), bytes};
 }
 
@@ -38,8 +51,7 @@ void MemoryBudget::Account::Adjust(size_t from, size_t to) {
   std::vector<Callback> waiting;
   {
     std::scoped_lock lock(budget_->mutex_);
-    held_ = held_ - from + to;
-    budget_->used_ = budget_->used_ - from + to;
+    Count(from, to);
     if (to < from) waiting.swap(budget_->waiting_);
   }
   for (Callback& retry : waiting) std::move(retry)();

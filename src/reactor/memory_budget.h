@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -13,7 +14,8 @@ namespace feedline {
 // Shares one byte limit between many streams, so that none can starve another. Thread-safe.
 //
 // Speculative work may fill half of the limit and work that somebody waits for all of it. An
-// account that holds nothing may always take one lease for such work, of any size.
+// account that holds nothing may always take one lease for such work, of any size. Transports may
+// fill a quarter, which does not come out of speculative work's half.
 class MemoryBudget {
  public:
   class Account;
@@ -24,17 +26,28 @@ class MemoryBudget {
   size_t limit() const { return limit_; }
   size_t used() const;
 
+  // Whether speculative work would be granted `bytes` just now.
+  bool HasRoomAhead(size_t bytes) const;
+
  private:
+  // Needs mutex_.
+  bool FitsAhead(size_t bytes) const { return used_ - in_transports_ + bytes <= limit_ / 2; }
+
   const size_t limit_;
   mutable std::mutex mutex_;
   size_t used_ = 0;
+  // A part of used_.
+  size_t in_transports_ = 0;
   std::vector<Callback> waiting_;
 };
 
 // One stream's share of a budget. Create it with std::make_shared.
 class MemoryBudget::Account : public std::enable_shared_from_this<Account> {
  public:
-  explicit Account(std::shared_ptr<MemoryBudget> budget) : budget_(std::move(budget)) {}
+  enum class Use : uint8_t { kQueue, kTransport };
+
+  explicit Account(std::shared_ptr<MemoryBudget> budget, Use use = Use::kQueue)
+      : budget_(std::move(budget)), use_(use) {}
 
   std::optional<Lease> LeaseSpeculatively(size_t bytes);
 
@@ -47,11 +60,13 @@ class MemoryBudget::Account : public std::enable_shared_from_this<Account> {
  private:
   friend class Lease;
 
-  // Both change held_ and the budget's used_ together. Grant needs the budget's mutex.
+  // The first two need the budget's mutex.
+  void Count(size_t from, size_t to);
   Lease Grant(size_t bytes);
   void Adjust(size_t from, size_t to);
 
   const std::shared_ptr<MemoryBudget> budget_;
+  const Use use_;
   size_t held_ = 0;
 };
 

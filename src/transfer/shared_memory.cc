@@ -7,39 +7,30 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <map>
 #include <mutex>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "feedline/wire/stream.pb.h"
 #include "reactor/macros.h"
 #include "transfer/block_allocator.h"
 #include "transfer/mail_slot.h"
+#include "transfer/shared_loans.h"
+#include "transfer/shared_region.h"
 
 namespace feedline {
 namespace {
 
-// Of address space. Pages exist only once they are reserved and touched.
-constexpr size_t kRegionBytes = size_t{512} << 20U;
-// Blocks are whole pages, so that each can be given back to the system alone.
-constexpr size_t kPageBytes = 4096;
+using shm::kRegionBytes;
+using shm::Loans;
+using shm::Region;
+
 // A smaller payload costs less in its message than in a block of its own.
 constexpr size_t kMinSharedBytes = 2048;
 
-size_t WholePages(size_t bytes) { return (bytes + kPageBytes - 1) / kPageBytes * kPageBytes; }
-
-struct Unmapper {
-  void operator()(char* region) const { munmap(region, kRegionBytes); }
-};
-using Region = std::unique_ptr<char, Unmapper>;
-
 absl::StatusOr<Region> Map(const Descriptor& memory) {
-  void* region = mmap(nullptr, kRegionBytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
-  if (region == MAP_FAILED) return absl::ErrnoToStatus(errno, "the memory cannot be mapped");
-  // A dump would fill in every page.
-  madvise(region, kRegionBytes, MADV_DONTDUMP);
-  return Region(static_cast<char*>(region));
+  Region region = shm::MapRegion(MAP_SHARED, memory.get());
+  if (region == nullptr) return absl::ErrnoToStatus(errno, "the memory cannot be mapped");
+  return region;
 }
 
 // It only ever writes to the region, so nothing that the reader does there can harm the worker.
@@ -52,7 +43,7 @@ class SharingSender final : public Transport::Sender {
 
   std::optional<std::string> Send(const absl::Cord& payload) override {
     if (payload.size() < kMinSharedBytes) return std::nullopt;
-    const std::optional<size_t> offset = Allocate(WholePages(payload.size()));
+    const std::optional<size_t> offset = Allocate(shm::WholePages(payload.size()));
     if (!offset.has_value()) return std::nullopt;
     char* next = region_.get() + *offset;
     for (const std::string_view chunk : payload.Chunks()) next += chunk.copy(next, chunk.size());
@@ -71,18 +62,31 @@ class SharingSender final : public Transport::Sender {
     return absl::InvalidArgumentError("The reader released shared memory that it did not hold.");
   }
 
+  size_t Trim() override {
+    std::unique_lock lock(mutex_);
+    const BlockAllocator::Ranges idle = blocks_.TakeIdle();
+    lock.unlock();
+    size_t bytes = 0;
+    for (const auto [offset, size] : idle) {
+      madvise(region_.get() + offset, size, MADV_REMOVE);
+      bytes += size;
+    }
+    lock.lock();
+    blocks_.Vacate(idle);
+    return bytes;
+  }
+
  private:
   std::optional<size_t> Allocate(size_t bytes) {
     std::unique_lock lock(mutex_);
     if (const std::optional<size_t> offset = blocks_.Allocate(bytes)) return offset;
-    const size_t old_size = blocks_.size();
-    if (bytes > kRegionBytes - old_size || !reserve_(bytes)) return std::nullopt;
+    if (!blocks_.CanGrow(bytes) || !reserve_(bytes)) return std::nullopt;
     blocks_.Grow(bytes);
     const std::optional<size_t> offset = blocks_.Allocate(bytes);
     lock.unlock();
     // Only a hint, which spares a fault for each page.
     constexpr int kPopulateWrite = 23;
-    madvise(region_.get() + old_size, bytes, kPopulateWrite);
+    if (offset.has_value()) madvise(region_.get() + *offset, bytes, kPopulateWrite);
     return offset;
   }
 
@@ -90,72 +94,7 @@ class SharingSender final : public Transport::Sender {
   const std::string nonce_;
   const Transport::Reserve reserve_;
   std::mutex mutex_;
-  BlockAllocator blocks_;
-};
-
-// The reader's view of a region. It lives for as long as any payload in it.
-class Loans : public std::enable_shared_from_this<Loans> {
- public:
-  explicit Loans(Region region) : region_(std::move(region)) {}
-
-  absl::StatusOr<absl::Cord> Lend(const wire::SharedBlock& block) {
-    const size_t offset = block.offset();
-    const size_t size = block.size();
-    {
-      std::scoped_lock lock(mutex_);
-      if (size == 0 || size > kRegionBytes || offset > kRegionBytes - size ||
-          offset % kPageBytes != 0 || !lent_.emplace(offset, WholePages(size)).second) {
-        return absl::DataLossError(absl::StrCat("The worker named ", size, " bytes at ", offset,
-                                                ", which is no block of its shared memory."));
-      }
-    }
-    return absl::MakeCordFromExternal(
-        {region_.get() + offset, size},
-        [self = shared_from_this(), offset] { self->Return(offset); });
-  }
-
-  std::string TakeReleased() {
-    std::scoped_lock lock(mutex_);
-    return std::exchange(released_, {}).SerializeAsString();
-  }
-
-  // From now on, a payload that is kept holds only its own pages.
-  void Disconnect() {
-    std::scoped_lock lock(mutex_);
-    connected_ = false;
-    if (lent_.empty()) return;
-    size_t gap = 0;
-    for (const auto [offset, size] : lent_) {
-      if (offset > gap) Discard(gap, offset - gap);
-      gap = std::max(gap, offset + size);
-    }
-    Discard(gap, kRegionBytes - gap);
-  }
-
- private:
-  void Return(size_t offset) {
-    // A forked child shares the pages, and must not take them from its parent.
-    if (getpid() != owner_) return;
-    std::scoped_lock lock(mutex_);
-    const size_t size = lent_.extract(offset).mapped();
-    if (connected_) {
-      released_.add_offsets(offset);
-    } else {
-      Discard(offset, size);
-    }
-  }
-
-  void Discard(size_t offset, size_t size) const {
-    madvise(region_.get() + offset, size, MADV_REMOVE);
-  }
-
-  const Region region_;
-  const pid_t owner_ = getpid();
-  std::mutex mutex_;
-  // Sizes, by offset.
-  std::map<size_t, size_t> lent_;
-  wire::ReleasedBlocks released_;
-  bool connected_ = true;
+  BlockAllocator blocks_{kRegionBytes};
 };
 
 // Feedline calls it from one thread, and payloads reach only its Loans.

@@ -1,5 +1,6 @@
 #include "feedline/transport.h"
 
+#include <array>
 #include <mutex>
 #include <random>
 
@@ -68,6 +69,57 @@ TEST_F(TransportTest, BrokenConnectionsLoseAndRepeatNothing) {
   EXPECT_EQ(Sorted(seen), UpTo(1500));
 }
 
+// Takes all the memory that it can get for each payload, and gives it all back when asked.
+class HoardingTransport final : public Transport {
+ public:
+  absl::StatusOr<std::unique_ptr<Sender>> NewSender(std::string_view /*request*/,
+                                                    Reserve reserve) override {
+    return std::make_unique<Hoarder>(*this, std::move(reserve));
+  }
+  absl::StatusOr<std::unique_ptr<Receiver>> NewReceiver() override {
+    return Must(FindTransport("stream"))->NewReceiver();
+  }
+
+  std::atomic<size_t> ever_granted = 0;
+
+ private:
+  struct Hoarder final : Sender {
+    Hoarder(HoardingTransport& transport, Reserve reserve)
+        : transport(transport), reserve(std::move(reserve)) {}
+    std::optional<std::string> Send(const absl::Cord& /*payload*/) override {
+      constexpr size_t kStep = 1000;
+      for (; reserve(kStep); held += kStep) transport.ever_granted += kStep;
+      return std::nullopt;
+    }
+    size_t Trim() override { return held.exchange(0); }
+    HoardingTransport& transport;
+    Reserve reserve;
+    std::atomic<size_t> held = 0;
+  };
+};
+
+TEST(TransportMemoryTest, ASenderHoldsAnEighthOfTheLimitUntilItIsTrimmed) {
+  static const auto hoarding = std::make_shared<HoardingTransport>();
+  static const absl::Status registered = RegisterTransport("hoarding", hoarding);
+  ASSERT_TRUE(IsOk(registered));
+  hoarding->ever_granted = 0;
+  FakeClock clock;
+  TestCluster cluster({.clock = &clock});
+  cluster.AddWorker({.memory_limit = 800'000});
+  const auto client = Must(NewClient({cluster.dispatcher().BoundAddress()}));
+  const auto reader = Must(client->Read({.dataset_id = cluster.Register({.element_bytes = 50}),
+                                         .sharding = ShardingPolicy::kOff,
+                                         .transport = "hoarding",
+                                         .buffer_elements = 1}));
+  ReadAll(*reader, 20);
+  EXPECT_EQ(hoarding->ever_granted, 100'000);
+  clock.Advance(absl::Seconds(4));
+  EXPECT_TRUE(Eventually([&] {
+    ReadAll(*reader, 1);
+    return hoarding->ever_granted == 200'000;
+  }));
+}
+
 TEST(TransportRegistryTest, RefusesNamesThatAreTakenOrCannotBeChosen) {
   const auto transport = std::make_shared<BrittleTransport>();
   EXPECT_TRUE(Fails(RegisterTransport("auto", transport), Code::kAlreadyExists));
@@ -102,6 +154,35 @@ TEST_F(SharedMemoryTest, ABlockIsReusedOnlyOnceItsPayloadIsGone) {
   EXPECT_TRUE(IsOk(sender->OnNote(note)));
   EXPECT_TRUE(Fails(sender->OnNote(note), Code::kInvalidArgument, "did not hold"));
   EXPECT_TRUE(Must(receiver_->Receive(sender->Send(second).value_or(""))) == second);
+}
+
+TEST_F(SharedMemoryTest, OnlyMemoryThatHasLainUnusedIsGivenBack) {
+  room_ = 3 * 4096;
+  const auto sender = Connect(*receiver_);
+  ASSERT_TRUE(IsOk(receiver_->OnGreeting(sender->Greeting())));
+  const auto pass = [&](char letter) {
+    return Must(
+        receiver_->Receive(sender->Send(absl::Cord(std::string(4096, letter))).value_or("")));
+  };
+  std::array<absl::Cord, 3> held = {pass('a'), pass('b'), pass('c')};
+  const char* const second_page = held[1].Flatten().data();
+  held[0] = held[1] = absl::Cord();
+  ASSERT_TRUE(IsOk(sender->OnNote(receiver_->TakeNote())));
+  EXPECT_EQ(sender->Trim(), 0);
+
+  pass('d');
+  ASSERT_TRUE(IsOk(sender->OnNote(receiver_->TakeNote())));
+  EXPECT_EQ(*second_page, 'b');
+  EXPECT_EQ(sender->Trim(), 4096);
+  EXPECT_EQ(*second_page, 0);
+  EXPECT_EQ(sender->Trim(), 4096);
+  EXPECT_EQ(sender->Trim(), 0);
+  EXPECT_TRUE(held[2] == std::string(4096, 'c'));
+
+  // What was given back must be reserved again.
+  EXPECT_EQ(sender->Send(absl::Cord(std::string(4096, 'e'))), std::nullopt);
+  room_ = 4096;
+  EXPECT_TRUE(pass('e') == std::string(4096, 'e'));
 }
 
 TEST_F(SharedMemoryTest, AReaderTakesOnlyTheMemoryThatItsStreamNames) {

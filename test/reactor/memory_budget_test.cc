@@ -24,6 +24,24 @@ TEST_F(MemoryBudgetTest, SpeculationStopsAtHalfAndDemandAtTheLimit) {
   EXPECT_EQ(budget_->used(), 100);
 }
 
+TEST_F(MemoryBudgetTest, TransportsStopAtAQuarterAndLeaveSpeculationItsHalf) {
+  const auto transport =
+      std::make_shared<MemoryBudget::Account>(budget_, MemoryBudget::Account::Use::kTransport);
+  auto carried = transport->LeaseSpeculatively(25);
+  EXPECT_TRUE(carried.has_value());
+  EXPECT_FALSE(transport->LeaseSpeculatively(1).has_value());
+  const auto ahead = first_->LeaseSpeculatively(50);
+  EXPECT_TRUE(ahead.has_value());
+  EXPECT_FALSE(budget_->HasRoomAhead(1));
+  EXPECT_FALSE(first_->LeaseOnDemand(26, [] {}).has_value());
+
+  carried.reset();
+  EXPECT_FALSE(budget_->HasRoomAhead(1));
+  const auto wanted = first_->LeaseOnDemand(40, [] {});
+  EXPECT_FALSE(transport->LeaseSpeculatively(11).has_value());
+  EXPECT_TRUE(transport->LeaseSpeculatively(10).has_value());
+}
+
 TEST_F(MemoryBudgetTest, EmptyAccountGetsOneLeaseHoweverFullTheBudget) {
   const auto greedy = first_->LeaseOnDemand(1000, [] {});
   const auto modest = second_->LeaseOnDemand(1, [] {});

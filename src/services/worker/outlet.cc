@@ -1,5 +1,6 @@
 #include "services/worker/outlet.h"
 
+#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -12,25 +13,8 @@ namespace {
 
 // A transport may copy its payload, and more than this would keep a loop from its other work.
 constexpr size_t kMaxInlineSendBytes = size_t{1} << 20U;
-
-// Grows one lease, up to a reader's share of the budget.
-Transport::Reserve ReserveFrom(const std::shared_ptr<MemoryBudget>& budget) {
-  struct Reserved {
-    std::mutex mutex;
-    MemoryBudget::Lease lease;
-    size_t bytes = 0;
-  };
-  return [reserved = std::make_shared<Reserved>(), most = limits::ReaderShare(budget->limit()),
-          account = std::make_shared<MemoryBudget::Account>(budget)](size_t bytes) {
-    std::scoped_lock lock(reserved->mutex);
-    if (bytes > most - reserved->bytes) return false;
-    std::optional<MemoryBudget::Lease> more = account->LeaseSpeculatively(bytes);
-    if (!more.has_value()) return false;
-    reserved->lease = *std::move(more);
-    reserved->lease.Resize(reserved->bytes += bytes);
-    return true;
-  };
-}
+// A little under the interval at which even an idle reader speaks.
+constexpr absl::Duration kTrimInterval = absl::Seconds(4);
 
 }  // namespace
 
@@ -53,7 +37,15 @@ absl::StatusOr<wire::StreamRequest> Outlet::Hear(const absl::StatusOr<absl::Cord
   if (request.transport_ready()) transport_ready_ = true;
   if (!request.transport_note().empty())
     FL_RETURN_IF_ERROR(sender_->OnNote(request.transport_note()));
+  TrimWhenDue();
   return request;
+}
+
+void Outlet::TrimWhenDue() {
+  const absl::Time now = runtime_->options.clock->Now();
+  if (now - trimmed_at_ < kTrimInterval) return;
+  trimmed_at_ = now;
+  runtime_->pool.Run([self = shared_from_this()] { self->share_->Release(self->sender_->Trim()); });
 }
 
 void Outlet::Greet(const wire::StreamRequest::Open& open, bool resumed) {
@@ -71,8 +63,9 @@ void Outlet::Greet(const wire::StreamRequest::Open& open, bool resumed) {
 
 absl::Status Outlet::StartTransport(const wire::StreamRequest::Open& open) {
   FL_ASSIGN_OR_RETURN(const std::shared_ptr<Transport> transport, FindTransport(open.transport()));
-  FL_ASSIGN_OR_RETURN(
-      sender_, transport->NewSender(open.transport_request(), ReserveFrom(runtime_->budget)));
+  FL_ASSIGN_OR_RETURN(sender_,
+                      transport->NewSender(open.transport_request(),
+                                           std::bind_front(&TransportShare::Reserve, share_)));
   return absl::OkStatus();
 }
 

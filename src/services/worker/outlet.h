@@ -10,6 +10,7 @@
 #include "feedline/transport.h"
 #include "feedline/wire/stream.pb.h"
 #include "services/worker/runtime.h"
+#include "services/worker/transport_share.h"
 
 namespace feedline {
 
@@ -42,14 +43,18 @@ class Outlet : public std::enable_shared_from_this<Outlet> {
 
   absl::StatusOr<wire::StreamRequest> Hear(const absl::StatusOr<absl::Cord>& bytes);
   absl::Status StartTransport(const wire::StreamRequest::Open& open);
+  void TrimWhenDue();
   void SendBacklog();
   void Write(Frame frame);
 
   const std::shared_ptr<WorkerRuntime> runtime_;
   Stream stream_;
+  const std::shared_ptr<TransportShare> share_ = std::make_shared<TransportShare>(runtime_->budget);
   // Null if the transport was refused. Constant after Greet.
   std::unique_ptr<Transport::Sender> sender_;
   std::atomic<bool> transport_ready_ = false;
+  // Used only while a request is heard.
+  absl::Time trimmed_at_ = runtime_->options.clock->Now();
 
   std::mutex mutex_;
   // Waiting for the pool, where the first is being sent.

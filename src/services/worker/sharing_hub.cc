@@ -182,8 +182,7 @@ bool SharingHub::DealTo(Reader& reader) {
   Standing& standing = standings_[reader.id];
   standing.served += dealt;
   standing.last_dealt = context().loop().Now();
-  const MemoryBudget& budget = *context().runtime->budget;
-  subscription.Flush(/*short_of_memory=*/budget.used() + max_bytes > budget.limit() / 2);
+  subscription.Flush(/*short_of_memory=*/!context().runtime->budget->HasRoomAhead(max_bytes));
   Pause(kGatheringTime, gathering_, gathering_timer_);
   return true;
 }
