@@ -1,4 +1,4 @@
-"""Saves a dataset through the service, and waits for the snapshot."""
+"""Saves a dataset through the service and waits for the snapshot, or cancels one."""
 
 import os
 import re
@@ -35,14 +35,15 @@ def _full_path(path: str | os.PathLike[str]) -> str:
     """The servers would each take a relative path from a folder of their own."""
     text = os.fspath(path)
     if not text.strip():
-        raise InvalidArgumentError("path is empty. Give a folder that does not exist yet.")
+        raise InvalidArgumentError("path is empty. Give the snapshot's folder.")
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
 def _serialize(dataset: "tf.data.Dataset") -> tuple[bytes, bytes]:
     """The graph and the element spec."""
     import tensorflow as tf
-    from tensorflow.python.saved_model import nested_structure_coder
+
+    from feedline import _tf_spec
 
     if not isinstance(dataset, tf.data.Dataset) or not tf.executing_eagerly():
         raise InvalidArgumentError(
@@ -52,13 +53,19 @@ def _serialize(dataset: "tf.data.Dataset") -> tuple[bytes, bytes]:
         raise InvalidArgumentError(
             "Saving an infinite dataset is not allowed. Move .repeat() after the load."
         )
+    element_spec = _tf_spec.encode_for_load(dataset.element_spec)
     policy = dataset.options().experimental_external_state_policy
     graph = dataset._as_serialized_graph(
         strip_device_assignment=True,
         external_state_policy=policy or tf.data.experimental.ExternalStatePolicy.WARN,
     )
-    spec = nested_structure_coder.encode_structure(dataset.element_spec)
-    return graph.numpy(), spec.SerializeToString()
+    return graph.numpy(), element_spec
+
+
+def _connect(service: Address, security: Security | None) -> _native.SnapshotClient:
+    where = Service.of(service, security)
+    _process.claim_grpc()
+    return _native.SnapshotClient(where.address, to_native(where.security), where.connect_timeout)
 
 
 def _stored_error(text: str) -> Error:
@@ -123,10 +130,8 @@ def save(
 
     folder = _full_path(path)
     name = _request.choice("compression", compression or None, tuple(_COMPRESSIONS))
-    where = Service.of(service, security)
     graph, element_spec = _serialize(dataset)
-    _process.claim_grpc()
-    client = _native.SnapshotClient(where.address, to_native(where.security), where.connect_timeout)
+    client = _connect(service, security)
     client.begin(graph, folder, element_spec, _COMPRESSIONS[name], resume)
     with tqdm(desc="Saving", unit=" splits", disable=not progress) as bar:
         while True:
@@ -139,3 +144,14 @@ def save(
             if now.done:
                 return
             time.sleep(_POLL_SECONDS)
+
+
+def cancel_snapshot(
+    service: Address, path: str | os.PathLike[str], *, security: Security | None = None
+) -> None:
+    """Ends a snapshot that is being written, as a failure, which frees its workers.
+
+    Its readers and any `save` that awaits it get an error. Its folder stays until it is deleted. It
+    is no error if the snapshot has failed already, but it is one if it is complete.
+    """
+    _connect(service, security).cancel(_full_path(path))

@@ -36,13 +36,20 @@ nb::tuple DescribeSnapshot(const PythonSaver& self, const std::string& path) {
                         now.bytes, now.note);
 }
 
+void CancelSnapshot(const PythonSaver& self, const std::string& path) {
+  OrRaise(Await([client = self.get(), path](const std::stop_token& cancel) {
+    return client->Cancel(path, cancel);
+  }));
+}
+
 }  // namespace
 
 void BindSnapshots(nb::module_& module) {
   nb::class_<PythonSaver>(module, "SnapshotClient")
       .def("__init__", ConnectSaver)
       .def("begin", BeginSnapshot)
-      .def("describe", DescribeSnapshot);
+      .def("describe", DescribeSnapshot)
+      .def("cancel", CancelSnapshot);
 }
 
 }  // namespace feedline::python

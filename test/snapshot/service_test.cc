@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "services/snapshot/methods.h"
+#include "services/snapshot/snapshot_client.h"
 #include "services/snapshot/snapshot_folder.h"
 #include "services/test_cluster.h"
 #include "snapshot/memory_files.h"
@@ -28,6 +29,10 @@ class SnapshotServiceTest : public testing::Test {
     wire::SnapshotPath request;
     request.set_path(layout.base);
     return Must(cluster_.client().Call(methods::kDescribeSnapshot, request));
+  }
+
+  absl::Status Cancel(const Layout& layout) {
+    return Must(SnapshotClient::Connect(a_, {}, absl::Minutes(1)))->Cancel(layout.base, {});
   }
 
   absl::Status AwaitOutcome(const Layout& layout) {
@@ -238,6 +243,40 @@ TEST_F(SnapshotServiceTest, ASnapshotThatIsDeletedWhileItIsWrittenFails) {
   EXPECT_TRUE(IsOk(AwaitOutcome(At("next"))));
 }
 
+TEST_F(SnapshotServiceTest, ACancelledSnapshotFailsForGoodAndFreesItsWorkerAndPath) {
+  const Layout layout = At("cancelled");
+  EXPECT_TRUE(Fails(Cancel(layout), Code::kInvalidArgument, "does not know"));
+  const WorkerServer& worker = AddWorker();
+  ASSERT_TRUE(IsOk(Save({.count = 1'000'000, .production_time = absl::Milliseconds(1)}, layout)));
+  ASSERT_TRUE(Eventually([&] { return Status(layout).splits_dealt() > 0; }));
+  ASSERT_TRUE(IsOk(Cancel(layout)));
+  EXPECT_THAT(Must(ReadOutcome(*files_, layout)).value_or(absl::OkStatus()).message(),
+              testing::HasSubstr("was cancelled"));
+  TestClient workers_client(worker.BoundAddress());
+  EXPECT_TRUE(Eventually([&] {
+    return Must(workers_client.Call(methods::kGetSnapshotTaskProgresses, {}))
+        .snapshot_task_progresses()
+        .empty();
+  }));
+
+  cluster_.RestartDispatcher(config_);
+  EXPECT_EQ(Status(layout).error_code(), static_cast<int>(Code::kCancelled));
+  EXPECT_TRUE(IsOk(Cancel(layout)));
+  std::filesystem::rename(layout.base, At("trash").base);
+  ASSERT_TRUE(IsOk(Save(kSmall, layout)));
+  ASSERT_TRUE(IsOk(AwaitOutcome(layout)));
+  EXPECT_TRUE(Fails(Cancel(layout), Code::kFailedPrecondition, "is complete"));
+  EXPECT_EQ(SavedNumbers(*files_, layout), UpTo(kSmall.count));
+}
+
+TEST(SnapshotWithoutJournalTest, IsRefusedInTensorFlowsWords) {
+  TestCluster cluster;
+  EXPECT_TRUE(Fails(cluster.client().Call(methods::kSnapshot, RequestFor({.count = 1}, "/nowhere")),
+                    Code::kInvalidArgument,
+                    "tf.data distributed snapshot requires running tf.data service in the fault "
+                    "tolerant mode. Start the dispatcher with a work_dir."));
+}
+
 TEST_F(SnapshotServiceTest, AnotherDispatcherCarriesOnOnlyWhenAsked) {
   const Layout layout = At("moved");
   ASSERT_TRUE(IsOk(Save(kSmall, layout)));
@@ -258,6 +297,9 @@ TEST_F(SnapshotServiceTest, AnotherDispatcherCarriesOnOnlyWhenAsked) {
   AddWorker();
   ASSERT_TRUE(IsOk(AwaitOutcome(layout)));
   EXPECT_EQ(SavedNumbers(*files_, layout), UpTo(kSmall.count));
+  // The stream was adopted. Were its first owner to thaw now, it could begin no chunk.
+  EnsureFolder(*files_, layout.Uncommitted(0)).IgnoreError();
+  EXPECT_FALSE(files_->Create(layout.Uncommitted(0) + "/chunk_0_CHUNK_SHARDS_late").ok());
 }
 
 TEST_F(SnapshotServiceTest, AFolderWithALinkInItIsNotResumed) {
@@ -323,6 +365,37 @@ TEST_F(FlakyFilesTest, TheDispatcherReadsTheFolderAgainAfterAnOutage) {
   Start();
   SaveAndAwait({"/flaky"});
   EXPECT_GT(hits_, 2);
+}
+
+TEST_F(FlakyFilesTest, RequestsJustAfterARestartWaitForTheFolderToBeRead) {
+  files_->before_each = [this](const std::string& path) {
+    if (path == "/slow/dataset_def.proto") hits_.wait(1);
+    return absl::OkStatus();
+  };
+  const DispatcherConfig config{.work_dir = folder_.path(), .fault_tolerant_mode = true};
+  cluster_ = std::make_unique<TestCluster>(
+      Environment{.engine = std::make_shared<EngineOnFiles>(files_)}, config);
+  TestClient& client = cluster_->client();
+  Must(client.Call(methods::kSnapshot, RequestFor({.count = 1}, "/slow")));
+  wire::WorkerHeartbeatRequest heartbeat;
+  heartbeat.set_worker_address(cluster_->dispatcher().BoundAddress());
+  ASSERT_TRUE(Eventually([&] {
+    return !Must(client.Call(methods::kWorkerHeartbeat, heartbeat)).snapshot_tasks().empty();
+  }));
+
+  hits_ = 1;
+  cluster_->RestartDispatcher(config);
+  wire::SnapshotPath path;
+  path.set_path("/slow");
+  auto streams = std::async([&] { return client.Call(methods::kGetSnapshotStreams, path); });
+  auto cancelled = std::async([&] { return client.Call(methods::kCancelSnapshot, path); });
+  EXPECT_EQ(streams.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
+  EXPECT_EQ(Must(client.Call(methods::kDescribeSnapshot, path)).note(), "Reading its folder");
+  hits_ = 0;
+  hits_.notify_all();
+  EXPECT_EQ(Must(streams.get()).streams_size(), 1);
+  EXPECT_TRUE(IsOk(cancelled.get()));
+  EXPECT_TRUE(Must(files_->Exists("/slow/ERROR")));
 }
 
 TEST_F(FlakyFilesTest, AFolderThatHangsHoldsUpNoOtherSnapshot) {

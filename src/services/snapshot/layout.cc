@@ -20,6 +20,10 @@ absl::Status BadName(std::string_view folder, std::string_view name, std::string
 
 }  // namespace
 
+std::string AdopterName(std::string_view worker, int64_t stream) {
+  return absl::StrCat(worker, "#", stream);
+}
+
 std::optional<std::vector<int64_t>> NumbersIn(std::string_view name, std::string_view prefix,
                                               size_t count, bool last_may_be_unknown) {
   const std::vector<std::string_view> words = absl::StrSplit(name, '_');

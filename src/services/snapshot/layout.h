@@ -67,6 +67,10 @@ struct Layout {
   std::string base;
 };
 
+// The name under which a worker owns a stream that it has adopted. TensorFlow's dispatcher would
+// refuse to recover a snapshot in which two streams have one owner.
+std::string AdopterName(std::string_view worker, int64_t stream);
+
 // The numbers in a name such as split_3_17, if it has this prefix and that many. Only the last may
 // be -1, and only if `last_may_be_unknown`.
 std::optional<std::vector<int64_t>> NumbersIn(std::string_view name, std::string_view prefix,

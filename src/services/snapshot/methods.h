@@ -21,5 +21,7 @@ inline constexpr Method<wire::SyncSnapshotSplitsRequest, wire::Empty> kSyncSnaps
     "/feedline.DispatcherExtension/SyncSnapshotSplits"};
 inline constexpr Method<wire::SnapshotPath, wire::SnapshotStatus> kDescribeSnapshot{
     "/feedline.DispatcherExtension/DescribeSnapshot"};
+inline constexpr Method<wire::SnapshotPath, wire::Empty> kCancelSnapshot{
+    "/feedline.DispatcherExtension/CancelSnapshot"};
 
 }  // namespace feedline::methods

@@ -14,6 +14,7 @@
 #include "services/snapshot/record_format.h"
 #include "services/snapshot/snapshot_folder.h"
 #include "services/snapshot/snapshot_limits.h"
+#include "transfer/element_spec.h"
 
 namespace feedline::snapshot {
 namespace {
@@ -57,6 +58,19 @@ absl::Status NormalizeMetadata(wire::SnapshotMetadata& metadata) {
   return absl::OkStatus();
 }
 
+absl::Status CheckCanBeLoaded(const wire::SnapshotMetadata& metadata) {
+  const ElementTraits traits = TraitsOfElements(metadata.element_spec());
+  if (traits.holds_handles) {
+    return absl::InvalidArgumentError(
+        "The dataset's elements hold a dataset, an iterator or a resource, which cannot be saved. "
+        "Turn each into tensors first, as window(n).flat_map(lambda w: w.batch(n)) does.");
+  }
+  if (!traits.too_deep_for_tensorflow) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "The dataset's elements are nested too deeply for Dataset.load. Map them to a flatter "
+      "structure.");
+}
+
 // Whether the plan's request is to make the folder. If so, the path is clear.
 absl::StatusOr<bool> ClearPath(const OpeningPlan& plan, Files& files) {
   if (!plan.request.has_value()) return false;
@@ -76,6 +90,7 @@ absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine
                                            const std::string& root) {
   FL_RETURN_IF_ERROR(CheckPath(request.path()));
   FL_RETURN_IF_ERROR(NormalizeMetadata(*request.mutable_metadata()));
+  FL_RETURN_IF_ERROR(CheckCanBeLoaded(request.metadata()));
   FL_RETURN_IF_ERROR(CheckConfined(request.path(), root));
   if (request.resume()) FL_RETURN_IF_ERROR(CheckHoldsNoLink(request.path(), root));
   FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, request.path()));

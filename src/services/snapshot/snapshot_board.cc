@@ -8,10 +8,6 @@
 
 namespace feedline::snapshot {
 
-std::string AdopterName(std::string_view worker, int64_t stream) {
-  return absl::StrCat(worker, "#", stream);
-}
-
 void SnapshotBoard::Open(const wire::SnapshotTaskDef& definition,
                          const std::vector<FoundStream>& streams, absl::Time patient_until) {
   Snapshot& snapshot = snapshots_[definition.base_path()] = {

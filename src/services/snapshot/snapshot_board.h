@@ -120,8 +120,4 @@ class SnapshotBoard {
   std::vector<Order> orders_;
 };
 
-// The name under which a worker owns a stream that it has adopted. TensorFlow's dispatcher would
-// refuse to recover a snapshot in which two streams have one owner.
-std::string AdopterName(std::string_view worker, int64_t stream);
-
 }  // namespace feedline::snapshot

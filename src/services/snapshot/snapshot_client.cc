@@ -42,6 +42,17 @@ class GrpcSnapshotClient final : public SnapshotClient {
                     status.note()};
   }
 
+  absl::Status Cancel(const std::string& path, const std::stop_token& cancel) override {
+    wire::SnapshotPath request;
+    request.set_path(path);
+    absl::Status status =
+        Ask(methods::kCancelSnapshot, request, cancel, absl::InfiniteDuration()).status();
+    if (!absl::IsUnimplemented(status)) return status;
+    return absl::UnimplementedError(
+        absl::StrCat("The dispatcher at ", address_,
+                     " cannot cancel a snapshot. It may be TensorFlow's; use Feedline's."));
+  }
+
  private:
   template <typename Request, typename Response>
   absl::StatusOr<Response> Ask(Method<Request, Response> method, const Request& request,

@@ -11,8 +11,8 @@
 
 namespace feedline {
 
-// Asks a dispatcher for a snapshot, and how far it has come. Thread-safe. Its calls block, and keep
-// trying a dispatcher that is down for the time-out.
+// Asks a dispatcher for a snapshot, how far it has come, and to cancel it. Thread-safe. Its calls
+// block, and keep trying a dispatcher that is down for the time-out.
 class SnapshotClient {
  public:
   struct Order {
@@ -45,6 +45,11 @@ class SnapshotClient {
   // UNIMPLEMENTED from TensorFlow's dispatcher.
   virtual absl::StatusOr<Progress> Describe(const std::string& path,
                                             const std::stop_token& cancel) = 0;
+
+  // Makes the snapshot fail, which frees its workers and stops its readers. `path` is as it was
+  // given to Begin. Succeeds if it has failed already, and is FAILED_PRECONDITION if it is
+  // complete.
+  virtual absl::Status Cancel(const std::string& path, const std::stop_token& cancel) = 0;
 };
 
 }  // namespace feedline

@@ -51,10 +51,10 @@ void SnapshotManager::Start() {
 
 // On one of gRPC's threads.
 void SnapshotManager::Inspect(wire::SnapshotRequest request, Call<wire::Empty> call, bool is_new) {
-  if (!has_journal_) {
+  if (!control_.journal.enabled()) {
     std::move(call).Fail(absl::InvalidArgumentError(
-        "A distributed snapshot needs a dispatcher in fault tolerant mode. Start it with "
-        "fault_tolerant_mode and a work_dir."));
+        "tf.data distributed snapshot requires running tf.data service in the fault tolerant mode. "
+        "Start the dispatcher with a work_dir."));
     return;
   }
   if (*inspections_ >= limits::kLiveSnapshots) {
@@ -183,8 +183,7 @@ void SnapshotManager::OnOpened(const std::string& path, absl::StatusOr<snapshot:
   if (!opened.ok() && record.accepted()) {
     OnFault(path, opened.status());
   } else if (!opened.ok()) {
-    board_.Remove(path);
-    live_.erase(path);
+    Remove(path);
     Forget(path);
   } else {
     if (!record.accepted()) record.set_taken_over(opened->existed);
@@ -205,6 +204,8 @@ void SnapshotManager::OnOpened(const std::string& path, absl::StatusOr<snapshot:
                                     patient_until](const absl::Status& /*durable*/) {
         if (!IsCurrent(path, book)) return;
         board_.Open(definition, streams, patient_until);
+        live_.at(path).steady = true;
+        WakeWaiting(live_.at(path));
         CarryOutOrders();
       });
     }
@@ -231,6 +232,7 @@ void SnapshotManager::OnFault(const std::string& path, const absl::Status& fault
   }
   ABSL_LOG(WARNING) << "Will read the snapshot at " << path << " again, after: " << fault;
   CloseBook(live);
+  live.steady = false;
   board_.Suspend(path);
   control_.loop().PostAfter(kFirstReopeningPause * (1 << live.reopenings++),
                             [this, path] { Open({.path = path}); });
@@ -238,6 +240,7 @@ void SnapshotManager::OnFault(const std::string& path, const absl::Status& fault
 
 void SnapshotManager::Finish(const std::string& path, const Waiter& waiter) {
   Live& live = live_.at(path);
+  live.steady = false;
   live.files.Run(control_.pool,
                  [this, path, waiter, book = live.book, engine = engine_, loops = control_.loops] {
                    book->Close();
@@ -314,9 +317,14 @@ void SnapshotManager::Retire(const std::string& path, const absl::Status& outcom
   ABSL_LOG_IF(INFO, outcome.ok()) << "The snapshot at " << path << " is done";
   ABSL_LOG_IF(WARNING, !outcome.ok()) << "The snapshot at " << path << " has failed: " << outcome;
   CloseBook(live_.at(path));
+  Remove(path);
+  while (ended_.size() > limits::kEndedSnapshots) Forget(ended_.extract(ended_.begin()).mapped());
+}
+
+void SnapshotManager::Remove(const std::string& path) {
+  WakeWaiting(live_.at(path));
   board_.Remove(path);
   live_.erase(path);
-  while (ended_.size() > limits::kEndedSnapshots) Forget(ended_.extract(ended_.begin()).mapped());
 }
 
 void SnapshotManager::CloseBook(Live& live) {

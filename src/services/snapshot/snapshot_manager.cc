@@ -61,7 +61,6 @@ SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
                                  const Records& saved, const IsAbsent& is_absent)
     : control_(control),
       engine_(std::move(engine)),
-      has_journal_(config.fault_tolerant_mode),
       root_(config.snapshot_root),
       takeover_patience_(MillisecondsOr(config.worker_timeout_ms, kDefaultTakeoverPatience)),
       board_(config.worker_max_concurrent_snapshots > 0 ? config.worker_max_concurrent_snapshots
@@ -162,7 +161,10 @@ void SnapshotManager::AddHandlers(Service& service) {
             });
   });
   control_.Serve(service, methods::kGetSnapshotStreams, [this](const auto& request, auto call) {
-    control_.Reply(std::move(call), StreamsOf(request.path()));
+    ListStreams(request.path(), std::move(call));
+  });
+  control_.Serve(service, methods::kCancelSnapshot, [this](const auto& request, auto call) {
+    Cancel(request.path(), std::move(call));
   });
   control_.Serve(service, methods::kDescribeSnapshot, [this](const auto& request, auto call) {
     control_.Reply(std::move(call), DescribeOne(request.path()));
@@ -199,15 +201,18 @@ void SnapshotManager::Answer(const wire::WorkerHeartbeatRequest& request,
     std::move(reply)();
     return;
   }
-  // Its last holder may be a job on the pool.
-  const auto waiter =
-      std::make_shared<Countdown>([loops = control_.loops, reply = std::move(reply)]() mutable {
-        loops->control().Post(std::move(reply));
-      });
+  const Waiter waiter = OnLoopWhenDropped(std::move(reply));
   control_.loop().PostAfter(kLongestHeartbeatWait, [late = std::weak_ptr(waiter)] {
     if (const Waiter held = late.lock()) held->Fire();
   });
   CarryOutOrders(waiter);
+}
+
+// Its last holder may be a job on the pool.
+SnapshotManager::Waiter SnapshotManager::OnLoopWhenDropped(Callback then) const {
+  return std::make_shared<Countdown>([loops = control_.loops, then = std::move(then)]() mutable {
+    loops->control().Post(std::move(then));
+  });
 }
 
 void SnapshotManager::CarryOutOrders(const Waiter& waiter) {
@@ -249,13 +254,63 @@ absl::StatusOr<wire::SnapshotStatus> SnapshotManager::DescribeOne(const std::str
   return status;
 }
 
-absl::StatusOr<wire::GetSnapshotStreamsResponse> SnapshotManager::StreamsOf(
-    const std::string& path) const {
-  FL_RETURN_IF_ERROR(DescribeOne(path).status());
+template <typename Response>
+bool SnapshotManager::IsSteadyOrPark(const std::string& path, Call<Response>& call,
+                                     void (SnapshotManager::*again)(const std::string&,
+                                                                    Call<Response>)) {
   const auto live = live_.find(path);
-  if (live == live_.end()) return records_.at(path).streams();
-  if (live->second.book == nullptr) return StillOpening(path);
-  return board_.StreamsOf(path);
+  if (live == live_.end() || live->second.steady) return true;
+  if (stopping_) {
+    std::move(call).Fail(absl::CancelledError("The dispatcher is shutting down."));
+  } else if (live->second.waiting.size() >= limits::kParkedCalls) {
+    std::move(call).Fail(limits::Busy(limits::kParkedCalls, "calls waiting for one snapshot"));
+  } else {
+    live->second.waiting.emplace_back([this, again, path, call = std::move(call)]() mutable {
+      if (!call.cancelled()) (this->*again)(path, std::move(call));
+    });
+  }
+  return false;
+}
+
+void SnapshotManager::WakeWaiting(Live& live) {
+  for (Callback& request : std::exchange(live.waiting, {}))
+    control_.loop().Post(std::move(request));
+}
+
+void SnapshotManager::ListStreams(const std::string& path,
+                                  Call<wire::GetSnapshotStreamsResponse> call) {
+  if (!IsSteadyOrPark(path, call, &SnapshotManager::ListStreams)) return;
+  if (const absl::Status known = DescribeOne(path).status(); !known.ok()) {
+    control_.Reply(std::move(call), known);
+  } else {
+    control_.Reply(std::move(call),
+                   live_.contains(path) ? board_.StreamsOf(path) : records_.at(path).streams());
+  }
+}
+
+void SnapshotManager::Cancel(const std::string& path, Call<wire::Empty> call) {
+  if (!IsSteadyOrPark(path, call, &SnapshotManager::Cancel)) return;
+  const absl::StatusOr<wire::SnapshotStatus> status = DescribeOne(path);
+  if (!status.ok()) {
+    control_.Reply(std::move(call), status.status());
+  } else if (status->state() == wire::SnapshotStatus::DONE) {
+    control_.Reply(std::move(call),
+                   absl::FailedPreconditionError(absl::StrCat(
+                       "The snapshot at ", path,
+                       " is complete, so it cannot be cancelled. To be rid of it, delete its "
+                       "folder.")));
+  } else if (!live_.contains(path)) {
+    control_.Reply(std::move(call), wire::Empty());
+  } else {
+    // The answer follows the ERROR file, so that the caller may delete the folder at once.
+    Callback reply = [this, call = std::move(call)]() mutable {
+      control_.Reply(std::move(call), wire::Empty());
+    };
+    Fail(path,
+         absl::CancelledError(
+             "The snapshot was cancelled. Delete its folder to use the path again."),
+         OnLoopWhenDropped(std::move(reply)));
+  }
 }
 
 std::vector<wire::SnapshotStatus> SnapshotManager::Describe() const {
@@ -274,6 +329,7 @@ void SnapshotManager::CancelWaits() {
   stopping_ = true;
   for (auto& [path, live] : live_) {
     live.applicants.clear();
+    live.waiting.clear();
     CloseBook(live);
   }
 }

@@ -70,6 +70,10 @@ class SnapshotManager {
     std::deque<snapshot::Strand> sources;
     // Requests to begin it.
     std::vector<Call<wire::Empty>> applicants;
+    // False while its folder is being read, or marked as done. Requests that need to know how it
+    // stands wait meanwhile, and are then taken up again.
+    bool steady = false;
+    std::vector<Callback> waiting;
     // Open has been called.
     bool opened = false;
     // Since a split was last dealt.
@@ -93,13 +97,21 @@ class SnapshotManager {
                       const Waiter& waiter);
   void Retire(const std::string& path, const absl::Status& outcome,
               std::optional<snapshot::Tally> total);
+  void Remove(const std::string& path);
   void CloseBook(Live& live);
   void Store(const std::string& path);
   void Forget(const std::string& path);
 
   void AddHandlers(Service& service);
+  void Cancel(const std::string& path, Call<wire::Empty> call);
+  Waiter OnLoopWhenDropped(Callback then) const;
   void CarryOutOrders(const Waiter& waiter = nullptr);
   void Tick();
+  // Whether the snapshot is steady or over. If not, takes `call` and later gives it to `again`.
+  template <typename Response>
+  bool IsSteadyOrPark(const std::string& path, Call<Response>& call,
+                      void (SnapshotManager::*again)(const std::string&, Call<Response>));
+  void WakeWaiting(Live& live);
   // `work` takes the book, and returns the response or an error. It runs on the source's strand, or
   // without one on that of the files.
   template <typename Response, typename Work>
@@ -108,11 +120,10 @@ class SnapshotManager {
   // Whether news from a job that used `book` still applies.
   bool IsCurrent(const std::string& path, const std::shared_ptr<snapshot::SplitBook>& book) const;
   absl::StatusOr<wire::SnapshotStatus> DescribeOne(const std::string& path) const;
-  absl::StatusOr<wire::GetSnapshotStreamsResponse> StreamsOf(const std::string& path) const;
+  void ListStreams(const std::string& path, Call<wire::GetSnapshotStreamsResponse> call);
 
   ControlLoop& control_;
   const std::shared_ptr<Engine> engine_;
-  const bool has_journal_;
   const std::string root_;
   // For the workers of another dispatcher to show themselves.
   const absl::Duration takeover_patience_;

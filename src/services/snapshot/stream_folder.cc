@@ -89,7 +89,7 @@ absl::StatusOr<StreamFolder::Resumption> StreamFolder::Recover() {
   if (done) {
     FL_RETURN_IF_ERROR(Retally());
     FL_RETURN_IF_ERROR(files_.SyncFolder(layout_.Stream(stream_)));
-    CleanUp();
+    FL_RETURN_IF_ERROR(CleanUp());
     return Resumption{.done = true};
   }
   const std::string uncommitted = layout_.Uncommitted(stream_);
@@ -228,14 +228,18 @@ absl::Status StreamFolder::MarkDone() {
         expected.chunks, expected.bytes, committed_.chunks, committed_.bytes));
   }
   FL_RETURN_IF_ERROR(PublishFenced(layout_.StreamDone(stream_), ""));
-  CleanUp();
-  return absl::OkStatus();
+  return CleanUp();
 }
 
 // Nothing reads these once the stream is done. An ERROR is that of an earlier owner.
-void StreamFolder::CleanUp() {
+absl::Status StreamFolder::CleanUp() {
   RemoveTree(files_, layout_.Checkpoints(stream_)).IgnoreError();
   RemoveTree(files_, layout_.StreamError(stream_)).IgnoreError();
+  if (!owner_.ends_with(AdopterName("", stream_))) return absl::OkStatus();
+  // An earlier owner may be a TensorFlow worker that is only frozen, and heeds no lease. Its chunks
+  // must all pass through this folder, so a file in its place stops any from being added later.
+  FL_RETURN_IF_ERROR(RemoveTree(files_, layout_.Uncommitted(stream_)));
+  return WriteFile(files_, layout_.Uncommitted(stream_), "", Durability::kCached);
 }
 
 void StreamFolder::MarkFailed(const absl::Status& failure) {

@@ -60,7 +60,7 @@ class StreamFolder {
   absl::Status MoveToChunks(const std::string& name, int64_t index);
   absl::Status PublishFenced(const std::string& path, std::string_view bytes);
   absl::Status RemoveOldCheckpoints();
-  void CleanUp();
+  absl::Status CleanUp();
 
   Files& files_;
   const Layout layout_;

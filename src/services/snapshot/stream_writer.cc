@@ -10,6 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/absl_log.h"
 #include "absl/strings/match.h"
+#include "engine/errors.h"
 #include "engine/files.h"
 #include "engine/graph.h"
 #include "reactor/macros.h"
@@ -45,11 +46,6 @@ void RunInBackground(absl::FunctionRef<void()> work) {
 bool UsesEverySplit(std::string_view graph, int64_t sources) {
   return sources == 1 && !absl::StrContains(graph, "TakeDataset") &&
          !absl::StrContains(graph, "TakeWhileDataset");
-}
-
-absl::Status Explained(const absl::Status& status, std::string_view context) {
-  return status.ok() ? status
-                     : absl::Status(status.code(), absl::StrCat(context, ": ", status.message()));
 }
 
 }  // namespace

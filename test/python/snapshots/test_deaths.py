@@ -155,7 +155,13 @@ def test_streams_of_dead_and_frozen_workers_are_adopted(tmp_path):
 @pytest.mark.parametrize("compression", ["AUTO", "GZIP"])
 def test_each_kind_of_worker_resumes_the_others_checkpoint(tmp_path, compression):
     path, port = tmp_path / "snapshot", portpicker.pick_unused_port()
-    dataset = Dataset.range(200).shuffle(20, seed=1).repeat(2).map(lambda i: i * 2)
+    source = Dataset.range(200)
+    if compression == "GZIP":
+        # Feedline puts a stage of its own after a reader of files.
+        (tmp_path / "lines").write_text("\n".join(map(str, range(200))))
+        lines = tf.data.TextLineDataset(str(tmp_path / "lines"))
+        source = lines.map(lambda line: tf.strings.to_number(line, tf.int64))
+    dataset = source.shuffle(20, seed=1).repeat(2).map(lambda i: i * 2)
     with journalled(tmp_path / "work") as cluster:
         begin(paced(dataset, 10), path, cluster, compression)
         # Each dies between a checkpoint and the end of its renames.

@@ -4,6 +4,7 @@ import functools
 import gzip
 import re
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import feedline
 import pipelines
@@ -175,6 +176,38 @@ def test_bad_arguments_are_named(service, tmp_path):
     calling = dataset.map(lambda i: tf.numpy_function(abs, [i], tf.int64))
     with pytest.raises(feedline.Error, match="calls Python"):
         feedline.save(calling, tmp_path / "a", service.service, progress=False)
+
+
+def test_elements_that_could_not_be_loaded_are_refused(service, tmp_path):
+    episodes = Dataset.range(3).map(lambda n: {"steps": Dataset.range(n)})
+    deep = Dataset.from_tensors(functools.reduce(lambda inner, _: {"k": inner}, range(40), 1))
+    for dataset, phrase in [(episodes, "hold a dataset"), (deep, "too deeply")]:
+        with pytest.raises(feedline.Error, match=phrase):
+            feedline.save(dataset, tmp_path / "a", service.service)
+        with pytest.raises(tf.errors.InvalidArgumentError, match=phrase):
+            begin(dataset, tmp_path / "a", service)
+    for key in (1, b"a"):
+        with pytest.raises(feedline.Error, match=f"the key {key!r}"):
+            feedline.save(Dataset.from_tensors({key: 1}), tmp_path / "a", service.service)
+    assert not (tmp_path / "a").exists()
+    # Its spec says only that it is a variant, so it takes a worker to find out.
+    begin(Dataset.range(4).window(2).map(tf.data.experimental.to_variant), tmp_path / "a", service)
+    assert "hold a dataset" in await_error(tmp_path / "a")
+
+
+def test_cancelling_stops_the_save_and_the_readers(service, stock, tmp_path):
+    path = tmp_path / "snapshot"
+    with ThreadPoolExecutor(1) as threads:
+        dataset = held_at_the_end(2, tmp_path / "gate")
+        saving = threads.submit(feedline.save, dataset, path, service.service, progress=False)
+        wait_until(lambda: owners(path))
+        growing = Dataset.load(str(path))
+        feedline.cancel_snapshot(service.service, path)
+        assert saving.exception().code == "CANCELLED"
+    with pytest.raises(tf.errors.FailedPreconditionError, match="was cancelled"):
+        list(growing)
+    with pytest.raises(feedline.Error, match="may be TensorFlow's"):
+        feedline.cancel_snapshot(stock.service, path)
 
 
 def test_writers_keep_to_num_cpus_and_yield_to_trainers(tmp_path):
