@@ -1,6 +1,8 @@
 """Pipelines behave, and fail, as they do locally and on TensorFlow's own worker."""
 
+import re
 from contextlib import ExitStack
+from pathlib import Path
 
 import feedline
 import pytest
@@ -96,6 +98,112 @@ def test_worker_still_logs_once_tensorflow_is_loaded():
         with pytest.raises(tf.errors.NotFoundError):
             list(distribute(tf.data.TextLineDataset("/no/such/file"), cluster))
         assert "A pipeline failed: NOT_FOUND" in worker.log()
+
+
+def failure_of(dataset, cluster, mode="distributed_epoch"):
+    dataset_id = feedline.register_dataset(cluster.service, dataset)
+    with pytest.raises(feedline.Error) as raised:
+        list(feedline.read(cluster.service, dataset_id, mode))
+    return f"{raised.value.code}: {raised.value}"
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        tf.data.TFRecordDataset,
+        lambda files: tf.data.TFRecordDataset(files, num_parallel_reads=3).prefetch(9),
+        lambda files: Dataset.from_tensor_slices(files).interleave(
+            tf.data.TFRecordDataset, 5, num_parallel_calls=5
+        ),
+        lambda files: tf.data.TFRecordDataset(files).skip(99),
+    ],
+)
+def test_a_damaged_record_names_its_file_and_worker(one_worker, record_files, read):
+    damaged = Path(record_files[3])
+    damaged.write_bytes(damaged.read_bytes()[:95] + bytes(200))
+    assert re.match(
+        f"DATA_LOSS: On worker localhost:{one_worker.workers[0].port}: "
+        f"In the file {damaged}: corrupted record at 95",
+        failure_of(read(record_files), one_worker),
+    )
+    tolerant = tf.data.TFRecordDataset(record_files).ignore_errors()
+    assert contents(distribute(tolerant, one_worker)) == contents(tolerant)
+
+
+def test_csv_files_are_read_and_named_and_their_remedy_works(one_worker, tmp_path):
+    def rows(files):
+        return tf.data.experimental.CsvDataset(
+            files, [tf.int32, ""], header=True, select_cols=[0, 2]
+        )
+
+    files = [str(tmp_path / name) for name in "ab"]
+    for number, file in enumerate(files):
+        Path(file).write_text(f"x,y,z\n{number},-,one\n{number},-,two\n")
+    expected = contents(rows(files))
+    assert contents(distribute(rows(files), one_worker)) == expected
+    assert re.search(r"UNIMPLEMENTED: .*files\)\.flat_map", failure_of(rows(files), one_worker))
+    by_file = Dataset.from_tensor_slices(files).flat_map(rows)
+    assert contents(distribute(by_file, one_worker, DYNAMIC)) == expected
+    Path(files[1]).write_text("x,y,z\nno number,-,one\n")
+    assert f"In the file {files[1]}: Field 0" in failure_of(by_file, one_worker)
+    assert ", ".join(files) in failure_of(rows(files), one_worker, "parallel_epochs")
+
+
+def test_what_dataset_save_wrote_is_read_whole_and_not_divided(one_worker, tmp_path):
+    Dataset.range(5).save(str(tmp_path))
+    loaded = Dataset.load(str(tmp_path))
+    assert numbers(distribute(loaded, one_worker)) == [0, 1, 2, 3, 4]
+    assert re.search(r"UNIMPLEMENTED: .* feedline\.save", failure_of(loaded, one_worker))
+
+
+def test_a_missing_relative_path_says_where_the_server_looked(one_worker, tmp_path, monkeypatch):
+    def looked(role, server):
+        return (
+            f"The path is relative, so the {role} looked in its own folder, {server.stats.cwd()}."
+        )
+
+    by_worker = looked("worker", one_worker.workers[0])
+    by_dispatcher = looked("dispatcher", one_worker.dispatcher)
+    monkeypatch.chdir(tmp_path)
+    Path("lines").write_text("here")
+    assert by_worker in failure_of(tf.data.TextLineDataset("lines"), one_worker)
+    assert by_worker in failure_of(Dataset.from_tensors("lines").map(tf.io.read_file), one_worker)
+    assert "relative" not in failure_of(tf.data.TextLineDataset("/no/such/file"), one_worker)
+
+    Dataset.range(5).save("saved")
+    assert by_dispatcher in failure_of(Dataset.load("saved"), one_worker)
+    with Cluster(work_dir=str(tmp_path / "work"), fault_tolerant_mode=True) as cluster:
+        cluster.add_worker(heartbeat_interval_ms=50)
+        feedline.save(Dataset.range(5), "snapshot", cluster.service, progress=False)
+    assert by_dispatcher in failure_of(Dataset.load("snapshot"), one_worker)
+    assert by_worker in failure_of(Dataset.load("snapshot"), one_worker, "parallel_epochs")
+
+
+def test_a_table_that_is_not_in_the_graph_is_refused_even_if_errors_are_ignored(one_worker):
+    table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, -1, -2, -3)
+    dataset = Dataset.range(3).map(table.lookup).ignore_errors()
+    for mode in ("distributed_epoch", "parallel_epochs"):
+        assert re.search("DenseHashTable.* MutableHashTable", failure_of(dataset, one_worker, mode))
+
+
+def test_a_finite_coordinated_read_is_refused_in_tensorflows_words(one_worker, stock):
+    job = {"job_name": "finite", "num_consumers": 1, "consumer_index": 0}
+    phrase = r"input dataset has infinite cardinality, but the dataset has cardinality 7\."
+    for cluster in (stock, one_worker):
+        with pytest.raises(tf.errors.FailedPreconditionError, match=phrase):
+            list(distribute(Dataset.range(7), cluster, **job))
+
+
+def test_an_idle_worker_gives_back_the_memory_of_deleted_pipelines():
+    rows = Dataset.range(1 << 40).map(lambda n: tf.fill([25_000], n)).shuffle(1500)
+    with Cluster() as cluster:
+        worker = cluster.add_worker(heartbeat_interval_ms=50)
+        with feedline.read(
+            cluster.service, feedline.register_dataset(cluster.service, rows)
+        ) as read:
+            next(read)
+            full = worker.stats.memory_info().rss
+        wait_until(lambda: worker.stats.memory_info().rss < full - 250e6)
 
 
 def failed_assertion():

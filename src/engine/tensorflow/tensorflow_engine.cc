@@ -13,8 +13,11 @@
 #include "engine/tensorflow/checkpoints.h"
 #include "engine/tensorflow/graph_edits.h"
 #include "engine/tensorflow/module.h"
+#include "engine/tensorflow/named_files.h"
 #include "engine/tensorflow/op_check.h"
 #include "engine/tensorflow/op_threads.h"
+#include "engine/tensorflow/remedies.h"
+#include "engine/tensorflow/sendable.h"
 #include "engine/tensorflow/tensorflow_files.h"
 #include "reactor/macros.h"
 #include "tensorflow/core/common_runtime/device_factory.h"
@@ -44,6 +47,9 @@ namespace {
 namespace tf = ::tensorflow;
 using tf::data::standalone::Dataset;
 using Providers = std::vector<std::unique_ptr<tf::data::SplitProvider>>;
+
+constexpr std::string_view kWorker = "worker";
+constexpr std::string_view kDispatcher = "dispatcher";
 
 // Everything that an Element's views point into.
 struct ElementStorage {
@@ -109,11 +115,13 @@ template struct DatasetAccess<&Dataset::cancellation_manager_, &Dataset::runner_
 // A dataset that holds no thread while nothing reads it.
 class RestingDataset {
  public:
-  static absl::StatusOr<std::shared_ptr<Dataset>> FromGraph(const tf::GraphDef& graph) {
+  static absl::StatusOr<std::shared_ptr<Dataset>> FromGraph(const tf::GraphDef& graph,
+                                                            std::string_view role) {
+    FL_RETURN_IF_ERROR(WithRemedy(CheckInputsAreHere(graph), role));
     const auto resting = std::make_shared<RestingDataset>();
     Dataset::Params params;
     params.session_options.config.set_inter_op_parallelism_threads(1);
-    FL_RETURN_IF_ERROR(Dataset::FromGraph(params, graph, &resting->dataset_));
+    FL_RETURN_IF_ERROR(WithRemedy(Dataset::FromGraph(params, graph, &resting->dataset_), role));
     ReplaceOpThreads(*resting->dataset_, resting->threads_);
     return std::shared_ptr<Dataset>(resting, resting->dataset_.get());
   }
@@ -139,12 +147,13 @@ class TensorFlowPipeline final : public Pipeline {
   absl::StatusOr<std::optional<Element>> Next() override {
     const auto storage = std::make_shared<ElementStorage>();
     bool ended = false;
-    FL_RETURN_IF_ERROR(iterator_->GetNext(&storage->tensors, &ended));
+    FL_RETURN_IF_ERROR(WithRemedy(iterator_->GetNext(&storage->tensors, &ended), kWorker));
     if (ended) return std::nullopt;
     Element element{.owner = storage};
     if (!only_components_) element.compressed = BorrowCompressed(storage->tensors);
     if (!element.compressed.has_value()) {
       for (tf::Tensor& tensor : storage->tensors) {
+        FL_RETURN_IF_ERROR(CheckSendable(tensor));
         DetachIfSlice(tensor);
         element.components.push_back(Borrow(tensor, *storage));
       }
@@ -188,7 +197,7 @@ class ProviderAsSource final : public SplitSource {
   absl::StatusOr<std::optional<Split>> Next() override {
     tf::Tensor split;
     bool ended = false;
-    FL_RETURN_IF_ERROR(provider_->GetNext(&split, &ended));
+    FL_RETURN_IF_ERROR(WithRemedy(provider_->GetNext(&split, &ended), kDispatcher));
     if (ended) return std::nullopt;
     tf::TensorProto serialized;
     split.AsProtoTensorContent(&serialized);
@@ -258,9 +267,11 @@ class TensorFlowEngine final : public EngineWithFiles {
     if (spec.shard.has_value()) {
       FL_ASSIGN_OR_RETURN(graph, KeepShard(graph, *spec.shard));
     }
+    NameFilesInErrors(graph);
     LimitResources(graph, spec.autotune_ram_budget, spec.cpus);
     if (spec.for_snapshot) LeavePrefetchToTensorFlow(*graph.mutable_node()->rbegin());
-    FL_ASSIGN_OR_RETURN(std::shared_ptr<Dataset> dataset, RestingDataset::FromGraph(graph));
+    FL_ASSIGN_OR_RETURN(std::shared_ptr<Dataset> dataset,
+                        RestingDataset::FromGraph(graph, kWorker));
 
     Providers providers;
     std::vector<SourceAsProvider*> lent;
@@ -270,7 +281,7 @@ class TensorFlowEngine final : public EngineWithFiles {
       providers.push_back(std::move(provider));
     }
     std::unique_ptr<tf::data::standalone::Iterator> iterator;
-    FL_RETURN_IF_ERROR(dataset->MakeIterator(std::move(providers), &iterator));
+    FL_RETURN_IF_ERROR(WithRemedy(dataset->MakeIterator(std::move(providers), &iterator), kWorker));
     // Without the client's map, a compressed element is the user's own data, like any variant.
     return std::make_unique<TensorFlowPipeline>(std::move(dataset), std::move(iterator),
                                                 std::move(lent), bypassed || spec.for_snapshot);
@@ -279,10 +290,11 @@ class TensorFlowEngine final : public EngineWithFiles {
   absl::StatusOr<SplitSources> MakeSplitSources(std::string_view bytes) override {
     FL_ASSIGN_OR_RETURN(tf::GraphDef graph, ParseDatasetGraph(bytes));
     FL_RETURN_IF_ERROR(FitOpsToThisVersion(graph));
-    FL_ASSIGN_OR_RETURN(const std::shared_ptr<Dataset> dataset, RestingDataset::FromGraph(graph));
+    FL_ASSIGN_OR_RETURN(const std::shared_ptr<Dataset> dataset,
+                        RestingDataset::FromGraph(graph, kDispatcher));
 
     Providers providers;
-    FL_RETURN_IF_ERROR(dataset->MakeSplitProviders(&providers));
+    FL_RETURN_IF_ERROR(WithRemedy(dataset->MakeSplitProviders(&providers), kDispatcher));
     SplitSources sources;
     for (std::unique_ptr<tf::data::SplitProvider>& provider : providers) {
       sources.push_back(std::make_unique<ProviderAsSource>(dataset, std::move(provider)));

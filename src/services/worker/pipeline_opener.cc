@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "engine/errors.h"
 #include "engine/graph.h"
 #include "reactor/macros.h"
 #include "services/limits.h"
 #include "services/worker/dispatcher_calls.h"
+#include "transfer/element_spec.h"
 #include "transfer/methods.h"
 
 namespace feedline {
@@ -51,6 +53,10 @@ int64_t AutotuneBudget(const WorkerRuntime& runtime) {
 
 }  // namespace
 
+absl::Status NamingWorker(const absl::Status& error, const wire::TaskDef& task) {
+  return Explained(error, absl::StrCat("On worker ", task.worker_address()));
+}
+
 absl::Status CheckTaskDefinition(const wire::TaskDef& task) {
   absl::Status status =
       CheckRange("num_split_providers", task.num_split_providers(), 0, limits::kSplitSources);
@@ -91,27 +97,31 @@ absl::StatusOr<OpenPipeline> OpenTaskPipeline(
   FL_ASSIGN_OR_RETURN(const Metadata::Compression compression,
                       EffectiveCompression(runtime, registered, task, calls));
 
-  PipelineSpec spec{
-      .graph = graph,
-      // Where the map stays, TensorFlow compresses and the encoder passes its bytes through.
-      .skip_compression =
-          compression == Metadata::COMPRESSION_SNAPPY ||
-          (compression == Metadata::COMPRESSION_OFF && registered > Metadata::COMPRESSION_OFF),
-      .split_sources = std::move(splits),
-      .autotune_ram_budget = AutotuneBudget(runtime),
-      .cpus = runtime.options.pipeline_cpus};
+  // Where the map stays, TensorFlow compresses and the encoder passes its bytes through. But the
+  // map would hide a variant that cannot be read back, and turn a ragged tensor's row into a dense
+  // one.
+  const bool map_compresses = compression == Metadata::COMPRESSION_FORCED_SNAPPY &&
+                              TraitsOfElements(described.metadata().element_spec()).only_dense;
+  PipelineSpec spec{.graph = graph,
+                    .skip_compression = registered > Metadata::COMPRESSION_OFF && !map_compresses,
+                    .split_sources = std::move(splits),
+                    .autotune_ram_budget = AutotuneBudget(runtime),
+                    .cpus = runtime.options.pipeline_cpus};
   // Feedline's dispatcher checked it at registration.
   if (!task.from_feedline()) FL_RETURN_IF_ERROR(CheckGraph(spec.graph));
   if (IsStaticallySharded(task)) {
     spec.shard = {static_cast<ShardingPolicy>(task.processing_mode_def().sharding_policy()),
                   task.num_workers(), task.worker_index()};
   }
-  FL_ASSIGN_OR_RETURN(auto pipeline, runtime.options.engine->Build(std::move(spec)));
+  absl::StatusOr<std::unique_ptr<Pipeline>> built = runtime.options.engine->Build(std::move(spec));
+  if (!built.ok()) return NamingWorker(built.status(), task);
+  std::unique_ptr<Pipeline> pipeline = *std::move(built);
   const int64_t size = pipeline->size();
   if (task.has_num_consumers() && size >= 0) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "Round robin reads require that the input dataset has infinite cardinality, but it has ",
-        size, " elements. Add .repeat() before distributing it."));
+    return absl::FailedPreconditionError(
+        absl::StrCat("Round robin reads require that the input dataset has infinite cardinality, "
+                     "but the dataset has cardinality ",
+                     size, ". Add .repeat() before distributing it."));
   }
   return OpenPipeline{.pipeline = std::move(pipeline),
                       .format = compression == Metadata::COMPRESSION_OFF

@@ -8,6 +8,9 @@
 
 namespace feedline {
 
+// An error of the task's pipeline, for a reader that has many workers.
+absl::Status NamingWorker(const absl::Status& error, const wire::TaskDef& task);
+
 // Refuses counts and indices that are out of range.
 absl::Status CheckTaskDefinition(const wire::TaskDef& task);
 

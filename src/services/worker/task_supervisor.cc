@@ -23,8 +23,8 @@ class TaskSupervisor::SupervisedPipeline final : public Pipeline {
 
   absl::StatusOr<std::optional<Element>> Next() override {
     TaskSplits* splits = supervisor_.splits_.get();
-    if (splits == nullptr) return endless_ && supervisor_.draining_ ? CutShort() : inner_->Next();
-    absl::StatusOr<std::optional<Element>> next = inner_->Next();
+    if (splits == nullptr) return endless_ && supervisor_.draining_ ? CutShort() : Make();
+    absl::StatusOr<std::optional<Element>> next = Make();
     if (!next.ok() && splits->spinning()) return CutShort();
     if (!next.ok() || next->has_value()) FL_RETURN_IF_ERROR(splits->AskToServe());
     return next;
@@ -37,6 +37,12 @@ class TaskSupervisor::SupervisedPipeline final : public Pipeline {
   }
 
  private:
+  absl::StatusOr<std::optional<Element>> Make() {
+    absl::StatusOr<std::optional<Element>> next = inner_->Next();
+    if (!next.ok()) next = NamingWorker(next.status(), *supervisor_.task_);
+    return next;
+  }
+
   absl::StatusOr<std::optional<Element>> CutShort() {
     supervisor_.cut_short_ = true;
     return std::nullopt;

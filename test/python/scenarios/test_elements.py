@@ -30,6 +30,27 @@ def test_optionals_and_tensor_arrays_pass_as_variants(one_worker, compression):
     assert [(int(a.get_value()), int(b.read(0))) for a, b in dataset] == [(0, 0), (1, 1), (2, 2)]
 
 
+@pytest.mark.parametrize("compression", ["AUTO", *SNAPPY, None])
+def test_rows_of_a_ragged_tensor_pass(one_worker, compression):
+    rows = Dataset.from_tensor_slices((tf.ragged.range(tf.range(5)), tf.range(5)))
+    assert contents(distribute(rows, one_worker, compression=compression)) == contents(rows)
+
+
+@pytest.mark.parametrize("compression", ["AUTO", *SNAPPY, None])
+def test_what_could_not_be_read_back_is_not_sent(one_worker, compression):
+    variable = tf.Variable(1)
+    windows = Dataset.range(4).window(2)
+    cases = [
+        (windows, "hold a dataset"),
+        (windows.batch(2), "hold a dataset"),
+        (windows.map(tf.experimental.Optional.from_value), "hold a dataset"),
+        (Dataset.range(2).map(lambda _: variable.handle), "handle of a resource"),
+    ]
+    for dataset, phrase in cases:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=phrase):
+            next(iter(distribute(dataset, one_worker, compression=compression)))
+
+
 def test_elements_above_the_memory_limit_still_pass():
     dataset = Dataset.range(5).map(lambda i: tf.fill([1_000_000], i), tf.data.AUTOTUNE)
     with Cluster() as cluster:
