@@ -39,7 +39,7 @@ def _full_path(path: str | os.PathLike[str]) -> str:
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
-def _serialize(dataset: "tf.data.Dataset") -> tuple[bytes, bytes]:
+def _serialize(dataset: "tf.data.Dataset | None") -> tuple[bytes, bytes]:
     """The graph and the element spec."""
     import tensorflow as tf
 
@@ -112,7 +112,7 @@ def _progress(client: _native.SnapshotClient, path: str) -> _Progress:
 
 
 def save(
-    dataset: "tf.data.Dataset",
+    dataset: "tf.data.Dataset | None",
     path: str | os.PathLike[str],
     service: Address,
     compression: str | None = "AUTO",
@@ -124,13 +124,14 @@ def save(
     """As `tf.data.experimental.distributed_save`, but returns when the snapshot is complete.
 
     If it fails, this raises `feedline.Error`. Interrupting the wait leaves it being written. With
-    `resume`, a snapshot that is already at `path` is carried on and awaited, and not refused.
+    `resume`, a snapshot of the same pipeline that is already at `path` is carried on and awaited,
+    and not refused. `dataset` may then be None, for whatever pipeline is stored there.
     """
     from tqdm.auto import tqdm
 
     folder = _full_path(path)
     name = _request.choice("compression", compression or None, tuple(_COMPRESSIONS))
-    graph, element_spec = _serialize(dataset)
+    graph, element_spec = (b"", b"") if dataset is None and resume else _serialize(dataset)
     client = _connect(service, security)
     client.begin(graph, folder, element_spec, _COMPRESSIONS[name], resume)
     with tqdm(desc="Saving", unit=" splits", disable=not progress) as bar:

@@ -302,6 +302,32 @@ TEST_F(SnapshotServiceTest, AnotherDispatcherCarriesOnOnlyWhenAsked) {
   EXPECT_FALSE(files_->Create(layout.Uncommitted(0) + "/chunk_0_CHUNK_SHARDS_late").ok());
 }
 
+TEST_F(SnapshotServiceTest, OnlyTheSamePipelineOrNoneResumes) {
+  const Layout layout = At("resumed");
+  const auto resume = [&](const std::optional<SyntheticDataset>& dataset) {
+    wire::SnapshotRequest request = RequestFor(dataset.value_or(kSmall), layout.base);
+    if (!dataset.has_value()) request.clear_dataset();
+    request.set_resume(true);
+    return cluster_.client().Call(methods::kSnapshot, request).status();
+  };
+  const auto expect_only_the_same = [&] {
+    EXPECT_TRUE(Fails(resume(kSlow), Code::kFailedPrecondition, "another pipeline"));
+    EXPECT_TRUE(IsOk(resume(std::nullopt)));
+    EXPECT_TRUE(IsOk(resume(kSmall)));
+  };
+  EXPECT_TRUE(Fails(resume(std::nullopt), Code::kNotFound, "no snapshot to resume"));
+  ASSERT_TRUE(IsOk(resume(kSmall)));
+  expect_only_the_same();
+  DispatcherConfig other = config_;
+  other.work_dir = folder_.path() / "other";
+  cluster_.RestartDispatcher(other);
+  expect_only_the_same();
+  AddWorker();
+  ASSERT_TRUE(IsOk(AwaitOutcome(layout)));
+  expect_only_the_same();
+  EXPECT_EQ(SavedNumbers(*files_, layout), UpTo(kSmall.count));
+}
+
 TEST_F(SnapshotServiceTest, AFolderWithALinkInItIsNotResumed) {
   const Layout layout = At("linked");
   wire::SnapshotRequest request = RequestFor(kSmall, layout.base);

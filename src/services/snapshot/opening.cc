@@ -1,11 +1,12 @@
 #include "services/snapshot/opening.h"
 
-#include <array>
+#include <tuple>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "engine/files.h"
 #include "engine/graph.h"
 #include "reactor/macros.h"
@@ -19,16 +20,21 @@
 namespace feedline::snapshot {
 namespace {
 
-// Of how often each byte occurs. A client serializes its graph anew for a retry, and protobuf then
-// puts the entries of its maps in another order.
-uint64_t Fingerprint(const wire::SnapshotRequest& request) {
-  std::array<uint32_t, 256> counts{};
-  for (const char byte : request.dataset().graph()) ++counts[static_cast<uint8_t>(byte)];
-  const auto of = [](std::string_view bytes) -> uint64_t {
-    return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
-  };
-  return (of({reinterpret_cast<const char*>(counts.data()), sizeof(counts)}) << 32U) |
-         of(request.metadata().compression());
+uint64_t Abridged(const Fingerprints& graph, std::string_view compression) {
+  uint64_t start = 0;
+  std::ignore = absl::SimpleHexAtoi(std::string_view(graph.exact).substr(0, 16), &start);
+  return start ^ static_cast<uint32_t>(absl::ComputeCrc32c(compression));
+}
+
+// Returns whether the folder has a pipeline to compare `wanted` with.
+absl::StatusOr<bool> CheckSamePipeline(Files& files, const std::string& path,
+                                       const Fingerprints& wanted) {
+  const absl::StatusOr<std::string> graph = ReadGraph(files, {path});
+  if (absl::IsNotFound(graph.status())) return false;
+  FL_RETURN_IF_ERROR(graph.status());
+  const Fingerprints stored = TraitsOfGraph(*graph).fingerprints;
+  if (stored.exact == wanted.exact) return true;
+  return AnotherPipeline(path, stored.unseeded == wanted.unseeded);
 }
 
 absl::Status CheckPath(const std::string& path) {
@@ -71,17 +77,24 @@ absl::Status CheckCanBeLoaded(const wire::SnapshotMetadata& metadata) {
       "structure.");
 }
 
+bool WantsStoredPipeline(const wire::SnapshotRequest& request) {
+  return request.resume() && request.dataset().graph().empty();
+}
+
 // Whether the plan's request is to make the folder. If so, the path is clear.
 absl::StatusOr<bool> ClearPath(const OpeningPlan& plan, Files& files) {
-  if (!plan.request.has_value()) return false;
+  if (!plan.request.has_value() || WantsStoredPipeline(*plan.request)) return false;
   FL_ASSIGN_OR_RETURN(const bool exists, files.Exists(plan.path));
   if (!exists) return true;
   if (plan.interrupted_before && IsHalfMade(files, {plan.path}).value_or(false)) {
     FL_RETURN_IF_ERROR(RemoveTree(files, plan.path));
     return true;
   }
-  if (plan.request->resume()) return false;
-  return AlreadyOnDisk(plan.path);
+  if (!plan.request->resume()) return AlreadyOnDisk(plan.path);
+  // The folder may have appeared since the request was inspected.
+  const Fingerprints wanted = TraitsOfGraph(plan.request->dataset().graph()).fingerprints;
+  FL_RETURN_IF_ERROR(CheckSamePipeline(files, plan.path, wanted).status());
+  return false;
 }
 
 }  // namespace
@@ -95,8 +108,32 @@ absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine
   if (request.resume()) FL_RETURN_IF_ERROR(CheckHoldsNoLink(request.path(), root));
   FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, request.path()));
   FL_ASSIGN_OR_RETURN(const bool on_disk, files->Exists(request.path()));
-  const uint64_t fingerprint = Fingerprint(request);
-  return Application{std::move(request), fingerprint, on_disk};
+  Application application{.on_disk = on_disk};
+  if (WantsStoredPipeline(request)) {
+    if (!on_disk) {
+      return absl::NotFoundError(absl::StrCat("There is no snapshot to resume at ", request.path(),
+                                              ". Give a dataset, to begin one."));
+    }
+    application.may_resume = true;
+  } else {
+    const Fingerprints wanted = TraitsOfGraph(request.dataset().graph()).fingerprints;
+    application.fingerprint = Abridged(wanted, request.metadata().compression());
+    if (request.resume() && on_disk) {
+      FL_ASSIGN_OR_RETURN(application.may_resume,
+                          CheckSamePipeline(*files, request.path(), wanted));
+    }
+  }
+  application.request = std::move(request);
+  return application;
+}
+
+absl::Status AnotherPipeline(std::string_view path, bool only_by_chance) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "The snapshot at ", path, " was begun with another pipeline",
+      only_by_chance ? ", which differs in a seed, a random generator's state or a cycle_length"
+                     : "",
+      ". Choose another path for this one. Or, to carry on with the pipeline that is stored there, "
+      "call feedline.save(None, ..., resume=True)."));
 }
 
 absl::StatusOr<Opened> OpenSnapshot(const OpeningPlan& plan, Engine& engine) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "feedline/engine.h"
@@ -20,10 +21,15 @@ struct Application {
   // Equal for a request and its retries.
   uint64_t fingerprint = 0;
   bool on_disk = false;
+  // It asks to resume, and either has the pipeline that is in the folder, or has none.
+  bool may_resume = false;
 };
 
 absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine& engine,
                                            const std::string& root);
+
+// Refuses to resume. `only_by_chance` says that the unseeded fingerprints are equal.
+absl::Status AnotherPipeline(std::string_view path, bool only_by_chance = false);
 
 struct OpeningPlan {
   std::string path;

@@ -99,6 +99,8 @@ void SnapshotManager::Begin(snapshot::Application application, Call<wire::Empty>
                          "The snapshot at ", path,
                          " is already started or completed. Choose another path, or delete that "
                          "folder once the snapshot has ended.")));
+    } else if (resume && !application.may_resume && !same) {
+      control_.Reply(std::move(call), snapshot::AnotherPipeline(path));
     } else if (before.accepted()) {
       control_.Reply(std::move(call), wire::Empty());
     } else if (auto& applicants = live_.at(path).applicants;

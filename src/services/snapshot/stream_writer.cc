@@ -9,7 +9,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/absl_log.h"
-#include "absl/strings/match.h"
 #include "engine/errors.h"
 #include "engine/files.h"
 #include "engine/graph.h"
@@ -40,12 +39,6 @@ void RunInBackground(absl::FunctionRef<void()> work) {
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kNiceness);
     work();
   }).join();
-}
-
-// A zip, or a take, ends with splits unread. Those leased ahead would be lost to other streams.
-bool UsesEverySplit(std::string_view graph, int64_t sources) {
-  return sources == 1 && !absl::StrContains(graph, "TakeDataset") &&
-         !absl::StrContains(graph, "TakeWhileDataset");
 }
 
 }  // namespace
@@ -101,7 +94,7 @@ absl::Status StreamWriter::Attempt() {
 
   StreamFolder folder(*files, layout, task.stream_index(), task.owner());
   absl::Status outcome;
-  RunInBackground([&] { outcome = Resume(files, folder, prepared.bytes); });
+  RunInBackground([&] { outcome = Resume(files, folder, prepared); });
   if (outcome.ok() || cancel_.stop_requested()) return outcome;
   // Losing the lease shows first as a file that is missing or unexpected.
   if (const absl::Status lease = folder.CheckLease();
@@ -113,7 +106,7 @@ absl::Status StreamWriter::Attempt() {
 }
 
 absl::Status StreamWriter::Resume(const std::shared_ptr<Files>& files, StreamFolder& folder,
-                                  std::string_view graph) {
+                                  const PreparedGraph& graph) {
   const wire::SnapshotTaskDef& task = options_.task;
   const std::string unreadable =
       absl::StrCat("Cannot restore the checkpoint in ",
@@ -137,12 +130,13 @@ absl::Status StreamWriter::Resume(const std::shared_ptr<Files>& files, StreamFol
     }
   }
 
-  PipelineSpec spec{.graph = graph,
+  PipelineSpec spec{.graph = graph.bytes,
                     .autotune_ram_budget = options_.autotune_ram_budget,
                     .cpus = options_.cpus,
                     .for_snapshot = true};
-  StreamSplits::Options splits{
-      files, options_.desk, options_.clock, {}, UsesEverySplit(graph, task.num_sources())};
+  // A zip, or a take, ends with splits unread. Those leased ahead would be lost to other streams.
+  const bool uses_every_split = task.num_sources() == 1 && !graph.may_stop_early;
+  StreamSplits::Options splits{files, options_.desk, options_.clock, {}, uses_every_split};
   splits.identity.set_base_path(task.base_path());
   splits.identity.set_stream_index(task.stream_index());
   splits.identity.set_worker_address(task.owner());

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/graph.h"
 #include "feedline/clock.h"
 #include "feedline/engine.h"
 #include "feedline/wire/snapshot.pb.h"
@@ -62,7 +63,7 @@ class StreamWriter {
 
   absl::Status Attempt();
   absl::Status Resume(const std::shared_ptr<Files>& files, StreamFolder& folder,
-                      std::string_view graph);
+                      const PreparedGraph& graph);
   // Whether the pipeline has ended.
   absl::StatusOr<bool> Pump(Pass& pass);
   absl::Status Commit(Pass& pass, const Checkpoint& checkpoint);

@@ -3,6 +3,7 @@
 import functools
 import gzip
 import re
+import textwrap
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ import pipelines
 import pytest
 import tensorflow as tf
 from raw_rpc import call
-from reading import DYNAMIC, contents, distribute, numbers, wait_until
+from reading import DYNAMIC, contents, distribute, numbers, run_script, wait_until
 from saving import (
     Dataset,
     await_done,
@@ -193,6 +194,39 @@ def test_elements_that_could_not_be_loaded_are_refused(service, tmp_path):
     # Its spec says only that it is a variant, so it takes a worker to find out.
     begin(Dataset.range(4).window(2).map(tf.data.experimental.to_variant), tmp_path / "a", service)
     assert "hold a dataset" in await_error(tmp_path / "a")
+
+
+def test_resuming_takes_the_same_pipeline_from_another_process_and_no_other(service, tmp_path):
+    recipe = """
+        import tensorflow as tf
+
+        def make(factor=2, seed=None):
+            initializer = tf.lookup.KeyValueTensorInitializer(["0"], tf.constant([5], tf.int64))
+            table = tf.lookup.StaticHashTable(initializer, 0)
+            return (
+                tf.data.Dataset.range(4)
+                .shuffle(4, seed)
+                .interleave(tf.data.Dataset.from_tensors, num_parallel_calls=tf.data.AUTOTUNE)
+                .map(lambda i: factor * i + table.lookup(tf.as_string(i)))
+                .cache()
+            )
+    """
+    path = tmp_path / "snapshot"
+    saving = "    import sys; tf.data.experimental.distributed_save(make(), *sys.argv[1:])"
+    run_script(recipe + saving, path, service.address)
+    exec(textwrap.dedent(recipe), names := {})
+    make = names["make"]
+
+    def resume(dataset):
+        feedline.save(dataset, path, service.service, resume=True, progress=False)
+
+    resume(make())
+    with pytest.raises(feedline.Error, match=r"another pipeline\. "):
+        resume(make(factor=3))
+    with pytest.raises(feedline.Error, match="differs in a seed"):
+        resume(make(seed=1))
+    resume(None)
+    assert saved_numbers(path) == [2, 4, 5, 6]
 
 
 def test_cancelling_stops_the_save_and_the_readers(service, stock, tmp_path):
