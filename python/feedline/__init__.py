@@ -28,7 +28,7 @@ from feedline._catalog import (
 from feedline._cluster import ClusterSpec, cluster_spec, register_task, wait_for_dispatcher
 from feedline._errors import Error
 from feedline._read import Reader, read
-from feedline._save import save
+from feedline._save import cancel_snapshot, save
 from feedline._security import Security
 from feedline._servers import DispatchServer, WorkerServer
 from feedline._tf_api import distribute, from_dataset_id, register_dataset
@@ -45,6 +45,7 @@ __all__ = [
     "SparseArray",
     "WorkerServer",
     "__version__",
+    "cancel_snapshot",
     "cluster_spec",
     "distribute",
     "from_dataset_id",

@@ -1,6 +1,7 @@
-// `feedline list` and `feedline remove`: a dispatcher's datasets and jobs.
+// `feedline list`, `remove` and `cancel-snapshot`: what a dispatcher keeps, and freeing it.
 
 #include <cerrno>
+#include <filesystem>
 #include <iostream>
 #include <string>
 
@@ -8,8 +9,10 @@
 #include "cli/serve_commands.h"
 #include "cli/server_flags.h"
 #include "client/catalog.h"
+#include "engine/files.h"
 #include "reactor/macros.h"
 #include "services/admin/status_text.h"
+#include "services/snapshot/snapshot_client.h"
 
 namespace feedline {
 namespace {
@@ -20,6 +23,7 @@ struct CatalogCommand {
   std::string dataset;
   std::string job;
   bool force = false;
+  std::string snapshot;
 };
 
 absl::Status RunList(const CatalogCommand& command, const std::stop_token& stop) {
@@ -37,6 +41,19 @@ absl::Status RunList(const CatalogCommand& command, const std::stop_token& stop)
 
 absl::Status RunRemove(const CatalogCommand& command, const std::stop_token& stop) {
   return RemoveFromCatalog(command.client, command.dataset, command.job, command.force, stop);
+}
+
+absl::Status RunCancelSnapshot(const CatalogCommand& command, const std::stop_token& stop) {
+  const ClientConfig& config = command.client;
+  FL_ASSIGN_OR_RETURN(
+      const auto client,
+      SnapshotClient::Connect(config.dispatcher_address, config.security, config.connect_timeout));
+  // As feedline.save makes it.
+  const std::string path =
+      IsLocalPath(command.snapshot)
+          ? std::filesystem::absolute(command.snapshot).lexically_normal().string()
+          : command.snapshot;
+  return client->Cancel(path, stop);
 }
 
 void AddDispatcherArgument(CLI::App& command, ClientConfig& client) {
@@ -70,11 +87,23 @@ void AddRemoveCommand(CLI::App& app, Command& chosen) {
   command.footer("Example: feedline remove localhost:5050 --job=train");
 }
 
+void AddCancelSnapshotCommand(CLI::App& app, Command& chosen) {
+  CLI::App& command =
+      *app.add_subcommand("cancel-snapshot", "Stop a snapshot that is being written");
+  auto& settings = RunWhenNamed(command, chosen, RunCancelSnapshot);
+  AddDispatcherArgument(command, settings.client);
+  FlagSet(command, "Snapshot")
+      .Add("path", "PATH", settings.snapshot, ParseNonEmpty, "Its folder")
+      ->required();
+  command.footer("Example: feedline cancel-snapshot localhost:5050 /data/snapshots/train");
+}
+
 }  // namespace
 
 void AddCatalogCommands(CLI::App& app, Command& chosen) {
   AddListCommand(app, chosen);
   AddRemoveCommand(app, chosen);
+  AddCancelSnapshotCommand(app, chosen);
 }
 
 }  // namespace feedline

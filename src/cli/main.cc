@@ -13,6 +13,7 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "cli/commands.h"
+#include "cli/idle_memory.h"
 
 namespace {
 
@@ -67,7 +68,10 @@ int main(int argc, char** argv) {
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   AllowManyConnections();
-  if (command->runs_until_signalled) status_on_second_signal = EXIT_SUCCESS;
+  if (command->runs_until_signalled) {
+    status_on_second_signal = EXIT_SUCCESS;
+    feedline::ReturnIdleMemoryFromNowOn();
+  }
   const absl::Status status = command->run(stop);
   Exit(command->runs_until_signalled && stop.stop_requested() ? absl::OkStatus() : status, kFailed);
 }

@@ -30,7 +30,6 @@ class Route {
   // Gives `context` its metadata, and returns the channel on which to start its call.
   std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
 
-  bool connected() const;
   // Whether a connection is open now.
   bool connected() const;
 

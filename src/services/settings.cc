@@ -1,11 +1,14 @@
 #include "services/settings.h"
 
+#include <sched.h>
 #include <uv.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "services/cgroups.h"
 
 namespace feedline {
 
@@ -45,12 +48,16 @@ absl::Duration MillisecondsOr(int64_t milliseconds, absl::Duration if_zero) {
 }
 
 size_t AvailableMemory() {
-  // libuv gives 0 when it knows of no constraint.
-  const uint64_t container = uv_get_constrained_memory();
-  return std::min(uv_get_total_memory(), container == 0 ? UINT64_MAX : container);
+  return std::min(uv_get_total_memory(), CgroupLimits::Read().memory_bytes);
 }
 
-int AvailableCpus() { return static_cast<int>(uv_available_parallelism()); }
+int AvailableCpus() {
+  cpu_set_t allowed;
+  const double cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                           ? CPU_COUNT(&allowed)
+                           : static_cast<int>(std::thread::hardware_concurrency());
+  return std::max(static_cast<int>(std::min(cores, CgroupLimits::Read().cpus)), 1);
+}
 
 size_t MemoryLimitOrDefault(int64_t bytes) { return bytes > 0 ? bytes : AvailableMemory() / 2; }
 

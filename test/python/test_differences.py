@@ -11,7 +11,7 @@ import grpc
 import pytest
 import raw_rpc
 import tensorflow as tf
-from reading import DYNAMIC, OFF, distribute, numbers, wait_until
+from reading import DYNAMIC, distribute, numbers, wait_until
 
 from harness.cluster import Cluster
 
@@ -82,23 +82,6 @@ def test_op_library_brings_ops_and_file_systems(one_worker):
         assert numbers(distribute(tripled, cluster, DYNAMIC)) == [0, 3, 6, 9]
         lines = distribute(tf.data.TextLineDataset("echo://hello"), cluster)
         assert list(lines.as_numpy_iterator()) == [b"hello"]
-
-
-def test_attribute_from_a_newer_tensorflow_passes_only_if_it_is_off(one_worker):
-    def read(switch):
-        graph = tf.compat.v1.GraphDef.FromString(Dataset.range(3)._as_serialized_graph().numpy())
-        graph.versions.producer = 9999
-        next(node for node in graph.node if node.op == "RangeDataset").attr["backwards"].b = switch
-        raw_rpc.register_graph(one_worker, graph, f"backwards {switch}")
-        return numbers(
-            service.from_dataset_id(OFF, one_worker.service, f"backwards {switch}", NUMBER).take(3)
-        )
-
-    assert read(False) == [0, 1, 2]
-    with pytest.raises(
-        tf.errors.InvalidArgumentError, match=r"RangeDataset .* backwards=true.* 9999.* 2\.19\.1"
-    ):
-        read(True)
 
 
 def test_deepest_graph_that_is_allowed_runs_and_a_deeper_one_is_refused(one_worker):

@@ -12,6 +12,7 @@
 #include "feedline/wire/structure.pb.h"
 #include "reactor/macros.h"
 #include "services/limits.h"
+#include "transfer/element_spec.h"
 
 namespace feedline {
 namespace {
@@ -21,11 +22,8 @@ using Metadata = wire::DataServiceMetadata;
 // Equal specs can differ as bytes, since dictionaries serialize in any order.
 absl::StatusOr<bool> SameElementSpec(const Metadata& a, const Metadata& b) {
   if (a.element_spec() == b.element_spec()) return true;
-  wire::StructuredValue first;
-  wire::StructuredValue second;
-  if (!first.ParseFromString(a.element_spec()) || !second.ParseFromString(b.element_spec())) {
-    return absl::InvalidArgumentError("The dataset's element_spec is not a valid StructuredValue.");
-  }
+  FL_ASSIGN_OR_RETURN(const wire::StructuredValue first, ParseElementSpec(a.element_spec()));
+  FL_ASSIGN_OR_RETURN(const wire::StructuredValue second, ParseElementSpec(b.element_spec()));
   return google::protobuf::util::MessageDifferencer::Equals(first, second);
 }
 
@@ -303,7 +301,9 @@ absl::StatusOr<wire::DisableCompressionAtRuntimeResponse> DatasetRegistry::Decid
   }
   // Fixed by the first peer that asks.
   if (!dataset.record.has_compression_disabled()) {
-    dataset.record.set_compression_disabled(request.disable_compression_at_runtime());
+    dataset.record.set_compression_disabled(
+        request.disable_compression_at_runtime() ||
+        TraitsOfElements(dataset.record.metadata().element_spec()).holds_ragged_rows);
     Save(dataset);
   }
   response.set_compression_disabled_at_runtime(dataset.record.compression_disabled());
