@@ -165,6 +165,28 @@ def test_one_list_on_the_dispatcher_guards_the_cluster(hosts):
 
 
 @needs_hosts
+def test_up_on_every_interface_serves_a_listed_host(hosts):
+    here, there = hosts[:2]
+    flags = ["--host=0.0.0.0", "--port=5050", f"--allow_from={there.ip}"]
+    with Server([*here.launcher, "feedline", "up", *flags]) as up:
+        up.wait_until_ready()
+        bench = ["bench", f"{here.ip}:5050", "--duration=0.1", "--warmup=0", "--engine=synthetic"]
+        assert attempt(*bench, launcher=there.launcher).returncode == 0
+
+
+@needs_hosts
+@pytest.mark.parametrize("transport", ["stream", "unary"])
+def test_reader_that_only_the_worker_refuses_gets_a_final_error(hosts, transport):
+    here, there = hosts[:2]
+    with Cluster(launcher=here.launcher, host=here.ip) as cluster:
+        cluster.add_worker(allow_from=here.ip)
+        flags = [f"--transport={transport}", "--engine=synthetic"]
+        result = attempt("bench", cluster.address, *flags, launcher=there.launcher)
+    assert result.returncode == 1
+    assert "does not admit this machine" in result.stderr
+
+
+@needs_hosts
 def test_worker_with_no_list_to_take_does_not_serve_the_network(hosts):
     with Cluster(launcher=hosts[0].launcher) as cluster:
         flags = [f"--dispatcher_address={cluster.address}", "--host=0.0.0.0"]

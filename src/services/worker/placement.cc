@@ -86,7 +86,11 @@ absl::StatusOr<Placement> PlaceWorker(const WorkerConfig& config, const HostPort
   if (!listen_ip.empty() && !IsWildcard(listen_ip))
     return Placement{listen_ip, DefaultAddress(listen_ip)};
   FL_ASSIGN_OR_RETURN(const std::string interface, InterfaceToDispatcher(dispatcher, network));
-  return Placement{listen_ip.empty() ? interface : listen_ip, DefaultAddress(interface)};
+  if (listen_ip.empty()) return Placement{interface, DefaultAddress(interface)};
+  // It listens everywhere for the sake of other machines, to which "localhost" would mean their
+  // own.
+  return Placement{listen_ip,
+                   DefaultAddress(IsLoopback(interface) ? network.outward() : interface)};
 }
 
 }  // namespace feedline

@@ -23,6 +23,7 @@ struct Placement {
 struct Network {
   std::function<absl::StatusOr<std::string>(const std::string&)> resolve = ResolveHost;
   std::function<absl::StatusOr<std::string>(const std::string&)> interface_toward = InterfaceToward;
+  std::function<std::string()> outward = OutwardAddress;
   std::function<bool(const std::string&)> is_own = [](const std::string& ip) {
     return CheckBindable({ip, 0}).ok();
   };

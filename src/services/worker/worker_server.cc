@@ -262,10 +262,6 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
       if (!stop.stop_requested()) placement = PlaceWorker(config_, dispatcher);
     }
     FL_ASSIGN_OR_RETURN(placement_, std::move(placement));
-    ABSL_LOG_IF(WARNING, IsWildcard(placement_.listen_ip) && config_.worker_address.empty() &&
-                             placement_.advertised.starts_with("localhost:"))
-        << "Advertising localhost, since the dispatcher is on loopback. For trainers on other "
-           "machines, set worker_address.";
     return HostPort{placement_.listen_ip, config_.port};
   }
 
