@@ -88,9 +88,9 @@ void Ip::ToBytes(void* bytes) const {
     static_cast<uint8_t*>(bytes)[i - 1] = static_cast<uint8_t>(rest);
 }
 
-int Ip::family() const { return bits >> 32 == kMappedPrefix ? AF_INET : AF_INET6; }
+int Ip::family() const { return (bits >> 32) == kMappedPrefix ? AF_INET : AF_INET6; }
 
-bool Ip::is_loopback() const { return bits == 1 || bits >> 24 == (kMappedPrefix << 8U | 127U); }
+bool Ip::is_loopback() const { return bits == 1 || (bits >> 24) == (kMappedPrefix << 8U | 127U); }
 
 std::string Ip::ToString() const {
   in6_addr bytes{};
@@ -121,7 +121,7 @@ std::optional<Endpoint> Endpoint::OfPeer(std::string_view uri) {
 
 bool Subnet::Contains(const Ip& ip) const {
   return ip.family() == base.family() &&
-         (prefix_bits == 0 || (ip.bits ^ base.bits) >> (128 - prefix_bits) == 0);
+         (prefix_bits == 0 || ((ip.bits ^ base.bits) >> (128 - prefix_bits)) == 0);
 }
 
 std::string Subnet::ToString() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -8,8 +10,6 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/status/statusor.h"
-
-struct sockaddr_storage;
 
 // IP addresses as numbers, for deciding whom to admit.
 namespace feedline {

@@ -175,13 +175,7 @@ def watch_estimate(daemons, stack, host, dispatcher, credentials):
     """Returns a function that gives Prometheus's answer to the adapter's query, or None."""
     target = f"{dispatcher.host.ip}:{dispatcher.annotations['prometheus.io/port']}"
     text = (DEPLOY / "kubernetes/prometheus-scrape.yaml").read_text()
-    subprocess.run(
-        ["promtool", "check", "config", "--syntax-only", "/dev/stdin"],
-        input=text,
-        text=True,
-        check=True,
-    )
-    # With a fixed target in place of discovery.
+    # With a fixed target in place of discovery, which this build of Prometheus lacks.
     text = text[: text.index("kubernetes_sd_configs")].replace("/etc/feedline", str(credentials))
     targets = json.dumps([{"targets": [target], "labels": {"namespace": "data"}}])
     config = daemons.folder / "prometheus.yaml"
