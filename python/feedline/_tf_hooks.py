@@ -1,4 +1,4 @@
-"""The two places where Feedline wraps a private function of TensorFlow's, for lack of a public way.
+"""The two places where Feedline wraps a function of TensorFlow's, for lack of any other way.
 
 Each leaves alone whatever does not come from a Feedline dataset.
 """
@@ -9,7 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.distribute import collective_all_reduce_strategy
-from tensorflow.python.eager import core
 from tensorflow.python.framework import errors_impl
 
 from feedline._errors import CODES, InvalidArgumentError, code_in_traceback
@@ -21,18 +20,18 @@ _readers: "weakref.WeakKeyDictionary[tf.data.Dataset, bool]" = weakref.WeakKeyDi
 @functools.cache
 def keep_error_codes() -> None:
     """An op that calls Python reports nearly every exception as UNKNOWN, with its traceback."""
-    original = core._status_to_exception
+    original = tf.errors.UnknownError.__init__
 
-    def status_to_exception(status: Any) -> Any:
-        error = original(status)
-        code = code_in_traceback(error.message) if type(error) is tf.errors.UnknownError else None
+    def initialize(self: Any, node_def: Any, op: Any, message: Any, *rest: Any) -> None:
+        code = code_in_traceback(str(message))
         # An iterator would take OUT_OF_RANGE for its end.
-        if code is None or code == "OUT_OF_RANGE":
-            return error
-        kind = errors_impl.exception_type_from_error_code(CODES.index(code))
-        return kind(error.node_def, error.op, error.message)
+        if code in (None, "UNKNOWN", "OUT_OF_RANGE"):
+            original(self, node_def, op, message, *rest)
+        else:
+            self.__class__ = errors_impl.exception_type_from_error_code(CODES.index(code))
+            self.__init__(node_def, op, message, *rest)
 
-    core._status_to_exception = status_to_exception
+    tf.errors.UnknownError.__init__ = initialize
 
 
 def forbid_autosharding(dataset: tf.data.Dataset, shared: bool) -> None:

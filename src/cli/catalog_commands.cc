@@ -5,11 +5,11 @@
 #include <iostream>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "cli/flag_set.h"
 #include "cli/serve_commands.h"
 #include "cli/server_flags.h"
 #include "client/catalog.h"
-#include "engine/files.h"
 #include "reactor/macros.h"
 #include "services/admin/status_text.h"
 #include "services/snapshot/snapshot_client.h"
@@ -48,11 +48,12 @@ absl::Status RunCancelSnapshot(const CatalogCommand& command, const std::stop_to
   FL_ASSIGN_OR_RETURN(
       const auto client,
       SnapshotClient::Connect(config.dispatcher_address, config.security, config.connect_timeout));
-  // As feedline.save makes it.
-  const std::string path =
-      IsLocalPath(command.snapshot)
-          ? std::filesystem::absolute(command.snapshot).lexically_normal().string()
-          : command.snapshot;
+  std::string path = command.snapshot;
+  // As feedline.save writes it.
+  if (!absl::StrContains(path, "://")) {
+    std::error_code ignored;
+    path = (std::filesystem::absolute(path, ignored) / "").lexically_normal().parent_path();
+  }
   return client->Cancel(path, stop);
 }
 

@@ -6,10 +6,10 @@
 
 #include <ctime>
 #include <fstream>
+#include <random>
 #include <string>
 #include <vector>
 
-#include "absl/random/random.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -41,9 +41,14 @@ absl::Time ProcessStart() {
 
 }  // namespace
 
+uint64_t RandomId() {
+  std::random_device system;
+  return std::uniform_int_distribution<uint64_t>()(system);
+}
+
 TrainerIdentity TrainerIdentity::OfThisProcess() {
   // A forked child has its parent's seed, and its own process id.
-  static const auto seed = absl::Uniform<uint64_t>(absl::BitGen());
+  static const uint64_t seed = RandomId();
   return {(seed + static_cast<uint64_t>(getpid())) | uint64_t{1} << 63U, ProcessStart()};
 }
 

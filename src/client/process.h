@@ -1,8 +1,13 @@
 #pragma once
 
+#include <cstdint>
+
 #include "absl/status/status.h"
 
 namespace feedline {
+
+// From the system. Abseil's generators share a pool, so forked siblings would draw the same number.
+uint64_t RandomId();
 
 // RESOURCE_EXHAUSTED unless the process can open as many files as gRPC and an event loop need to
 // start. Both abort the process if they cannot.

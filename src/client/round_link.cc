@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "client/process.h"
 #include "transfer/methods.h"
 #include "transfer/transports.h"
 
@@ -69,8 +70,8 @@ void RoundLink::Try() {
     return;
   }
   Listener& listener = *this;
-  stream_ = std::make_unique<TaskStream>(reading_, task_, TaskStream::NewReaderId(), 0,
-                                         std::move(request), listener);
+  stream_ =
+      std::make_unique<TaskStream>(reading_, task_, RandomId(), 0, std::move(request), listener);
 }
 
 void RoundLink::LimitTry() {

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/credit_window.h"
 #include "client/link.h"
+#include "client/process.h"
 #include "client/task_stream.h"
 
 namespace feedline {
@@ -47,7 +48,7 @@ class StreamLink final : public Link, TaskStream::Listener {
 
   void StartAfresh() {
     phase_ = Phase::kReading;
-    reader_id_ = TaskStream::NewReaderId();
+    reader_id_ = RandomId();
     received_ = 0;
     window_ = {};
     OpenLane();

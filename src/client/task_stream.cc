@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
 #include "reactor/stream_ends.h"
@@ -11,8 +10,6 @@
 #include "transfer/transports.h"
 
 namespace feedline {
-
-uint64_t TaskStream::NewReaderId() { return absl::Uniform<uint64_t>(absl::BitGen()); }
 
 TaskStream::TaskStream(const Reading& reading, const TaskRoute& task, uint64_t reader_id,
                        int64_t received, wire::StreamRequest first, Listener& listener)

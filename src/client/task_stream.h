@@ -37,8 +37,6 @@ class TaskStream {
   // Adds what the transport has to say.
   void Send(wire::StreamRequest request);
 
-  static uint64_t NewReaderId();
-
  private:
   absl::Status StartTransport();
   absl::Status AcceptGreeting(const wire::StreamResponse::Opened& opened);

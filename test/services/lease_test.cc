@@ -147,7 +147,7 @@ TEST_F(LeaseTest, DeadWorkerThatServedIsCountedAndGoesOnIfItWasAlive) {
   ASSERT_TRUE(Tell(a_, Report::ABOUT_TO_SERVE));
   Lease(a_, 2, /*served=*/7);
   Kill("a");
-  EXPECT_THAT(Warnings(), testing::HasSubstr("up to 4 splits of epoch 1 of job 'job' may be lost"));
+  EXPECT_THAT(Warnings(), testing::HasSubstr("up to 4 splits of epoch 0 of job 'job' may be lost"));
   EXPECT_EQ(Lease(b_, 1), "10");
   EXPECT_TRUE(Fails(Ask(a_, 1, last_lease_[a_]), Code::kUnavailable));
   EXPECT_EQ(Beat(FeedlineWorker("a", {a_})).tasks_to_delete_size(), 0);

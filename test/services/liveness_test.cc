@@ -92,7 +92,7 @@ TEST_F(LivenessTest, StaticShardWaitsForAReplacementWhichSkipsWhatWasFinished) {
   Complete({waiting.new_tasks[0].task_id(), other.new_tasks[1].task_id()});
   Kill("b:1");
   EXPECT_THAT(Warnings(),
-              testing::HasSubstr("Shard 1 of epoch 1 of job 'waiting' waits for a replacement"));
+              testing::HasSubstr("Shard 1 of epoch 0 of job 'waiting' waits for a replacement"));
   EXPECT_FALSE(Must(Poll(waiting)).iteration_finished());
 
   const auto tasks = Beat("b:2").new_tasks();

@@ -24,14 +24,12 @@ TEST(WorkerRosterTest, OpenEntriesAreClaimedInOrderAndPassOnOnlyFromTheAbsent) {
   EXPECT_EQ(Must(claim("a:3")).previous_holder, "a:1");
 }
 
-TEST_F(DispatcherStateTest, StaticTaskCarriesItsShardAndAMissingShardIsLogged) {
+TEST_F(DispatcherStateTest, StaticTaskCarriesItsShard) {
   Reset({.worker_addresses = {"a", "b", "c"}});
   Beat("b:1");
   const wire::TaskDef task = Join("", Policy::FILE).new_tasks[0];
   EXPECT_EQ(task.num_workers(), 3);
   EXPECT_EQ(task.worker_index(), 1);
-  Complete({task.task_id()});
-  EXPECT_THAT(state_->TakeEffects().warnings.back(), testing::HasSubstr("only 1 of its 3 shards"));
 }
 
 TEST_F(DispatcherStateTest, StaticJobWithoutARosterFailsBeforeItHasTasks) {

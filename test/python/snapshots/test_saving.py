@@ -3,6 +3,7 @@
 import functools
 import gzip
 import re
+import subprocess
 import textwrap
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -236,8 +237,10 @@ def test_cancelling_stops_the_save_and_the_readers(service, stock, tmp_path):
         saving = threads.submit(feedline.save, dataset, path, service.service, progress=False)
         wait_until(lambda: owners(path))
         growing = Dataset.load(str(path))
-        feedline.cancel_snapshot(service.service, path)
+        command = ["feedline", "cancel-snapshot", service.address, "snapshot/"]
+        subprocess.run(command, cwd=tmp_path, check=True)
         assert saving.exception().code == "CANCELLED"
+    feedline.cancel_snapshot(service.service, path)
     with pytest.raises(tf.errors.FailedPreconditionError, match="was cancelled"):
         list(growing)
     with pytest.raises(feedline.Error, match="may be TensorFlow's"):
