@@ -98,7 +98,7 @@ absl::StatusOr<TfConfig> ChooseRole(const ServerFlags& flags) {
 // The narrowest address that serves those who dial `host`.
 absl::StatusOr<std::string> ListeningHostFor(const ClusterTaskId& task, const std::string& host) {
   if (IsLoopbackName(host)) return host;
-  const absl::StatusOr<std::string> ip = ResolveHost(host);
+  absl::StatusOr<std::string> ip = ResolveHost(host);
   if (!ip.ok() || !CheckBindable({*ip, 0}).ok()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "The cluster puts ", task.ToString(), " on ", host,
