@@ -4,11 +4,11 @@ import argparse
 import resource
 import sys
 
-from bench import cases, client_cases, dispatcher_scale, snapshot_cases, worker_scale
+from bench import cases, client_cases, dispatcher_scale, script_runs, snapshot_cases, worker_scale
 from bench.comparison import format_table
 from bench.shared import Bench
 
-SCALE = worker_scale.CASES | dispatcher_scale.CASES
+SCALE = worker_scale.CASES | dispatcher_scale.CASES | script_runs.CASES
 CASES = cases.CASES | client_cases.CASES | snapshot_cases.CASES | SCALE
 
 

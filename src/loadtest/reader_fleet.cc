@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-#include "client/task_stream.h"
+#include "client/process.h"
 #include "feedline/client.h"
 #include "feedline/event_loop.h"
 #include "loadtest/http2_channel.h"
@@ -49,7 +49,7 @@ wire::StreamRequest Opening(int64_t task_id) {
   wire::StreamRequest::Open& open = *request.mutable_open();
   open.set_version(kStreamVersion);
   open.set_task_id(task_id);
-  open.set_reader_id(TaskStream::NewReaderId());
+  open.set_reader_id(RandomId());
   open.set_transport(kStreamTransport);
   return request;
 }

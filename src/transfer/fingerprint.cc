@@ -109,7 +109,8 @@ class CanonicalWalk {
     Numbering names;
     AddNodes(*graph.mutable_node(), names);
     // Each may call others, which join the list.
-    for (size_t next = 0; next < called_.size(); ++next) AddFunction(*called_[next]);
+    size_t next = 0;
+    while (next < called_.size()) AddFunction(*called_[next++]);
   }
 
   Fingerprints Finish() && { return {std::move(exact_).Hex(), std::move(unseeded_).Hex()}; }

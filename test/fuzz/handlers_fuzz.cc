@@ -166,9 +166,10 @@ void FuzzDispatcher(FuzzedDataProvider& input) {
       methods::kMaybeRemoveTask, methods::kWorkerHeartbeat, methods::kWorkerUpdate,
       methods::kGetSplit, methods::kGetWorkers, methods::kForecastEnd, methods::kLeaseSplits,
       methods::kReportTask, methods::kSnapshot, methods::kGetSnapshotSplit,
-      methods::kGetSnapshotStreams, methods::kDescribeSnapshot, methods::kRegisterTask,
-      methods::kGetClusterSpec, methods::kGetStatus, methods::kCheckHealth, methods::kProfile,
-      methods::kTerminate, methods::kMonitor);
+      methods::kGetSnapshotStreams, methods::kDescribeSnapshot, methods::kCancelSnapshot,
+      methods::kAttend, methods::kListCatalog, methods::kRemoveDataset, methods::kRemoveJob,
+      methods::kRegisterTask, methods::kGetClusterSpec, methods::kGetStatus, methods::kCheckHealth,
+      methods::kProfile, methods::kTerminate, methods::kMonitor);
   Must(servers.cluster.client().Call(methods::kGetWorkers));
 }
 
@@ -178,8 +179,8 @@ void FuzzWorker(FuzzedDataProvider& input) {
   if (input.ConsumeBool()) StreamAtRandom(input, maker, servers.worker_client.channel());
   CallAtRandom(input, maker, servers.worker_client, methods::kGetElement, methods::kGetElement,
                methods::kProcessTask, methods::kGetWorkerTasks, methods::kDismiss,
-               methods::kGetSnapshotTaskProgresses, methods::kGetStatus, methods::kProfile,
-               methods::kTerminate, methods::kMonitor);
+               methods::kDeleteTasks, methods::kGetSnapshotTaskProgresses, methods::kGetStatus,
+               methods::kProfile, methods::kTerminate, methods::kMonitor);
   Must(servers.worker_client.Call(methods::kGetWorkerTasks));
 }
 
