@@ -110,13 +110,12 @@ TEST_F(ProcessTest, NoFlagIsFeedlines) {
 TEST_F(ProcessTest, LogLinesGoToTheHostsSink) {
   struct Sink final : absl::LogSink {
     void Send(const absl::LogEntry& entry) override {
-      if (absl::StrContains(entry.text_message(), "Wrote 127.0.0.1:")) ++lines;
+      if (absl::StrContains(entry.text_message(), "no such transfer server")) ++lines;
     }
     std::atomic<int> lines = 0;
   } sink;
-  const TempFolder folder;
   absl::AddLogSink(&sink);
-  Started(NewDispatcherServer({.address_file = folder.path() / "address"}));
+  Must(NewWorkerServer({.dispatcher_address = "localhost:1", .data_transfer_protocol = "other"}));
   absl::RemoveLogSink(&sink);
   EXPECT_EQ(sink.lines, 1);
 }
