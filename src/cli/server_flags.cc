@@ -122,9 +122,8 @@ void AddDispatcherFlags(CLI::App& command, DispatcherConfig& config) {
       "Collect a named job's epoch after this long without readers; -1 for never [5 min]");
   flags.Integer("--job_gc_check_interval_ms", config.job_gc_check_interval_ms,
                 "How often to look for idle jobs and silent clients [10 s]");
-  flags.Switch(
-      "--gc_dynamic_sharding_jobs", config.gc_dynamic_sharding_jobs,
-      "Collect dynamically sharded jobs too, although a returning reader then sees repeats");
+  flags.Switch("--gc_dynamic_sharding_jobs", config.gc_dynamic_sharding_jobs,
+               "Has no effect: dynamically sharded epochs are always collected");
   flags.Integer("--client_timeout_ms", config.client_timeout_ms,
                 "Release a trainer that has been silent for this long [5 min]");
   flags.Integer("--worker_timeout_ms", config.worker_timeout_ms,

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
+import feedline
 import pytest
 import raw_rpc
 import tensorflow as tf
@@ -131,13 +132,12 @@ def test_state_of_format_version_1_opens_whole(journal):
     expected = json.loads((fixture / "expected.json").read_text())
     shutil.copytree(fixture, journal["work_dir"])
 
-    def read(mode, job):
-        return numbers(service.from_dataset_id(mode, cluster.service, "numbers", job_name=job))
-
     with Cluster(**journal) as cluster:
         cluster.add_worker()
-        assert read(OFF, "done") == []
-        assert sorted(read(DYNAMIC, "half")) == [
+        jobs = {job.name: job for job in feedline.list_jobs(cluster.service)}
+        assert (jobs["done"].finished_epochs, jobs["half"].running_epochs) == (1, 1)
+        # This process is older than the dispatcher, as a trainer that outlived the last one is.
+        assert sorted(feedline.read(cluster.service, "numbers", job_name="half")) == [
             n for first, last in expected["left"] for n in range(first, last + 1)
         ]
         assert f"up to {expected['at_risk']} splits lost in all" in cluster.dispatcher.log()

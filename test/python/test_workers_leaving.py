@@ -173,7 +173,8 @@ def test_second_signal_ends_a_drain():
 )
 def test_epoch_ends_without_a_dead_worker_and_the_loss_is_counted(kind, how):
     with Cluster(worker_timeout_ms=1) as cluster:
-        victim = cluster.add_worker(kind, **QUICK)
+        no_drain = {"drain_timeout_ms": 0} if kind == "feedline" else {}
+        victim = cluster.add_worker(kind, **QUICK, **no_drain)
         iterator = iter(distribute(PACED.shuffle(20), cluster, DYNAMIC))
         seen = numbers(islice(iterator, 500))
         victim.process.send_signal(how)
@@ -210,7 +211,7 @@ def test_static_shard_waits_for_a_replacement_on_any_port():
                 Dataset.range(10), cluster, tf.data.experimental.service.ShardingPolicy.DATA
             ),
         )
-        wait_until(lambda: "Shard 1 of epoch 1" in cluster.dispatcher.log())
+        wait_until(lambda: "Shard 1 of epoch 0" in cluster.dispatcher.log())
         cluster.add_worker()
         assert sorted(reading.result()) == list(range(10))
 

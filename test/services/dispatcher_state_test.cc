@@ -152,12 +152,12 @@ TEST_F(DispatcherStateTest, LeftEpochsGoOnceAllReadersHaveBeenToLaterOnes) {
     Release(client);
   };
   const auto dropped = [this] { return state_->TakeEffects().dropped_tasks["a"].task_ids_size(); };
-  for (const int64_t repetition : {1, 1, 2, 2, 3}) visit(repetition);
-  EXPECT_EQ(dropped(), 0);
+  for (const int64_t repetition : {1, 1, 2, 3, 4, 5, 2}) visit(repetition);
+  EXPECT_EQ(dropped(), 0) << "the second reader has only come to epoch 2";
   visit(3);
   EXPECT_EQ(dropped(), 1);
-  for (const int64_t repetition : {4, 5, 6}) visit(repetition);
-  EXPECT_EQ(dropped(), 0) << "the second reader has yet to come to epoch 4";
+  visit(4);
+  EXPECT_EQ(dropped(), 1);
 }
 
 TEST_F(DispatcherStateTest, StaticEpochWaitsForAWorkerThatHasYetToRegister) {

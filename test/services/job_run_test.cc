@@ -129,6 +129,14 @@ TEST_F(JobRunTest, SlowRankOfALiveRunSeesItsEpochEnd) {
   EXPECT_FALSE(ReadToEnd(Open(fast, 2)));
 }
 
+TEST_F(JobRunTest, ProcessThatReadLongAgoDoesNotMakeANewRunEmpty) {
+  Trainer notebook = Start();
+  ReadToEnd(Open(notebook, 1));
+  now_ += JobRun::kLongestLateness;
+  Trainer script = Start();
+  EXPECT_TRUE(Fails(Open(script, 1, notebook.id), Code::kFailedPrecondition, "read before"));
+}
+
 TEST_F(JobRunTest, TrainerThatDoesNotAnswerIsReplacedAndThenGetsAnError) {
   Trainer frozen = Start();
   const Joined half_read = Must(Open(frozen, 1));

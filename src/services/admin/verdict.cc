@@ -71,7 +71,7 @@ std::optional<Verdict> JudgePresence(const wire::JobStatus& status, const Eviden
   const Survey::Job& job = evidence.job;
   if (job.read_for.has_value() && status.trainers() == 0) {
     return Say(Verdict::IDLE, "no trainer is reading",
-               "The epoch is kept for a trainer that gives the same job_name.");
+               "The epoch is kept for a while, for a trainer of the same run.");
   }
   // Other workers take over any other kind of task.
   const bool needs_each = job.in_lockstep || job.statically_sharded;

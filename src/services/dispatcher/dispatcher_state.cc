@@ -89,8 +89,9 @@ absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t itera
     return UnknownId("Iteration id not found: ", iteration_id, "Its job was just removed.");
   Iteration& iteration = found->second;
   ++iteration.holders;
-  if (iteration.clients_ever.has_value()) ++*iteration.clients_ever;
   Job& job = *iteration.job;
+  if (iteration.clients_ever.has_value())
+    job.usual_readers = std::max(job.usual_readers, ++*iteration.clients_ever);
   NoteSign(job, now);
   if (trainer == 0) job.run.only_feedline_readers = false;
   if (job.named()) jobs_.Save(job);
@@ -391,7 +392,6 @@ void DispatcherState::Drop(Iteration& iteration, absl::Time now) {
   FL_DCHECK(iteration.holders == 0);
   Job& job = *iteration.job;
   const int64_t repetition = iteration.record.repetition();
-  if (iteration.record.read()) job.usual_readers = iteration.clients_ever.value_or(0);
   // Where nothing was read, or every reader may see any element, an epoch can begin again.
   const bool endless = job.dataset->record.metadata().cardinality() == kEndlessSize;
   const bool may_begin_again = !iteration.record.read() || job.coordinated() ||

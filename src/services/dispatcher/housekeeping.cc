@@ -94,6 +94,8 @@ void DispatcherState::CollectIdleIterations(absl::Time now) {
   for (Iteration* iteration : idle) {
     books_.effects.log.push_back(
         absl::StrCat("Collecting ", iteration->Name(), ", which nobody reads"));
+    // Whoever has not come by now is no longer one of the job's readers.
+    iteration->job->usual_readers = iteration->clients_ever.value_or(0);
     Drop(*iteration, now);
   }
 }

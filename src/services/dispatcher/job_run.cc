@@ -36,8 +36,11 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
 
   if (alive) {
     if (applicant.other_pipeline) return Ruling::kOtherPipeline;
-    // A member that begins again from an epoch that it has had, while the others go on.
-    return member != nullptr && applicant.epoch_is_over ? Ruling::kAmbiguous : Ruling::kJoin;
+    // It is no slow rank if it has had this epoch before, or if what answered is only a process
+    // that read the job long ago.
+    const bool begins_again =
+        member != nullptr || (!ran_beside && applicant.asked_at - last_sign > kLongestLateness);
+    return begins_again && applicant.epoch_is_over ? Ruling::kAmbiguous : Ruling::kJoin;
   }
   roll_call.insert(roll_call.end(), to_ask.begin(), to_ask.end());
   return now < expected_until ? Ruling::kWait : JudgeWithNobodyLeft(applicant, terms, now);

@@ -38,6 +38,8 @@ class JobRun {
  public:
   // A TensorFlow reader that is alive sends a heartbeat well within this.
   static constexpr absl::Duration kStockSilence = absl::Seconds(5);
+  // No rank starts this long after the others have stopped reading.
+  static constexpr absl::Duration kLongestLateness = absl::Minutes(5);
   // A run that has given no sign for this long is over, whatever else is known.
   static constexpr absl::Duration kLongestSilence = absl::Hours(1);
 

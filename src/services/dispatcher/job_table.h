@@ -62,7 +62,7 @@ struct Job {
   // that of an epoch that was freed half read must get an error.
   RepetitionSet finished;
   RepetitionSet abandoned;
-  // How many readers the last epoch to be freed had.
+  // The most clients that one epoch has had, since the last that timed out.
   int64_t usual_readers = 0;
   // Only for a named job.
   JobRun run;

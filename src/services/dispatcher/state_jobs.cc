@@ -65,7 +65,8 @@ absl::StatusOr<wire::GetOrCreateJobResponse> DispatcherState::GetOrCreateJob(
     if (applicant.trainer != 0 || applicant.other_pipeline) {
       FL_ASSIGN_OR_RETURN(job, AdmitToRun(*job, applicant, *dataset, /*keep_id=*/false, now));
     }
-    if (!datasets_.Find(job->dataset_key).ok()) jobs_.Bind(*job, *dataset);
+    // The pipeline is the same, but the old dataset may be gone, or have other seeds.
+    if (job->iterations.empty() && job->dataset_key != dataset->key()) jobs_.Bind(*job, *dataset);
     jobs_.Touch(*job, now);
   }
   last_trainer_seen_ = now;
@@ -91,7 +92,8 @@ absl::Status DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterationReque
       // This reader is at least as old as the newest.
       .dataset_made = dataset->last_reader_made,
       .repetition = request.repetition(),
-      .other_pipeline = dataset->traits.fingerprints.unseeded != job->fingerprint};
+      .other_pipeline = dataset->traits.fingerprints.unseeded != job->fingerprint,
+      .epoch_is_over = job->IsOver(request.repetition())};
   return AdmitToRun(*job, applicant, *dataset, /*keep_id=*/true, now).status();
 }
 
@@ -106,7 +108,9 @@ Applicant DispatcherState::DescribeApplicant(const wire::GetOrCreateJobRequest& 
     applicant.repetition = origin.repetition();
     applicant.epoch_is_over = job.IsOver(origin.repetition());
   } else if (!job.named_after_dataset()) {
-    // TensorFlow's `distribute` registers its pipeline once for each dataset object.
+    // TensorFlow's `distribute` registers its pipeline once for each dataset object, whose first
+    // epoch is always 1.
+    applicant.epoch_is_over = job.IsOver(1);
     applicant.trainer = TrainerForRegistration(request.dataset_id());
     if (!job.run.members.contains(applicant.trainer))
       applicant.dataset_made = datasets_.RegisteredAt(request.dataset_id());

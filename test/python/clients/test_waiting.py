@@ -9,7 +9,7 @@ import feedline
 import portpicker
 import pytest
 import tensorflow as tf
-from reading import DYNAMIC, distribute, numbers, run_script, wait_until
+from reading import DYNAMIC, distribute, numbers, run_script
 
 from harness.cluster import Cluster
 
@@ -28,7 +28,7 @@ def test_worker_that_nobody_can_dial_does_not_hold_an_epoch_open():
         assert [*map(sorted, whole)] == [[*range(100)]] * 2
 
 
-def test_new_pass_waits_out_an_outage_that_is_longer_than_the_connect_timeout(tmp_path, capfd):
+def test_new_pass_waits_out_an_outage_that_is_longer_than_the_connect_timeout(tmp_path):
     with Cluster(work_dir=str(tmp_path), fault_tolerant_mode=True) as cluster:
         cluster.add_worker()
         feedline.register_dataset(cluster.service, Dataset.range(5), dataset_id="five")
@@ -41,7 +41,8 @@ def test_new_pass_waits_out_an_outage_that_is_longer_than_the_connect_timeout(tm
         cluster.dispatcher.process.wait()
         with ThreadPoolExecutor() as pool:
             waiting = pool.submit(one_pass)
-            wait_until(lambda: waiting.done() or "still trying" in capfd.readouterr().err)
+            with pytest.raises(TimeoutError):
+                waiting.result(timeout=1)
             cluster.restart_dispatcher()
             assert waiting.result() == [*range(5)]
 

@@ -103,7 +103,7 @@ def test_worker_restarted_on_its_port_replays_its_task(pairing):
     with pairing.start(1) as cluster:
         iterator = iter(distribute(ENDLESS, cluster))
         assert int(next(iterator)) == 0
-        cluster.workers[0].process.terminate()
+        cluster.workers[0].process.kill()
         cluster.workers[0].process.wait()
         pairing.add_worker(cluster, port=cluster.workers[0].port)
         assert 0 in map(int, iterator)

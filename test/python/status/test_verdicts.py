@@ -54,7 +54,7 @@ def test_slow_trainer_is_trainer_bound(cluster):
         text = status(cluster.address)
     assert job["name"] == "slow\x1b[2J"
     assert job["time"]["waiting_for_trainer"] > 0.2
-    assert "Job 'slow [2J', epoch 1, 1 trainer" in text
+    assert "Job 'slow [2J', epoch 0, 1 trainer" in text
     assert f"localhost:{cluster.workers[0].port}  present" in text
 
 
