@@ -262,7 +262,7 @@ TEST_F(DispatcherStateTest, RandomHistoriesLeaveOnlyTheNamedJobs) {
       state_->Unpin(opening->iteration_id, now_);
     };
     for (int step = 0; step < 300; ++step) {
-      const Joined chosen = clients[random() % clients.size()];
+      const Joined& chosen = clients[random() % clients.size()];
       const auto repetition = static_cast<int64_t>(random() % 4);
       switch (random() % 7) {
         case 0:

@@ -27,7 +27,7 @@ class WaitingRoom {
       // Its trainer may be gone, and must not begin a run.
       if (call.cancelled()) return true;
       auto answer = decide(control_.Now() - asked_at);
-      if (may_wait && absl::IsAborted(StatusOf(answer))) return false;
+      if (may_wait && IsUndecided(answer)) return false;
       then(std::move(call), std::move(answer));
       return true;
     };
@@ -51,10 +51,10 @@ class WaitingRoom {
     EventLoop::Timer timer;
   };
 
-  static const absl::Status& StatusOf(const absl::Status& status) { return status; }
+  static bool IsUndecided(const absl::Status& status) { return absl::IsAborted(status); }
   template <typename T>
-  static const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
-    return result.status();
+  static bool IsUndecided(const absl::StatusOr<T>& result) {
+    return IsUndecided(result.status());
   }
 
   // What keeps the oldest request waiting keeps the others too, so they are not tried.
