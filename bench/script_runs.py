@@ -34,9 +34,9 @@ def graph_of(seed: int) -> bytes:
 
 
 def run_script(address: str, number: int) -> None:
-    """A new trainer, with connections of its own, reads two epochs under a new job name.
+    """A new trainer, with connections of its own, reads an epoch under a new job name.
 
-    Even runs register a graph of their own, as `feedline.distribute` does, and leave their last
+    Even runs register a graph of their own, as `feedline.distribute` does, and leave the
     epoch half read. Odd ones register one graph again, as `register_dataset` does.
     """
     security = _security.to_native(_security.Security())
@@ -44,12 +44,12 @@ def run_script(address: str, number: int) -> None:
     temporary = number % 2 == 0
     how = _tf_api._TEMPORARY if temporary else _tf_api._LASTING
     dataset_id = client.register(graph_of(number if temporary else -1), b"", 0, 4, "", how)
-    for epoch, most in enumerate([None, 2 if temporary else None]):
-        reader = client.read(*_read.make_request(dataset_id, "dynamic", f"run {number}", epoch))
-        elements = list(itertools.islice(iter(reader.next, None), most))
-        reader.close()
-        if len(elements) != (most or 4):
-            raise RuntimeError(f"Run {number} got {len(elements)} elements in epoch {epoch}.")
+    most = 2 if temporary else None
+    reader = client.read(*_read.make_request(dataset_id, "dynamic", f"run {number}"))
+    elements = list(itertools.islice(iter(reader.next, None), most))
+    reader.close()
+    if len(elements) != (most or 4):
+        raise RuntimeError(f"Run {number} got {len(elements)} elements.")
 
 
 def many_runs(_: Bench) -> list[Row]:

@@ -23,15 +23,29 @@ def keep_error_codes() -> None:
     original = tf.errors.UnknownError.__init__
 
     def initialize(self: Any, node_def: Any, op: Any, message: Any, *rest: Any) -> None:
+        original(self, node_def, op, message, *rest)
         code = code_in_traceback(str(message))
         # An iterator would take OUT_OF_RANGE for its end.
-        if code in (None, "UNKNOWN", "OUT_OF_RANGE"):
-            original(self, node_def, op, message, *rest)
-        else:
-            self.__class__ = errors_impl.exception_type_from_error_code(CODES.index(code))
-            self.__init__(node_def, op, message, *rest)
+        if code not in (None, "UNKNOWN", "OUT_OF_RANGE"):
+            self._error_code = CODES.index(code)
+            self.__class__ = _also_unknown(self._error_code)
 
     tf.errors.UnknownError.__init__ = initialize
+
+
+@functools.cache
+def _also_unknown(code: int) -> type:
+    """TensorFlow's class for `code`, but an error must stay of the class that is being raised."""
+    kind = errors_impl.exception_type_from_error_code(code)
+
+    def reduce(error: Any) -> tuple[Any, ...]:
+        return kind, (error.node_def, error.op, error.message)
+
+    def initialize(error: Any, node_def: Any, op: Any, message: Any, *_: Any) -> None:
+        tf.errors.OpError.__init__(error, node_def, op, message, code)
+
+    methods = {"__init__": initialize, "__reduce__": reduce}
+    return type(kind.__name__, (kind, tf.errors.UnknownError), methods)
 
 
 def forbid_autosharding(dataset: tf.data.Dataset, shared: bool) -> None:

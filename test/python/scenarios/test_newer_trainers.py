@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import raw_rpc
 import tensorflow as tf
+from packaging.version import Version
 from reading import OFF, numbers
 from tensorflow.core.framework import op_def_pb2
 
@@ -53,7 +54,7 @@ def test_an_unknown_attribute_is_refused_whatever_its_value(one_worker, value):
         read_with(one_worker, f"forwards {value}", "RangeDataset", "forwards", value)
 
 
-@pytest.mark.skipif(tf.__version__ == "2.19.1", reason="for ./run test-wheels")
+@pytest.mark.skipif(Version(tf.__version__) <= Version("2.19.1"), reason="for ./run test-wheels")
 def test_every_attribute_that_this_trainer_adds_is_known():
     def attributes(python):
         listed = subprocess.run([python, "-c", LIST_OPS], capture_output=True, check=True).stdout
