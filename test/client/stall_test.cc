@@ -2,8 +2,10 @@
 
 #include <future>
 
+#include "absl/time/clock.h"
 #include "client/client.h"
 #include "client/client_fixture.h"
+#include "client/task_set.h"
 #include "reactor/address.h"
 
 namespace feedline {
@@ -23,6 +25,31 @@ TEST(StallTest, ReaderGivesUpOnAWorkerThatItHasNeverReached) {
   const absl::Status error =
       AdvanceUntilReady(clock, absl::Seconds(1), std::async([&] { return NextError(*reader); }));
   EXPECT_TRUE(Fails(error, Code::kFailedPrecondition, worker.worker_address()));
+}
+
+TEST(StallTest, ConnectionToAWorkerIsLetGoOnceItsTaskIsNoLongerListed) {
+  for (const char* transport : {"stream", "unary"}) {
+    const std::string worker = NobodysAddress();
+    const auto runtime = Must(ClientRuntime::Create({NobodysAddress()}));
+    Inbox inbox(SystemClock());
+    const Reading reading{*runtime, inbox, {.transport = transport}};
+    std::unique_ptr<TaskSet> tasks;
+    Channel channel;
+    runtime->loop()->RunAndWait([&] {
+      wire::ClientHeartbeatResponse news;
+      news.add_task_info()->set_worker_address(worker);
+      tasks = MakeFirstComeTasks(reading, [] {});
+      tasks->Update(news);
+      channel = runtime->WorkerChannel(worker);
+      EXPECT_GT(channel.use_count(), 2);
+      tasks->Update({});
+    });
+    // The other is the runtime's own, which it closes when nobody else has the channel.
+    const absl::Time deadline = absl::Now() + absl::Minutes(1);
+    while (channel.use_count() > 2 && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(1));
+    EXPECT_EQ(channel.use_count(), 2) << transport;
+    runtime->loop()->RunAndWait([&] { tasks.reset(); });
+  }
 }
 
 class HalfRoundTest : public testing::Test {

@@ -127,6 +127,22 @@ TEST_F(DatasetRegistryTest, EqualGraphsAreStoredOnceUnderIdsOfTheirOwn) {
   EXPECT_EQ(registry_->size(), 1);
 }
 
+TEST_F(DatasetRegistryTest, CopiesThatWereStoredApartAreMergedAtAStart) {
+  books_.changes = ChangeLog(/*enabled=*/true);
+  std::vector<stored::Dataset> saved(2);
+  Records records;
+  for (const int i : {0, 1}) {
+    saved[i].set_id(absl::StrCat("id", i));
+    saved[i].set_graph_id(i);
+    records[absl::StrCat("graph/", i)] = std::make_shared<std::string>("equal");
+  }
+  ASSERT_TRUE(registry_->Restore(saved, records));
+  EXPECT_EQ(Must(registry_->Find("id1"))->graph, Must(registry_->Find("id0"))->graph);
+  EXPECT_THAT(books_.changes.Take(),
+              testing::ElementsAre(testing::Pair("dataset/id1", testing::NotNull()),
+                                   testing::Pair("graph/1", nullptr)));
+}
+
 TEST_F(DatasetRegistryTest, ReplacedOrRemovedDatasetStaysForItsUsersAlone) {
   Must(Register("id", "old", {}));
   DatasetUse use = Must(registry_->Use("id"));
