@@ -1,5 +1,5 @@
 set(package ${PROJECT_BINARY_DIR}/python/feedline)
-add_library(feedline_plugin MODULE dataset_op.cc tensors.cc)
+add_library(feedline_plugin MODULE dataset_op.cc tensors.cc ../python/interrupt_watch.cc)
 set_target_properties(feedline_plugin PROPERTIES
   UNITY_BUILD ON PREFIX "" OUTPUT_NAME plugin LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(feedline_plugin PRIVATE feedline_shared feedline_tensorflow_api)

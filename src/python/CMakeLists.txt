@@ -18,7 +18,8 @@ endforeach()
 # The ABI is stable from Python 3.12 on. The domain keeps nanobind's state apart from that of JAX's
 # modules, which may use another libstdc++.
 nanobind_add_module(_native STABLE_ABI NB_DOMAIN feedline NB_SUPPRESS_WARNINGS
-  arrays.cc interpreter.cc module.cc client_binding.cc cluster_binding.cc snapshot_binding.cc)
+  arrays.cc interpreter.cc interrupt_watch.cc module.cc client_binding.cc cluster_binding.cc
+  snapshot_binding.cc)
 set_target_properties(_native PROPERTIES UNITY_BUILD ON LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(_native PRIVATE FEEDLINE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE Python::NumPy gRPC::grpc)

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "client/catalog.h"
-#include "client/interrupt_watch.h"
 #include "client/process.h"
 #include "client/values.h"
 #include "feedline/client.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
+#include "python/interrupt_watch.h"
 
 namespace feedline::python {
 namespace {

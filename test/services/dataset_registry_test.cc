@@ -52,7 +52,7 @@ class DatasetRegistryTest : public testing::Test {
   }
 
   absl::Time now_ = absl::FromUnixSeconds(1);
-  Bookkeeping books_{.next_id = 1000, .changes = ChangeLog()};
+  Bookkeeping books_{.next_id = 1000, .changes = ChangeLog(/*enabled=*/true)};
   std::unique_ptr<DatasetRegistry> registry_ = std::make_unique<DatasetRegistry>(books_, 10'000);
 };
 
@@ -128,7 +128,6 @@ TEST_F(DatasetRegistryTest, EqualGraphsAreStoredOnceUnderIdsOfTheirOwn) {
 }
 
 TEST_F(DatasetRegistryTest, CopiesThatWereStoredApartAreMergedAtAStart) {
-  books_.changes = ChangeLog(/*enabled=*/true);
   std::vector<stored::Dataset> saved(2);
   Records records;
   for (const int i : {0, 1}) {

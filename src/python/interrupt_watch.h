@@ -10,8 +10,8 @@ namespace feedline {
 // Lets Ctrl-C end a wait inside TensorFlow. Python runs its signal handlers only between bytecodes,
 // so a main thread that waits in an op never gets to them, until the op returns.
 //
-// The watch puts a handler in front of Python's, which only counts. It is for the Python package:
-// the C++ libraries leave signals to their host.
+// The watch puts a handler in front of Python's, which only counts. It is compiled into the Python
+// module and the plug-in alone, since the C++ libraries leave signals to their host.
 class InterruptWatch {
  public:
   // A wait that ends by itself within this is left alone, since the program's handler may only

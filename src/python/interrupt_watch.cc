@@ -1,4 +1,4 @@
-#include "client/interrupt_watch.h"
+#include "python/interrupt_watch.h"
 
 #include <algorithm>
 #include <atomic>
