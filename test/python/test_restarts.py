@@ -14,7 +14,7 @@ import feedline
 import pytest
 import raw_rpc
 import tensorflow as tf
-from reading import DYNAMIC, OFF, distribute, numbers, wait_until
+from reading import DYNAMIC, distribute, numbers, wait_until
 
 from harness.cluster import Cluster, command_for
 
