@@ -68,8 +68,12 @@ function(feedline_share_headers target group)
     <google/protobuf/generated_message_tctable_impl.h> <google/protobuf/message.h> <grpcpp/grpcpp.h>)
 endfunction()
 
+# Without SOURCES, it is made of every source in the current folder and those below.
 function(feedline_library name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LINKS")
+  if(NOT ARG_SOURCES)
+    file(GLOB_RECURSE ARG_SOURCES CONFIGURE_DEPENDS *.cc)
+  endif()
   add_library(${name} STATIC ${ARG_SOURCES})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -10,9 +10,9 @@
 #include "cli/serve_commands.h"
 #include "cli/server_flags.h"
 #include "client/catalog.h"
+#include "client/snapshot_client.h"
 #include "reactor/macros.h"
 #include "services/admin/status_text.h"
-#include "services/snapshot/snapshot_client.h"
 
 namespace feedline {
 namespace {

@@ -6,9 +6,9 @@
 #include "cli/flag_set.h"
 #include "cli/serve_commands.h"
 #include "cli/server_flags.h"
+#include "cluster/cluster_client.h"
+#include "cluster/cluster_json.h"
 #include "reactor/macros.h"
-#include "services/cluster/cluster_client.h"
-#include "services/cluster/cluster_json.h"
 
 namespace feedline {
 namespace {

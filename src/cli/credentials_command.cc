@@ -6,7 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "cli/flag_set.h"
 #include "cli/serve_commands.h"
-#include "reactor/credentials_folder.h"
+#include "reactor/access/credentials_folder.h"
 #include "reactor/macros.h"
 
 namespace feedline {

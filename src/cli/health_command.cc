@@ -4,9 +4,9 @@
 #include "cli/flag_set.h"
 #include "cli/serve_commands.h"
 #include "cli/server_flags.h"
-#include "reactor/address.h"
 #include "reactor/macros.h"
-#include "reactor/rpc_client.h"
+#include "reactor/net/address.h"
+#include "reactor/rpc/rpc_client.h"
 #include "services/admin/methods.h"
 
 namespace feedline {

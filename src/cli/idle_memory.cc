@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "absl/time/clock.h"
-#include "reactor/thread_name.h"
+#include "reactor/loop/thread_name.h"
 
 namespace feedline {
 namespace {

@@ -13,9 +13,9 @@
 #include "absl/strings/str_cat.h"
 #include "cli/flag_set.h"
 #include "cli/server_flags.h"
+#include "cluster/cluster_client.h"
 #include "feedline/environment.h"
 #include "reactor/macros.h"
-#include "services/cluster/cluster_client.h"
 
 namespace feedline {
 namespace {

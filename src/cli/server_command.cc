@@ -14,12 +14,12 @@
 #include "cli/flag_set.h"
 #include "cli/serve_commands.h"
 #include "cli/server_flags.h"
+#include "cluster/cluster_client.h"
+#include "cluster/cluster_files.h"
 #include "feedline/engine.h"
 #include "reactor/macros.h"
-#include "services/cluster/cluster_client.h"
-#include "services/cluster/cluster_files.h"
 #include "services/cluster/tensorflow_server.h"
-#include "services/settings.h"
+#include "services/common/settings.h"
 
 namespace feedline {
 namespace {

@@ -9,10 +9,10 @@
 #include "cli/commands.h"
 #include "cli/flag_set.h"
 #include "cli/server_flags.h"
-#include "reactor/address.h"
+#include "reactor/loop/sleep.h"
 #include "reactor/macros.h"
-#include "reactor/rpc_client.h"
-#include "reactor/sleep.h"
+#include "reactor/net/address.h"
+#include "reactor/rpc/rpc_client.h"
 #include "services/admin/methods.h"
 #include "services/admin/status_text.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "client/client_runtime.h"
+#include "client/runtime/client_runtime.h"
 #include "reactor/macros.h"
 #include "transfer/methods.h"
 

@@ -7,11 +7,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "client/epoch_session.h"
+#include "client/epoch/epoch_session.h"
 #include "reactor/macros.h"
-#include "transfer/fingerprint.h"
+#include "transfer/datasets/fingerprint.h"
 #include "transfer/methods.h"
-#include "transfer/transports.h"
+#include "transfer/transports/transports.h"
 
 namespace feedline {
 namespace {
@@ -69,8 +69,8 @@ class EpochReader final : public Reader {
   EpochReader(std::shared_ptr<ClientRuntime> runtime, ReadOptions options, Clock& clock)
       : runtime_(std::move(runtime)),
         inbox_(clock),
-        reading_{*runtime_, inbox_, std::move(options)} {
-    reading_.loop().Post([this] { session_.emplace(reading_); });
+        context_{*runtime_, inbox_, std::move(options)} {
+    context_.loop().Post([this] { session_.emplace(context_); });
   }
   ~EpochReader() override { EpochReader::Close(); }
 
@@ -88,18 +88,18 @@ class EpochReader final : public Reader {
       // Breaking the promise wakes the future too.
       auto leaving = std::make_shared<std::promise<void>>();
       const std::future<void> left = leaving->get_future();
-      reading_.loop().Post([this, leaving = std::move(leaving)]() mutable {
+      context_.loop().Post([this, leaving = std::move(leaving)]() mutable {
         if (session_.has_value()) session_->Leave(std::move(leaving));
       });
       left.wait_for(kClosingTime);
-      reading_.loop().RunAndWait([this] { session_.reset(); });
+      context_.loop().RunAndWait([this] { session_.reset(); });
     });
   }
 
  private:
   const std::shared_ptr<ClientRuntime> runtime_;
   Inbox inbox_;
-  const Reading reading_;
+  const ReaderContext context_;
   std::once_flag closed_;
   // Belongs to the loop.
   std::optional<EpochSession> session_;

@@ -6,7 +6,7 @@
 #include "engine/tensorflow/module.h"
 #include "feedline/engine.h"
 #include "reactor/macros.h"
-#include "transfer/dataset_kind.h"
+#include "transfer/datasets/dataset_kind.h"
 
 namespace feedline {
 namespace {

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "transfer/dataset_kind.h"
-#include "transfer/fingerprint.h"
+#include "transfer/datasets/dataset_kind.h"
+#include "transfer/datasets/fingerprint.h"
 
 namespace feedline {
 

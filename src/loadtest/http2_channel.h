@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "feedline/event_loop.h"
-#include "reactor/address.h"
+#include "reactor/net/address.h"
 
 namespace feedline {
 

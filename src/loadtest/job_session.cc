@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "feedline/client.h"
 #include "reactor/macros.h"
-#include "services/settings.h"
+#include "services/common/settings.h"
 #include "transfer/methods.h"
 
 namespace feedline {

@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "feedline/event_loop.h"
 #include "feedline/wire/dispatcher.pb.h"
-#include "reactor/address.h"
-#include "reactor/rpc_client.h"
+#include "reactor/net/address.h"
+#include "reactor/rpc/rpc_client.h"
 
 namespace feedline {
 

@@ -1,6 +1,6 @@
 #include "loadtest/light_peer.h"
 
-#include "reactor/rpc_client.h"
+#include "reactor/rpc/rpc_client.h"
 
 namespace feedline {
 namespace {

@@ -13,8 +13,8 @@
 #include "loadtest/reader_fleet.h"
 #include "loadtest/repeat_graph.h"
 #include "reactor/macros.h"
-#include "services/settings.h"
-#include "transfer/transports.h"
+#include "services/common/settings.h"
+#include "transfer/transports/transports.h"
 
 namespace feedline {
 namespace {

@@ -4,13 +4,13 @@
 #include <deque>
 #include <utility>
 
-#include "client/process.h"
+#include "client/runtime/process.h"
 #include "feedline/client.h"
 #include "feedline/event_loop.h"
 #include "loadtest/http2_channel.h"
-#include "transfer/frame.h"
+#include "transfer/encoding/frame.h"
 #include "transfer/methods.h"
-#include "transfer/transports.h"
+#include "transfer/transports/transports.h"
 
 namespace feedline {
 namespace {
@@ -123,14 +123,14 @@ class ReaderFleet::Driver {
 
   std::string OnFrame(RawReader& reader) {
     wire::StreamResponse frame;
-    const auto parcels = frame.ParseFromString(absl::Cord(std::move(reader.call.response_start)))
-                             ? UnpackFrame(frame, frame.payload(), /*private_memory=*/false)
-                             : absl::DataLossError("A frame does not parse.");
-    tally_.fatal.Update(parcels.status());
-    if (!parcels.ok() || parcels->empty()) return "";
-    for (const Parcel& parcel : *parcels) tally_.fatal.Update(parcel.error);
-    Count(reader, parcels->size());
-    return Acknowledging(frame.first_index() + std::ssize(*parcels)).SerializeAsString();
+    const auto elements = frame.ParseFromString(absl::Cord(std::move(reader.call.response_start)))
+                              ? UnpackFrame(frame, frame.payload(), /*private_memory=*/false)
+                              : absl::DataLossError("A frame does not parse.");
+    tally_.fatal.Update(elements.status());
+    if (!elements.ok() || elements->empty()) return "";
+    for (const ReceivedElement& received : *elements) tally_.fatal.Update(received.error);
+    Count(reader, elements->size());
+    return Acknowledging(frame.first_index() + std::ssize(*elements)).SerializeAsString();
   }
 
   // Only the first of the elements that come together was waited for.

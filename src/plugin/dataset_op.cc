@@ -11,7 +11,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "client/values.h"
+#include "client/delivery/values.h"
 #include "feedline/client.h"
 #include "plugin/shared_by_key.h"
 #include "plugin/tensors.h"

@@ -25,13 +25,8 @@ target_compile_definitions(_native PRIVATE FEEDLINE_VERSION="${PROJECT_VERSION}"
 target_link_libraries(_native PRIVATE Python::NumPy gRPC::grpc)
 
 if(FEEDLINE_READER_ONLY)
-  # Of the services, only what calls them.
-  set(callers cluster/cluster_client.cc cluster/cluster_files.cc cluster/cluster_json.cc cluster/cluster_spec.cc
-              snapshot/snapshot_client.cc)
-  list(TRANSFORM callers PREPEND ${PROJECT_SOURCE_DIR}/src/services/)
-  feedline_library(feedline_callers SOURCES ${callers} LINKS feedline_client nlohmann_json::nlohmann_json)
   target_compile_definitions(_native PRIVATE FEEDLINE_READER_ONLY)
-  target_link_libraries(_native PRIVATE feedline_callers)
+  target_link_libraries(_native PRIVATE feedline_client feedline_cluster)
   # Each library that it names goes into the wheel.
   target_link_options(_native PRIVATE LINKER:--as-needed)
   set(libraries _native)
@@ -41,7 +36,7 @@ else()
   # It finds the engine in lib, from lib/python3.N/site-packages/feedline.
   set_target_properties(feedline_shared PROPERTIES OUTPUT_NAME feedline INSTALL_RPATH $ORIGIN/../../..)
   target_link_libraries(feedline_shared PRIVATE feedline_protobuf_as_in_tensorflow
-    "$<LINK_LIBRARY:WHOLE_ARCHIVE,feedline_client,feedline_services>")
+    "$<LINK_LIBRARY:WHOLE_ARCHIVE,feedline_client,feedline_cluster,feedline_services>")
   target_link_libraries(feedline_shared INTERFACE absl::cord absl::statusor absl::time)
   target_include_directories(feedline_shared INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_sources(_native PRIVATE server_binding.cc)

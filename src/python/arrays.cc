@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/values.h"
+#include "client/delivery/values.h"
 
 namespace feedline::python {
 namespace {

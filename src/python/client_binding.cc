@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "client/catalog.h"
-#include "client/process.h"
-#include "client/values.h"
+#include "client/delivery/values.h"
+#include "client/runtime/process.h"
 #include "feedline/client.h"
 #include "python/arrays.h"
 #include "python/bindings.h"

@@ -3,9 +3,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "cluster/cluster_client.h"
+#include "cluster/cluster_json.h"
 #include "python/bindings.h"
-#include "services/cluster/cluster_client.h"
-#include "services/cluster/cluster_json.h"
 
 namespace feedline::python {
 namespace {

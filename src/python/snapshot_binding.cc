@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "client/snapshot_client.h"
 #include "python/bindings.h"
-#include "services/snapshot/snapshot_client.h"
 
 namespace feedline::python {
 namespace {

@@ -1,14 +1,13 @@
 feedline_library(feedline_services
-  LINKS feedline_engine ${SQLITE_LIBRARY} ZLIB::ZLIB absl::btree absl::crc32c nlohmann_json::nlohmann_json
-        Snappy::snappy utf8_range::utf8_validity)
+  LINKS feedline_cluster feedline_engine ${SQLITE_LIBRARY} ZLIB::ZLIB absl::btree absl::crc32c
+        nlohmann_json::nlohmann_json Snappy::snappy utf8_range::utf8_validity)
 # httplib calls getaddrinfo_a, which glibc kept in libanl before 2.34, but does not link it.
 target_link_libraries(feedline_services PRIVATE httplib::httplib anl prometheus-cpp::core)
 
-# Each folder includes only those before it, and is compiled as a file of its own.
+# Each folder, with those below it, is compiled as a file of its own.
 set_target_properties(feedline_services PROPERTIES UNITY_BUILD_MODE GROUP)
-foreach(folder . journal resources cluster snapshot profiler admin dispatcher worker)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  target_sources(feedline_services PRIVATE ${sources})
+foreach(folder common journal resources cluster snapshot profiler admin dispatcher worker)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
 # httplib is slow to compile, and speed does not matter there.

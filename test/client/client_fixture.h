@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "feedline/client.h"
-#include "services/test_cluster.h"
+#include "support/test_cluster.h"
 
 namespace feedline {
 

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "client/client_fixture.h"
-#include "transfer/transports.h"
+#include "transfer/transports/transports.h"
 
 namespace feedline {
 namespace {

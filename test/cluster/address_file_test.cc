@@ -7,10 +7,10 @@
 #include <thread>
 #include <vector>
 
+#include "cluster/cluster_client.h"
+#include "cluster/cluster_files.h"
 #include "feedline/dispatcher.h"
 #include "feedline/worker.h"
-#include "services/cluster/cluster_client.h"
-#include "services/cluster/cluster_files.h"
 #include "support/temp_folder.h"
 #include "support/testing.h"
 

@@ -1,9 +1,9 @@
-#include "services/cluster/cluster_spec.h"
+#include "cluster/cluster_spec.h"
 
 #include <string>
 #include <utility>
 
-#include "services/cluster/cluster_json.h"
+#include "cluster/cluster_json.h"
 #include "support/testing.h"
 
 namespace feedline {

@@ -4,7 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "cli/flag_values.h"
-#include "client/values.h"
+#include "client/delivery/values.h"
+#include "cluster/cluster_json.h"
 #include "engine/graph.h"
 #include "engine/synthetic/synthetic_engine.h"
 #include "feedline/wire/common.pb.h"
@@ -12,13 +13,12 @@
 #include "fuzz/message_maker.h"
 #include "fuzz/targets.h"
 #include "loadtest/http2_channel.h"
-#include "reactor/echo_server.h"
-#include "services/cluster/cluster_json.h"
-#include "services/dispatcher/worker_roster.h"
-#include "services/settings.h"
-#include "services/worker/placement.h"
+#include "services/common/settings.h"
+#include "services/dispatcher/tables/worker_roster.h"
+#include "services/worker/server/placement.h"
+#include "support/echo_server.h"
 #include "support/testing.h"
-#include "transfer/frame.h"
+#include "transfer/encoding/frame.h"
 
 namespace feedline::fuzz {
 namespace {
@@ -129,9 +129,9 @@ void DecodeReply(FuzzedDataProvider& input) {
   }
 }
 
-void DecodeParcel(Parcel parcel) {
+void DecodeReceived(ReceivedElement received) {
   Tensors element;
-  if (!std::move(parcel).Open(element).ok()) return;
+  if (!std::move(received).Open(element).ok()) return;
   for (Tensor& tensor : element) {
     EnsureBlock(tensor);
     ABSL_CHECK(tensor.data == std::string_view(tensor.block, tensor.data.size()));
@@ -148,13 +148,13 @@ void DecodeElements(FuzzedDataProvider& input) {
     frame.add_layout(input.ConsumeBool() ? input.ConsumeIntegralInRange(-2, 9)
                                          : input.ConsumeIntegral<int64_t>());
   const std::string payload = input.ConsumeRandomLengthString();
-  if (auto parcels = UnpackFrame(frame, absl::Cord(payload), false); parcels.ok()) {
-    for (Parcel& parcel : *parcels) DecodeParcel(std::move(parcel));
+  if (auto elements = UnpackFrame(frame, absl::Cord(payload), false); elements.ok()) {
+    for (ReceivedElement& received : *elements) DecodeReceived(std::move(received));
   }
   UnpackVariant(payload).IgnoreError();
   ElementSpecAsJson(payload).IgnoreError();
-  DecodeParcel(
-      Parcel::Of(MessageMaker(input, {"", "\x02\x04\x01z"}).Make<wire::GetElementResponse>()));
+  DecodeReceived(ReceivedElement::Of(
+      MessageMaker(input, {"", "\x02\x04\x01z"}).Make<wire::GetElementResponse>()));
 }
 
 }  // namespace

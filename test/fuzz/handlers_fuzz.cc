@@ -4,18 +4,18 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "cluster/methods.h"
 #include "fuzz/message_maker.h"
 #include "fuzz/targets.h"
 #include "services/admin/methods.h"
 #include "services/admin/status_text.h"
-#include "services/cluster/methods.h"
 #include "services/profiler/methods.h"
-#include "services/snapshot/methods.h"
-#include "services/test_cluster.h"
-#include "snapshot/memory_files.h"
+#include "services/snapshot/memory_files.h"
 #include "support/scripted_stream.h"
 #include "support/temp_folder.h"
-#include "transfer/frame.h"
+#include "support/test_cluster.h"
+#include "transfer/encoding/frame.h"
+#include "transfer/snapshot_methods.h"
 
 namespace feedline::fuzz {
 namespace {

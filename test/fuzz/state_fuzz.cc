@@ -7,7 +7,7 @@
 #include "feedline/dataset.h"
 #include "fuzz/message_maker.h"
 #include "fuzz/targets.h"
-#include "services/dispatcher/dispatcher_state.h"
+#include "services/dispatcher/state/dispatcher_state.h"
 #include "support/parsed.h"
 
 namespace feedline::fuzz {

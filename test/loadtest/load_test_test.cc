@@ -1,7 +1,7 @@
 #include "loadtest/load_test.h"
 
 #include "loadtest/reader_fleet.h"
-#include "services/test_cluster.h"
+#include "support/test_cluster.h"
 
 namespace feedline {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "engine/synthetic/synthetic_engine.h"
-#include "services/dispatcher/dispatcher_state.h"
-#include "services/dispatcher/split_fetch.h"
+#include "services/dispatcher/effects/split_fetch.h"
+#include "services/dispatcher/state/dispatcher_state.h"
 #include "simulation/world.h"
 #include "support/testing.h"
 

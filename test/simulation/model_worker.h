@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "feedline/wire/tensor.pb.h"
-#include "services/worker/split_lease.h"
+#include "services/worker/task/split_lease.h"
 #include "simulation/model_dispatcher.h"
 
 namespace feedline::simulation {

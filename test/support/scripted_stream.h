@@ -6,7 +6,7 @@
 #include "absl/log/absl_check.h"
 #include "feedline/stream.h"
 #include "feedline/wire/stream.pb.h"
-#include "reactor/stream_ends.h"
+#include "reactor/rpc/stream_ends.h"
 #include "transfer/methods.h"
 
 namespace feedline {

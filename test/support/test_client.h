@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "feedline/event_loop.h"
-#include "reactor/rpc_client.h"
+#include "reactor/rpc/rpc_client.h"
 
 namespace feedline {
 

@@ -12,7 +12,7 @@
 #include "absl/time/clock.h"
 #include "feedline/wire/graph.pb.h"
 #include "reactor/macros.h"
-#include "transfer/dataset_kind.h"
+#include "transfer/datasets/dataset_kind.h"
 
 namespace feedline {
 namespace {

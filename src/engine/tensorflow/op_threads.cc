@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/base/no_destructor.h"
-#include "reactor/thread_name.h"
+#include "reactor/loop/thread_name.h"
 #include "tensorflow/core/platform/cpu_info.h"
 #include "tensorflow/core/platform/env.h"
 

@@ -6,13 +6,13 @@
 
 #include "absl/time/clock.h"
 #include "reactor/macros.h"
-#include "reactor/method_table.h"
+#include "reactor/rpc/method_table.h"
 #include "services/admin/methods.h"
 #include "services/admin/metrics.h"
 #include "services/admin/page_files.h"
 #include "services/admin/reflection.h"
 #include "services/admin/status_text.h"
-#include "services/text.h"
+#include "services/common/text.h"
 
 namespace feedline {
 namespace {

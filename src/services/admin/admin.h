@@ -8,7 +8,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "feedline/service.h"
-#include "reactor/histogram.h"
+#include "reactor/trace/histogram.h"
 #include "services/admin/activity.h"
 #include "services/admin/health.h"
 #include "services/admin/http_server.h"

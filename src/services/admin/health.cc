@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "reactor/method_table.h"
-#include "reactor/served_method.h"
+#include "reactor/rpc/method_table.h"
+#include "reactor/rpc/served_method.h"
 #include "services/admin/methods.h"
-#include "services/limits.h"
+#include "services/common/limits.h"
 
 namespace feedline {
 

@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "reactor/entrance.h"
+#include "reactor/access/entrance.h"
 
 // httplib's constructor would ignore SIGPIPE for the whole process, which is for the host to
 // decide. It finds this in place of the C library's function. Our threads block that signal
@@ -33,7 +33,7 @@ static int accept4(int listener, std::nullptr_t /*caller*/, std::nullptr_t /*siz
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "feedline/blocking_pool.h"
-#include "reactor/thread_name.h"
+#include "reactor/loop/thread_name.h"
 
 namespace feedline {
 namespace {

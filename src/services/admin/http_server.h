@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "reactor/address.h"
-#include "reactor/gate.h"
+#include "reactor/access/gate.h"
+#include "reactor/net/address.h"
 
 namespace httplib {
 class Server;

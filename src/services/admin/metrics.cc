@@ -14,10 +14,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "feedline/client.h"
-#include "reactor/method_table.h"
-#include "reactor/served_method.h"
+#include "reactor/rpc/method_table.h"
+#include "reactor/rpc/served_method.h"
 #include "services/admin/process.h"
-#include "services/text.h"
+#include "services/common/text.h"
 
 namespace feedline {
 namespace {

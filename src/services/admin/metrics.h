@@ -5,7 +5,7 @@
 #include "feedline/blocking_pool.h"
 #include "feedline/service.h"
 #include "feedline/wire/status.pb.h"
-#include "reactor/histogram.h"
+#include "reactor/trace/histogram.h"
 #include "services/admin/activity.h"
 
 namespace feedline {

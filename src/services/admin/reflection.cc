@@ -14,8 +14,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "reactor/method_table.h"
-#include "reactor/served_method.h"
+#include "reactor/rpc/method_table.h"
+#include "reactor/rpc/served_method.h"
 #include "services/admin/methods.h"
 
 namespace feedline {

@@ -4,7 +4,7 @@
 
 #include "reactor/macros.h"
 #include "services/admin/worker_report.h"
-#include "services/limits.h"
+#include "services/common/limits.h"
 
 namespace feedline {
 namespace {

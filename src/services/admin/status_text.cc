@@ -13,7 +13,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "services/admin/activity.h"
-#include "services/text.h"
+#include "services/common/text.h"
 
 namespace feedline {
 namespace {

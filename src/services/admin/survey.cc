@@ -8,7 +8,7 @@
 #include "services/admin/activity.h"
 #include "services/admin/verdict.h"
 #include "services/admin/worker_estimate.h"
-#include "services/limits.h"
+#include "services/common/limits.h"
 
 namespace feedline {
 namespace {

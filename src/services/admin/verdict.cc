@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "services/admin/activity.h"
-#include "services/text.h"
+#include "services/common/text.h"
 
 namespace feedline {
 namespace {

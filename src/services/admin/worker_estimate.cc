@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "services/limits.h"
+#include "services/common/limits.h"
 
 namespace feedline {
 namespace {

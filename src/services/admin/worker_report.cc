@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "feedline/wire/status.pb.h"
-#include "services/text.h"
+#include "services/common/text.h"
 
 namespace feedline {
 namespace {

@@ -7,11 +7,11 @@
 
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_cat.h"
-#include "reactor/codec.h"
+#include "cluster/cluster_files.h"
+#include "cluster/cluster_limits.h"
 #include "reactor/macros.h"
-#include "reactor/method_table.h"
-#include "services/cluster/cluster_files.h"
-#include "services/cluster/cluster_limits.h"
+#include "reactor/rpc/codec.h"
+#include "reactor/rpc/method_table.h"
 
 namespace feedline {
 namespace {
@@ -113,11 +113,11 @@ void Rendezvous::GetSpec(const wire::GetClusterSpecRequest& request, SpecCall ca
     std::move(call).Fail(limits::Busy(limits::kClusterQueries, "different awaited cluster specs"));
   } else {
     const auto group = waiters_.try_emplace(std::move(query)).first;
-    const uint64_t ticket = tickets_++;
+    const uint64_t id = next_waiter_++;
     const absl::Duration wait = std::clamp(absl::Milliseconds(request.wait_ms()),
                                            absl::ZeroDuration(), limits::kClusterWait);
-    auto timeout = control_.loop().StartTimer(wait, [=, this] { GiveUp(group, ticket); });
-    group->second.emplace(ticket, Waiter{std::move(call), std::move(timeout)});
+    auto timeout = control_.loop().StartTimer(wait, [=, this] { GiveUp(group, id); });
+    group->second.emplace(id, Waiter{std::move(call), std::move(timeout)});
     ++waiting_;
   }
 }
@@ -129,18 +129,18 @@ void Rendezvous::ReleaseSatisfied() {
       continue;
     }
     std::vector<SpecCall> calls;
-    for (auto& [ticket, waiter] : group->second) calls.push_back(std::move(waiter.call));
+    for (auto& [id, waiter] : group->second) calls.push_back(std::move(waiter.call));
     waiting_ -= calls.size();
     SendSpec(group->first, std::move(calls));
     group = waiters_.erase(group);
   }
 }
 
-void Rendezvous::GiveUp(Waiters::iterator group, uint64_t ticket) {
+void Rendezvous::GiveUp(Waiters::iterator group, uint64_t id) {
   wire::GetClusterSpecResponse response;
   response.set_generation(registry_.generation());
   response.set_missing(registry_.Missing(group->first));
-  control_.Reply(std::move(group->second.extract(ticket).mapped().call), response);
+  control_.Reply(std::move(group->second.extract(id).mapped().call), response);
   --waiting_;
   if (group->second.empty()) waiters_.erase(group);
 }

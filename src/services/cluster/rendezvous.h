@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/strings/cord.h"
+#include "cluster/methods.h"
 #include "feedline/dispatcher.h"
 #include "feedline/service.h"
-#include "services/cluster/methods.h"
 #include "services/cluster/task_registry.h"
 #include "services/journal/control_loop.h"
 
@@ -37,21 +37,21 @@ class Rendezvous {
     SpecCall call;
     EventLoop::Timer timeout;
   };
-  // The calls that wait for each query, by ticket. No query is without one.
+  // The calls that wait for each query, by id. No query is without one.
   using Waiters = std::map<TaskRegistry::Query, std::map<uint64_t, Waiter>>;
 
   void Identify(Service& service, const DispatcherConfig& config, const Records& saved);
   absl::StatusOr<wire::RegisterTaskResponse> Register(const wire::RegisterTaskRequest& request);
   void GetSpec(const wire::GetClusterSpecRequest& request, SpecCall call);
   void ReleaseSatisfied();
-  void GiveUp(Waiters::iterator group, uint64_t ticket);
+  void GiveUp(Waiters::iterator group, uint64_t id);
   void SendSpec(const TaskRegistry::Query& query, std::vector<SpecCall> calls);
 
   ControlLoop& control_;
   TaskRegistry registry_;
   Waiters waiters_;
   size_t waiting_ = 0;
-  uint64_t tickets_ = 0;
+  uint64_t next_waiter_ = 0;
   // The last answer, until the registry changes.
   std::optional<TaskRegistry::Query> encoded_for_;
   absl::Cord encoded_;

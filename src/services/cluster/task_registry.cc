@@ -7,9 +7,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "cluster/cluster_limits.h"
 #include "reactor/macros.h"
-#include "services/cluster/cluster_limits.h"
-#include "services/limits.h"
+#include "services/common/limits.h"
 
 namespace feedline {
 

@@ -9,8 +9,8 @@
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "cluster/cluster_spec.h"
 #include "feedline/stored/cluster.pb.h"
-#include "services/cluster/cluster_spec.h"
 
 namespace feedline {
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/module_loader.h"
 #include "engine/tensorflow/distributed_server.h"
-#include "reactor/entrance.h"
+#include "reactor/access/entrance.h"
 #include "reactor/macros.h"
 
 namespace feedline {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "services/cluster/cluster_spec.h"
+#include "cluster/cluster_spec.h"
 
 namespace feedline {
 

@@ -10,11 +10,11 @@
 
 #include "feedline/blocking_pool.h"
 #include "feedline/service.h"
-#include "reactor/codec.h"
-#include "reactor/loop_group.h"
-#include "reactor/trace.h"
+#include "reactor/loop/loop_group.h"
+#include "reactor/rpc/codec.h"
+#include "reactor/trace/trace.h"
+#include "services/common/limits.h"
 #include "services/journal/journal.h"
-#include "services/limits.h"
 
 namespace feedline {
 

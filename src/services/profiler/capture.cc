@@ -9,8 +9,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "engine/module_loader.h"
-#include "reactor/codec.h"
-#include "services/limits.h"
+#include "reactor/rpc/codec.h"
+#include "services/common/limits.h"
 #include "services/profiler/xspace.h"
 
 namespace feedline {

@@ -12,7 +12,7 @@
 #include "feedline/blocking_pool.h"
 #include "feedline/event_loop.h"
 #include "feedline/service.h"
-#include "reactor/span_recording.h"
+#include "reactor/trace/span_recording.h"
 #include "services/profiler/methods.h"
 
 namespace feedline {

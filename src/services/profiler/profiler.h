@@ -8,7 +8,7 @@
 #include "absl/functional/any_invocable.h"
 #include "feedline/blocking_pool.h"
 #include "feedline/service.h"
-#include "reactor/loop_group.h"
+#include "reactor/loop/loop_group.h"
 
 namespace feedline {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "feedline/wire/profiler.pb.h"
-#include "reactor/span_recording.h"
+#include "reactor/trace/span_recording.h"
 
 // XSpace is the trace format of XProf and TensorBoard. Times here are in nanoseconds since the Unix
 // epoch.

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "reactor/macros.h"
-#include "services/text.h"
+#include "services/common/text.h"
 
 namespace feedline {
 namespace {
@@ -48,10 +48,10 @@ Admission::Admission(Capacity totals, EventLoop& loop)
       loop_(loop),
       tracker_(ResourceTracker::Create({{kHost, 1}}, ToAllocation(totals)).value()) {}
 
-absl::StatusOr<bool> Admission::Request(Ticket ticket, Claim claim) {
+absl::StatusOr<bool> Admission::Request(Id id, Claim claim) {
   Allocation allocation = ToAllocation(claim.needs);
   std::scoped_lock lock(mutex_);
-  if (admitted_.contains(ticket) || waiting_.contains(ticket)) return admitted_.contains(ticket);
+  if (admitted_.contains(id) || waiting_.contains(id)) return admitted_.contains(id);
   FL_ASSIGN_OR_RETURN(const bool possible, tracker_.CouldEverFit(allocation));
   if (!possible) return absl::ResourceExhaustedError(Describe(claim.needs, {}));
   FL_ASSIGN_OR_RETURN(bool fits, tracker_.Reserve(allocation));
@@ -59,30 +59,30 @@ absl::StatusOr<bool> Admission::Request(Ticket ticket, Claim claim) {
     Recount();
     FL_ASSIGN_OR_RETURN(fits, tracker_.Reserve(allocation));
   }
-  (fits ? admitted_ : waiting_)[ticket] = {std::move(claim), std::move(allocation)};
+  (fits ? admitted_ : waiting_)[id] = {std::move(claim), std::move(allocation)};
   ReviewSoon();
   return fits;
 }
 
-void Admission::Waive(Ticket ticket) {
+void Admission::Waive(Id id) {
   std::scoped_lock lock(mutex_);
-  const auto found = waiting_.find(ticket);
+  const auto found = waiting_.find(id);
   if (found == waiting_.end()) return;
   found->second.waived = true;
   ReviewSoon();
 }
 
-void Admission::Release(Ticket ticket) {
+void Admission::Release(Id id) {
   std::scoped_lock lock(mutex_);
-  waiting_.erase(ticket);
-  if (admitted_.erase(ticket) == 0) return;
+  waiting_.erase(id);
+  if (admitted_.erase(id) == 0) return;
   stale_ = true;
   ReviewSoon();
 }
 
-std::string Admission::Shortage(Ticket ticket) {
+std::string Admission::Shortage(Id id) {
   std::scoped_lock lock(mutex_);
-  const auto found = waiting_.find(ticket);
+  const auto found = waiting_.find(id);
   if (found == waiting_.end()) return "";
   Recount();
   return Describe(found->second.claim.needs, UsedIn(tracker_));
@@ -103,7 +103,7 @@ void Admission::Recount() {
   if (!std::exchange(stale_, false)) return;
   std::vector<const Allocation*> live;
   live.reserve(admitted_.size());
-  for (const auto& [ticket, entry] : admitted_) live.push_back(&entry.allocation);
+  for (const auto& [id, entry] : admitted_) live.push_back(&entry.allocation);
   // Only absurd totals can overflow, and then the last count serves as well.
   tracker_.Recompute(live).IgnoreError();
 }
@@ -133,7 +133,7 @@ void Admission::Review(bool periodic) {
   (periodic ? timer_runs_ : review_is_posted_) = false;
   Recount();
   std::vector<const Allocation*> moving;
-  for (const auto& [ticket, entry] : admitted_) {
+  for (const auto& [id, entry] : admitted_) {
     if (!entry.claim.stands_still()) moving.push_back(&entry.allocation);
   }
   ResourceTracker beside_moving = tracker_;

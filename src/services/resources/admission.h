@@ -24,7 +24,7 @@ struct Capacity {
 };
 
 // Lets a worker's tasks start only as far as they fit. Those that wait go in order of their
-// tickets, each as soon as it fits.
+// ids, each as soon as it fits.
 //
 // A worker cannot tell which jobs one trainer reads together, so a task that holds room may be
 // waiting, through its trainer, for one that has none. Therefore tasks that stand still lend their
@@ -33,7 +33,7 @@ struct Capacity {
 // Thread-safe; nothing here blocks. Create it with std::make_shared.
 class Admission : public std::enable_shared_from_this<Admission> {
  public:
-  using Ticket = uint64_t;
+  using Id = uint64_t;
 
   static constexpr absl::Duration kReviewInterval = absl::Milliseconds(250);
 
@@ -48,20 +48,20 @@ class Admission : public std::enable_shared_from_this<Admission> {
   // `loop` must outlive the calls to this object.
   Admission(Capacity totals, EventLoop& loop);
 
-  Ticket NewTicket() { return tickets_issued_++; }
+  Id NewId() { return next_id_++; }
 
-  // Returns whether the ticket is admitted, and otherwise lets it wait. Asking again changes
+  // Returns whether the task is admitted, and otherwise lets it wait. Asking again changes
   // nothing. RESOURCE_EXHAUSTED if it can never fit.
-  absl::StatusOr<bool> Request(Ticket ticket, Claim claim);
+  absl::StatusOr<bool> Request(Id id, Claim claim);
 
-  // Admits a waiting ticket, whether or not it fits.
-  void Waive(Ticket ticket);
+  // Admits a waiting task, whether or not it fits.
+  void Waive(Id id);
 
   // Ends its reservation or its wait, if it has either.
-  void Release(Ticket ticket);
+  void Release(Id id);
 
-  // What a waiting ticket lacks, with the numbers. Empty for any other.
-  std::string Shortage(Ticket ticket);
+  // What a waiting task lacks, with the numbers. Empty for any other.
+  std::string Shortage(Id id);
 
   const Capacity& totals() const { return totals_; }
   Capacity reserved();
@@ -83,15 +83,15 @@ class Admission : public std::enable_shared_from_this<Admission> {
 
   const Capacity totals_;
   EventLoop& loop_;
-  std::atomic<Ticket> tickets_issued_ = 0;
+  std::atomic<Id> next_id_ = 0;
 
   mutable std::mutex mutex_;
   ResourceTracker tracker_;
   // The tracker may still count tasks that have gone. Recounting at each release would take time
   // in proportion to the square of their number.
   bool stale_ = false;
-  std::map<Ticket, Entry> admitted_;
-  std::map<Ticket, Entry> waiting_;
+  std::map<Id, Entry> admitted_;
+  std::map<Id, Entry> waiting_;
   bool review_is_posted_ = false;
   bool timer_runs_ = false;
 };

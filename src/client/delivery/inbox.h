@@ -1,0 +1,105 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "feedline/callback.h"
+#include "feedline/client.h"
+#include "feedline/clock.h"
+#include "transfer/encoding/received_element.h"
+
+namespace feedline {
+
+// Where elements wait between a reader's loop and its trainer. Each source has a queue, and queues
+// take turns. It has no limit of its own: sources fetch only as their queues drain.
+//
+// Thread-safe. Callbacks run outside the lock, on the thread that caused them.
+class Inbox {
+ public:
+  class LinkQueue {
+   public:
+    // `on_taken` runs at the first take after each Report, and again, as urgent, when enough has
+    // been taken or the queue is empty.
+    explicit LinkQueue(std::function<void(bool urgent)> on_taken)
+        : on_taken_(std::move(on_taken)) {}
+
+   private:
+    friend class Inbox;
+    enum class Told : uint8_t { kNothing, kOfSome, kUrgently };
+
+    const std::function<void(bool)> on_taken_;
+    std::deque<std::vector<ReceivedElement>> batches_;
+    // In the first batch.
+    size_t next_ = 0;
+    int64_t taken_ = 0;
+    size_t bytes_until_urgent_ = 0;
+    Told told_ = Told::kNothing;
+  };
+
+  explicit Inbox(Clock& clock) : clock_(clock) {}
+
+  // The trainer's side: as Reader's Next, WhenReady and Failed.
+  absl::StatusOr<Reader::Step> Take(Tensors& element, absl::Duration timeout);
+  void WhenReady(Callback ready);
+  bool failed() const { return failed_; }
+
+  void Push(const std::shared_ptr<LinkQueue>& queue, std::vector<ReceivedElement> elements);
+  void Push(const std::shared_ptr<LinkQueue>& queue, ReceivedElement received);
+
+  // Returns how many have ever been taken from the queue. The next `urgent_bytes` are enough.
+  int64_t Report(LinkQueue& queue, size_t urgent_bytes = 0);
+
+  // Drops what is in the queue.
+  void Clear(const std::shared_ptr<LinkQueue>& queue);
+
+  // Once the queues are empty, the trainer gets `outcome`, or the end if that is OK. The first
+  // outcome stands.
+  void Finish(const absl::Status& outcome);
+  // Drops everything, and gives the trainer `outcome` unless it had come to another.
+  void Abort(const absl::Status& outcome);
+
+  // Runs `starved` once, when the trainer finds nothing, or now if it is waiting. It takes the
+  // place of an earlier one.
+  void WhenStarved(Callback starved);
+  // How often the trainer has found nothing.
+  uint64_t starvations() const;
+
+  // Whether the trainer is waiting for an element.
+  bool starved() const;
+
+  // The trainer's own time for each element since the last call, or zero if it took none.
+  absl::Duration TakePace();
+
+ private:
+  bool ready() const { return !turns_.empty() || finished_; }
+  absl::Status Pop(std::unique_lock<std::mutex> lock, Tensors& element);
+  void Starve(std::unique_lock<std::mutex>& lock);
+  void Wake(std::unique_lock<std::mutex> lock);
+
+  Clock& clock_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  // The queues that hold something.
+  std::deque<std::shared_ptr<LinkQueue>> turns_;
+  bool finished_ = false;
+  absl::Status outcome_;
+  std::atomic<bool> failed_ = false;
+  Callback on_ready_;
+
+  Callback on_starved_;
+  uint64_t starvations_ = 0;
+  // Infinite unless the trainer has found nothing, and nothing has come since.
+  absl::Time starved_since_ = absl::InfiniteFuture();
+  // The start of the pace's interval, moved on by the time spent starved.
+  absl::Time pace_start_ = clock_.Now();
+  int64_t pace_elements_ = 0;
+};
+
+}  // namespace feedline

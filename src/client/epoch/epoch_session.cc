@@ -1,0 +1,194 @@
+#include "client/epoch/epoch_session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/log/absl_log.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "transfer/methods.h"
+
+namespace feedline {
+namespace {
+
+// Well above the time for which a dispatcher keeps a heartbeat waiting for news.
+constexpr absl::Duration kHeartbeatTimeout = absl::Seconds(30);
+constexpr absl::Duration kPollingPause = absl::Seconds(1);
+// A vote on new tasks takes a few heartbeats, and consumers may stand still meanwhile.
+constexpr absl::Duration kVotingPause = absl::Milliseconds(50);
+// Each reply lists every task, so a large epoch's changes are heard in batches.
+constexpr int kFewTasks = 100;
+constexpr absl::Duration kPausePerTask = absl::Microseconds(500);
+constexpr absl::Duration kStallWatchInterval = absl::Seconds(5);
+// Longer than Feedline's dispatcher takes to find that any kind of worker is dead.
+constexpr absl::Duration kUnreachedWorkerPatience = absl::Seconds(100);
+
+}  // namespace
+
+EpochSession::EpochSession(const ReaderContext& context)
+    : context_(context), scope_(context.runtime) {
+  tasks_ = context.options.num_consumers > 0 ? MakeRoundTasks(context)
+                                             : MakeFirstComeTasks(context, [this] { OnIdle(); });
+  context.runtime.Contact(scope_.token(), scope_.Bind([this](const absl::Status& status) {
+    status.ok() ? CheckDataset() : Fail(status);
+  }));
+}
+
+template <typename Request, typename Response, typename Then>
+void EpochSession::Ask(Method<Request, Response> method, const Request& request, Then then) {
+  if (leaving_) return;
+  scope_.Send(context_.runtime.dispatcher(), method, request, context_.runtime.Persistently(),
+              [this, then](const absl::StatusOr<Response>& response) {
+                response.ok() ? then(*response) : Fail(response.status());
+              });
+}
+
+// TensorFlow's dispatcher accepts a job on an unknown dataset, and then fails its workers.
+void EpochSession::CheckDataset() {
+  wire::DatasetId dataset;
+  dataset.set_dataset_id(context_.options.dataset_id);
+  Ask(methods::kGetDataServiceMetadata, dataset, [this](const auto& response) {
+    const int64_t size = response.metadata().cardinality();
+    if (context_.options.trainer_id.empty() || size == kEndlessSize || size == kUnknownSize) {
+      JoinJob();
+      return;
+    }
+    Fail(absl::InvalidArgumentError(
+        absl::StrCat("Cross-trainer caching requires the input dataset to be infinite, but it has ",
+                     size, " elements. Add .repeat() before distributing it.")));
+  });
+}
+
+void EpochSession::JoinJob() {
+  const ReadOptions& options = context_.options;
+  wire::GetOrCreateJobRequest job;
+  job.set_dataset_id(options.dataset_id);
+  job.mutable_processing_mode_def()->set_sharding_policy(
+      static_cast<wire::ProcessingModeDef::ShardingPolicy>(options.sharding));
+  if (!options.job_name.empty()) job.set_job_name(options.job_name);
+  if (options.num_consumers > 0) job.set_num_consumers(options.num_consumers);
+  job.set_use_cross_trainer_cache(!options.trainer_id.empty());
+  job.set_target_workers(options.any_worker ? wire::TARGET_WORKERS_ANY : wire::TARGET_WORKERS_AUTO);
+  const auto age = [now = absl::Now()](absl::Time birth) {
+    return absl::ToInt64Microseconds(now - birth);
+  };
+  wire::ReaderOrigin& origin = *job.mutable_origin();
+  origin.set_trainer(context_.runtime.trainer().id);
+  origin.set_trainer_age(age(context_.runtime.trainer().started));
+  if (options.dataset_made_at.has_value()) origin.set_dataset_age(age(*options.dataset_made_at));
+  origin.set_repetition(context_.repetition());
+  Ask(methods::kGetOrCreateJob, job, [this](const auto& made) { JoinIteration(made.job_id()); });
+}
+
+void EpochSession::JoinIteration(int64_t job_id) {
+  wire::GetOrCreateIterationRequest request;
+  request.set_job_id(job_id);
+  request.set_repetition(context_.repetition());
+  request.set_epoch(context_.options.epoch);
+  request.set_trainer(context_.runtime.trainer().id);
+  joining_ = !leaving_;
+  Ask(methods::kGetOrCreateIteration, request,
+      [this](const auto& joined) { OnJoined(joined.iteration_client_id()); });
+}
+
+void EpochSession::OnJoined(int64_t client_id) {
+  joining_ = false;
+  client_id_ = client_id;
+  if (leaving_) {
+    Release();
+  } else {
+    context_.inbox.WhenStarved(scope_.Bind([this] {
+      Heartbeat();
+      WatchForStall();
+    }));
+  }
+}
+
+void EpochSession::WatchForStall() {
+  const absl::Time now = context_.loop().Now();
+  const auto lasted = [now](absl::Time& since, bool holds) {
+    since = holds ? std::min(since, now) : absl::InfiniteFuture();
+    return now - since;
+  };
+  const bool starved = context_.inbox.starved();
+  if (lasted(taskless_since_, starved && tasks_->idle()) >= kStallWatchInterval) {
+    ABSL_LOG_EVERY_N_SEC(WARNING, 30)
+        << "Waiting for a worker: none that this trainer may read has work for epoch "
+        << context_.options.epoch << " of dataset " << context_.options.dataset_id
+        << ". Start one, or see why with 'feedline status " << context_.runtime.dispatcher_address()
+        << "'.";
+  }
+  // TensorFlow's dispatcher lists a dead worker until it is replaced, which may be any time.
+  const std::string unreached = starved && edition_ != 0 ? tasks_->UnreachedWorker() : "";
+  if (lasted(unreached_since_, !unreached.empty()) >= kUnreachedWorkerPatience) {
+    Fail(absl::FailedPreconditionError(absl::StrCat(
+        "The epoch cannot go on without the worker at ", unreached,
+        ", which the dispatcher hears from but this trainer has never reached. Check its "
+        "worker_address, its certificate and the firewall, or stop that worker.")));
+    return;
+  }
+  stall_watch_ = context_.loop().StartTimer(kStallWatchInterval, [this] { WatchForStall(); });
+}
+
+void EpochSession::Heartbeat() {
+  pausing_ = false;
+  pause_ = {};
+  if (leaving_ || !client_id_.has_value()) return;
+  wire::ClientHeartbeatRequest request;
+  request.set_iteration_client_id(*client_id_);
+  request.set_known_edition(edition_);
+  request.set_target_processing_time_nsec(absl::ToDoubleNanoseconds(context_.inbox.TakePace()));
+  tasks_->Describe(request);
+  CallOptions options = context_.runtime.Persistently();
+  options.attempt_timeout = kHeartbeatTimeout;
+  heartbeat_.emplace(context_.runtime)
+      .Send(context_.runtime.dispatcher(), methods::kClientHeartbeat, request, std::move(options),
+            [this](const absl::StatusOr<wire::ClientHeartbeatResponse>& news) {
+              news.ok() ? OnNews(*news) : Fail(news.status());
+            });
+}
+
+void EpochSession::OnNews(const wire::ClientHeartbeatResponse& news) {
+  edition_ = news.edition();
+  tasks_->Update(news);
+  if (news.iteration_finished()) return;
+  const bool pushed = edition_ != 0 && !news.has_block_round();
+  if (pushed && (news.task_info_size() <= kFewTasks || tasks_->idle())) {
+    Heartbeat();
+    return;
+  }
+  absl::Duration pause = tasks_->idle() ? idle_pause_.Next() : kPollingPause;
+  if (pushed) pause = std::min(pause, news.task_info_size() * kPausePerTask);
+  if (news.has_block_round()) pause = kVotingPause;
+  pausing_ = true;
+  pause_ = context_.loop().StartTimer(pause, [this] { Heartbeat(); });
+}
+
+void EpochSession::OnIdle() {
+  idle_pause_.Reset();
+  if (pausing_) Heartbeat();
+}
+
+void EpochSession::Fail(const absl::Status& error) {
+  context_.inbox.Finish(error);
+  if (std::exchange(joining_, false)) hold_.reset();
+}
+
+void EpochSession::Leave(Scope::Hold hold) {
+  leaving_ = true;
+  heartbeat_.reset();
+  // A client that the dispatcher is just adding would otherwise keep the epoch alive.
+  if (joining_ || client_id_.has_value()) hold_ = std::move(hold);
+  // In this order, since the last release may delete the tasks.
+  if (!joining_) tasks_->Leave(scope_.HoldBack([this] { Release(); }));
+}
+
+void EpochSession::Release() {
+  if (!client_id_.has_value()) return;
+  wire::IterationClientId request;
+  request.set_iteration_client_id(*client_id_);
+  scope_.Send(context_.runtime.dispatcher(), methods::kReleaseIterationClient, request, {},
+              [this](const absl::StatusOr<wire::Empty>& /*response*/) { hold_.reset(); });
+}
+
+}  // namespace feedline

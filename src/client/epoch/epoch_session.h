@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "client/epoch/task_set.h"
+#include "client/links/reader_context.h"
+#include "feedline/wire/dispatcher.pb.h"
+
+namespace feedline {
+
+// One reader's dealings with the dispatcher: it joins an epoch, follows its tasks from the
+// trainer's first request on, and leaves. Used only on the client's loop.
+class EpochSession {
+ public:
+  explicit EpochSession(const ReaderContext& context);
+
+  // Gives back what it can, and releases the epoch. Keeps `hold` until that is done.
+  void Leave(Scope::Hold hold);
+
+ private:
+  // Sends until the dispatcher answers. An error ends the session.
+  template <typename Request, typename Response, typename Then>
+  void Ask(Method<Request, Response> method, const Request& request, Then then);
+
+  void CheckDataset();
+  void JoinJob();
+  void JoinIteration(int64_t job_id);
+  void OnJoined(int64_t client_id);
+  void Heartbeat();
+  void OnNews(const wire::ClientHeartbeatResponse& news);
+  void OnIdle();
+  // Now and then, says why the trainer gets nothing, or gives up.
+  void WatchForStall();
+  void Fail(const absl::Status& error);
+  void Release();
+
+  const ReaderContext& context_;
+  Scope scope_;
+  std::unique_ptr<TaskSet> tasks_;
+  bool joining_ = false;
+  std::optional<int64_t> client_id_;
+  bool leaving_ = false;
+  Scope::Hold hold_;
+
+  // Zero with TensorFlow's dispatcher, which must be polled.
+  int64_t edition_ = 0;
+  bool pausing_ = false;
+  Backoff idle_pause_;
+  EventLoop::Timer pause_;
+  EventLoop::Timer stall_watch_;
+  // Since when the trainer has been seen to wait with no task, and for a worker never reached.
+  absl::Time taskless_since_ = absl::InfiniteFuture();
+  absl::Time unreached_since_ = absl::InfiniteFuture();
+  // The heartbeat under way.
+  std::optional<Scope> heartbeat_;
+};
+
+}  // namespace feedline

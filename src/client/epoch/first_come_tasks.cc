@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "client/epoch/task_set.h"
+#include "client/links/link.h"
+#include "transfer/transports/transports.h"
+
+namespace feedline {
+namespace {
+
+// A task that is listed again must resume, or the worker would repeat what it has sent. A
+// dispatcher waits an hour for its worker to come back.
+constexpr absl::Duration kUnlistedTaskMemory = absl::Hours(2);
+
+class FirstComeTasks final : public TaskSet {
+ public:
+  FirstComeTasks(const ReaderContext& context, std::function<void()> on_idle)
+      : context_(context), on_idle_(std::move(on_idle)), scope_(context.runtime) {}
+
+  void Update(const wire::ClientHeartbeatResponse& news) override {
+    absl::flat_hash_set<int64_t> listed;
+    for (const wire::TaskInfo& info : news.task_info()) {
+      listed.insert(info.task_id());
+      if (news.iteration_finished() || tasks_.contains(info.task_id())) continue;
+      if (!MayRead(info, news.deployment_mode())) {
+        passes_over_some_ = true;
+        continue;
+      }
+      Connect(RouteTo(info, context_.runtime),
+              /*unary=*/context_.options.transport == kUnaryTransport);
+    }
+    const absl::Time now = context_.loop().Now();
+    std::erase_if(tasks_, [&](const auto& entry) {
+      return !listed.contains(entry.first) && now - entry.second.unlisted_at > kUnlistedTaskMemory;
+    });
+    live_ = 0;
+    for (auto& [id, task] : tasks_) {
+      task.listed = listed.contains(id);
+      task.unlisted_at = task.listed ? absl::InfiniteFuture() : std::min(task.unlisted_at, now);
+      if (task.link == nullptr) continue;
+      task.link->SetListed(task.listed);
+      live_ += task.listed ? 1 : 0;
+    }
+    if (news.iteration_finished() || OwnTasksAreDone()) Finish();
+  }
+
+  bool idle() const override { return live_ == 0; }
+
+  std::string UnreachedWorker() const override {
+    std::string address;
+    for (const auto& [id, task] : tasks_) {
+      if (task.link == nullptr || !task.listed) continue;
+      if (task.link->reached()) return "";
+      address = task.address;
+    }
+    return address;
+  }
+
+  void Leave(const Scope::Hold& hold) override {
+    finished_ = true;
+    // Nobody else can read an unnamed job.
+    if (context_.options.job_name.empty()) return;
+    for (auto& [id, task] : tasks_) {
+      if (task.link != nullptr && task.listed) task.link->Leave(hold);
+    }
+  }
+
+ private:
+  struct Task {
+    std::string address;
+    // Null once it has ended.
+    std::unique_ptr<Link> link;
+    bool listed = true;
+    absl::Time unlisted_at = absl::InfiniteFuture();
+  };
+
+  // TensorFlow's rule for target_workers="AUTO", but with a machine in place of a process.
+  bool MayRead(const wire::TaskInfo& task, wire::DeploymentMode mode) const {
+    if (context_.options.any_worker || context_.runtime.IsOnThisMachine(task.worker_address()))
+      return true;
+    const bool static_shards = context_.options.sharding > ShardingPolicy::kDynamic;
+    if (static_shards && mode == wire::DEPLOYMENT_MODE_COLOCATED) return false;
+    return std::ranges::none_of(task.worker_tags(), [](const std::string& tag) {
+      return absl::EqualsIgnoreCase(tag, "COLOCATED");
+    });
+  }
+
+  // The tasks that this reader passes over may be nobody's, and then the epoch would never finish.
+  bool OwnTasksAreDone() const { return passes_over_some_ && any_ended_ && live_ == 0; }
+
+  void Connect(TaskRoute route, bool unary) {
+    Task& task = tasks_[route.task_id];
+    task.address = route.address;
+    Link::Owner owner{
+        .sharers = [this] { return std::max<size_t>(live_, 1); },
+        .on_ended = scope_.Bind(
+            [this, id = route.task_id](const absl::Status& status) { OnEnded(id, status); }),
+        .on_dormant = [this] { context_.inbox.WhenStarved(scope_.Bind([this] { ResumeAll(); })); }};
+    task.link =
+        (unary ? MakeUnaryLink : MakeStreamLink)(context_, std::move(route), std::move(owner));
+  }
+
+  void ResumeAll() {
+    for (auto& [id, task] : tasks_) {
+      if (task.link != nullptr && !finished_) task.link->Resume();
+    }
+  }
+
+  void OnEnded(int64_t id, const absl::Status& status) {
+    if (finished_ || !tasks_.contains(id)) return;
+    Task& task = tasks_.at(id);
+    if (absl::IsUnimplemented(status)) {
+      Connect({id, task.address, context_.runtime.WorkerChannel(task.address)}, /*unary=*/true);
+      task.link->SetListed(task.listed);
+      return;
+    }
+    if (!status.ok()) context_.inbox.Finish(status);
+    task.link.reset();
+    any_ended_ = true;
+    if (!task.listed || --live_ > 0) return;
+    OwnTasksAreDone() ? Finish() : on_idle_();
+  }
+
+  void Finish() {
+    if (std::exchange(finished_, true)) return;
+    const Scope::Hold hold = scope_.HoldBack([this] {
+      context_.inbox.Finish(absl::OkStatus());
+      for (auto& [id, task] : tasks_) task.link.reset();
+    });
+    for (auto& [id, task] : tasks_) {
+      if (task.link != nullptr) task.link->Finish(hold);
+    }
+  }
+
+  const ReaderContext& context_;
+  const std::function<void()> on_idle_;
+  Scope scope_;
+  // One that has ended stays, since it may still be listed.
+  std::map<int64_t, Task> tasks_;
+  // Listed, and not ended.
+  size_t live_ = 0;
+  bool passes_over_some_ = false;
+  bool any_ended_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<TaskSet> MakeFirstComeTasks(const ReaderContext& context,
+                                            std::function<void()> on_idle) {
+  return std::make_unique<FirstComeTasks>(context, std::move(on_idle));
+}
+
+}  // namespace feedline

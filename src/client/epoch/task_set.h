@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "client/links/reader_context.h"
+#include "feedline/wire/dispatcher.pb.h"
+
+namespace feedline {
+
+// Reads an epoch's tasks into the inbox, and finishes that at the end. Used only on the client's
+// loop.
+class TaskSet {
+ public:
+  virtual ~TaskSet() = default;
+
+  // Takes each heartbeat's reply. None follows one that says that the iteration has finished.
+  virtual void Update(const wire::ClientHeartbeatResponse& news) = 0;
+
+  virtual void Describe(wire::ClientHeartbeatRequest& /*heartbeat*/) const {}
+
+  // Whether only news from the dispatcher can bring another element or the end.
+  virtual bool idle() const = 0;
+
+  // The address of a worker that this reader has never reached, if it waits for no other. Else
+  // empty.
+  virtual std::string UnreachedWorker() const = 0;
+
+  // As Link::Leave.
+  virtual void Leave(const Scope::Hold& /*hold*/) {}
+};
+
+// Takes elements from whichever task has them. `on_idle` runs when the last task ends.
+std::unique_ptr<TaskSet> MakeFirstComeTasks(const ReaderContext& context,
+                                            std::function<void()> on_idle);
+
+// A coordinated read: one element from each task in turn, in step with the other consumers.
+std::unique_ptr<TaskSet> MakeRoundTasks(const ReaderContext& context);
+
+inline TaskRoute RouteTo(const wire::TaskInfo& task, ClientRuntime& runtime) {
+  std::string address = task.worker_address();
+  for (const wire::DataTransferServerInfo& server : task.transfer_servers()) {
+    if (server.protocol() == "grpc") address = server.address();
+  }
+  return {task.task_id(), address, runtime.WorkerChannel(address)};
+}
+
+}  // namespace feedline

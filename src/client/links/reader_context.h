@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "client/delivery/inbox.h"
+#include "client/runtime/client_runtime.h"
+#include "feedline/client.h"
+
+namespace feedline {
+
+// ReadOptions::recounts and epoch travel as one number, which names the epoch within its job.
+inline constexpr int64_t kEpochsInACount = int64_t{1} << 32U;
+
+// What every part of one reader works with. It outlives them.
+struct ReaderContext {
+  EventLoop& loop() const { return *runtime.loop(); }
+
+  // TensorFlow's trainers count from 1.
+  int64_t repetition() const { return options.recounts * kEpochsInACount + options.epoch + 1; }
+
+  ClientRuntime& runtime;
+  Inbox& inbox;
+  const ReadOptions options;
+};
+
+// Where one task is read.
+struct TaskRoute {
+  // The connection to a worker that may be gone for good is let go, and made again if need be.
+  void SetListed(bool listed, ClientRuntime& runtime) {
+    if (listed != (channel != nullptr)) channel = listed ? runtime.WorkerChannel(address) : nullptr;
+  }
+  bool connected() const { return channel != nullptr && channel->connected(); }
+
+  int64_t task_id = 0;
+  std::string address;
+  Channel channel;
+};
+
+}  // namespace feedline

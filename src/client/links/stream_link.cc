@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/links/credit_window.h"
+#include "client/links/link.h"
+#include "client/links/worker_connection.h"
+#include "client/runtime/process.h"
+
+namespace feedline {
+namespace {
+
+// The longest that a taken element goes unacknowledged, and so what a killed reader may repeat.
+constexpr absl::Duration kAcknowledgementDelay = absl::Milliseconds(5);
+
+class StreamLink final : public Link, WorkerConnection::Listener {
+ public:
+  StreamLink(const ReaderContext& context, TaskRoute task, Owner owner)
+      : context_(context),
+        task_(std::move(task)),
+        owner_(std::move(owner)),
+        scope_(context.runtime) {
+    StartAfresh();
+    Connect();
+  }
+
+  void SetListed(bool listed) override {
+    task_.SetListed(listed, context_.runtime);
+    if (!std::exchange(listed_, listed) && listed) Connect();
+  }
+
+  bool reached() const override { return worker_uid_.has_value() || task_.connected(); }
+
+  void Resume() override {
+    if (phase_ != Phase::kDormant) return;
+    StartAfresh();
+    Connect();
+  }
+
+  void Leave(const Scope::Hold& hold) override {
+    if (phase_ == Phase::kDormant || phase_ == Phase::kEnded) return;
+    leaving_ = hold;
+    GiveBack();
+  }
+
+ private:
+  enum class Phase : uint8_t { kReading, kGivingBack, kDormant, kEnded };
+
+  void StartAfresh() {
+    phase_ = Phase::kReading;
+    reader_id_ = RandomId();
+    received_ = 0;
+    window_ = {};
+    OpenQueue();
+  }
+
+  void OpenQueue() {
+    queue_start_ = received_;
+    queue_ = std::make_shared<Inbox::LinkQueue>(scope_.Bind([this](bool urgent) {
+      if (urgent) {
+        Acknowledge();
+      } else {
+        acknowledgement_ =
+            context_.loop().StartTimer(kAcknowledgementDelay, [this] { Acknowledge(); });
+      }
+    }));
+  }
+
+  void Connect() {
+    if (connection_ != nullptr || !listed_ || phase_ == Phase::kDormant || phase_ == Phase::kEnded)
+      return;
+    Listener& listener = *this;
+    connection_ = std::make_unique<WorkerConnection>(context_, task_, reader_id_, received_,
+                                                     Report(), listener);
+  }
+
+  size_t byte_share() const { return context_.options.buffer_bytes / owner_.sharers(); }
+
+  wire::StreamRequest Report() {
+    const size_t bytes = window_.bytes(byte_share());
+    const size_t most_elements = context_.options.buffer_elements;
+    const size_t elements =
+        most_elements == 0 ? bytes : std::clamp<size_t>(most_elements / owner_.sharers(), 1, bytes);
+    const size_t span = std::min(bytes / std::max<size_t>(window_.element_bytes(), 1), elements) *
+                        window_.element_bytes();
+    wire::StreamRequest request;
+    request.set_acknowledged(queue_start_ + context_.inbox.Report(*queue_, span / 4));
+    request.set_window_bytes(static_cast<int64_t>(bytes));
+    request.set_window_elements(static_cast<int64_t>(elements));
+    request.set_gives_back(phase_ == Phase::kGivingBack);
+    return request;
+  }
+
+  void Acknowledge() {
+    acknowledgement_ = {};
+    if (connection_ != nullptr && phase_ == Phase::kReading) connection_->Send(Report());
+  }
+
+  // If the connection breaks first, the next one says it again.
+  void GiveBack() {
+    if (std::exchange(phase_, Phase::kGivingBack) == Phase::kGivingBack) return;
+    context_.inbox.Clear(queue_);
+    if (connection_ != nullptr) connection_->Send(Report());
+  }
+
+  void OnOpened(const wire::StreamResponse::Opened& opened) override {
+    const bool same_worker = std::exchange(worker_uid_, opened.worker_uid()) == opened.worker_uid();
+    if (opened.resumed()) return;
+    // That worker has dealt them to others. Those of a worker that has died are nobody else's.
+    if (same_worker) context_.inbox.Clear(queue_);
+    OpenQueue();
+  }
+
+  void OnFrame(const wire::StreamResponse& frame, std::vector<ReceivedElement> elements) override {
+    if (phase_ != Phase::kReading) return;
+    backoff_.Reset();
+    received_ += std::ssize(elements);
+    const bool grew =
+        !elements.empty() && window_.OnFrame(elements.back().credit_bytes, frame.limited(),
+                                             context_.inbox.starvations(), byte_share());
+    context_.inbox.Push(queue_, std::move(elements));
+    if (frame.recall()) {
+      GiveBack();
+    } else if (grew) {
+      Acknowledge();
+    }
+  }
+
+  void OnTick() override {
+    window_.OnTick(context_.inbox.starvations());
+    Acknowledge();
+  }
+
+  void OnEnded(const absl::Status& status) override {
+    connection_.reset();
+    if (IsRetryable(status)) {
+      if (backoff_.at_longest())
+        context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), status);
+      retry_ = context_.loop().StartTimer(backoff_.Next(), [this] { Connect(); });
+      return;
+    }
+    // All is acknowledged, so anything still here has gone to others.
+    if (status.ok()) context_.inbox.Clear(queue_);
+    phase_ = status.ok() && phase_ == Phase::kGivingBack ? Phase::kDormant : Phase::kEnded;
+    if (std::exchange(leaving_, nullptr) != nullptr) return;
+    phase_ == Phase::kDormant ? owner_.on_dormant() : owner_.on_ended(status);
+  }
+
+  const ReaderContext& context_;
+  TaskRoute task_;
+  const Owner owner_;
+  Scope scope_;
+  Phase phase_ = Phase::kReading;
+  bool listed_ = true;
+
+  uint64_t reader_id_ = 0;
+  std::optional<int64_t> worker_uid_;
+  int64_t received_ = 0;
+  std::shared_ptr<Inbox::LinkQueue> queue_;
+  // The number of the queue's first element.
+  int64_t queue_start_ = 0;
+  CreditWindow window_;
+
+  std::unique_ptr<WorkerConnection> connection_;
+  Backoff backoff_;
+  EventLoop::Timer retry_;
+  EventLoop::Timer acknowledgement_;
+  Scope::Hold leaving_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> MakeStreamLink(const ReaderContext& context, TaskRoute task,
+                                     Link::Owner owner) {
+  return std::make_unique<StreamLink>(context, std::move(task), std::move(owner));
+}
+
+}  // namespace feedline

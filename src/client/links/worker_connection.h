@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/links/reader_context.h"
+#include "feedline/stream.h"
+#include "feedline/transport.h"
+#include "feedline/wire/stream.pb.h"
+
+namespace feedline {
+
+// The reader's end of one connection to one task: the stream, and the transport agreed on it. Used
+// only on the client's loop. Destroying it breaks the connection.
+class WorkerConnection {
+ public:
+  // Each method runs in a turn of its own, and may destroy the stream.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void OnOpened(const wire::StreamResponse::Opened& /*opened*/) {}
+    virtual void OnFrame(const wire::StreamResponse& frame,
+                         std::vector<ReceivedElement> elements) = 0;
+    // OK if the worker ended the stream with that. UNIMPLEMENTED means that GetElement will do.
+    virtual void OnEnded(const absl::Status& status) = 0;
+    // At least this often something must be sent, or a dead connection would never be noticed.
+    virtual void OnTick() = 0;
+  };
+
+  static constexpr absl::Duration kTick = absl::Seconds(5);
+
+  // Sends `first`, as the reader `reader_id` that has had `received` elements.
+  WorkerConnection(const ReaderContext& context, const TaskRoute& task, uint64_t reader_id,
+                   int64_t received, wire::StreamRequest first, Listener& listener);
+
+  // Adds what the transport has to say.
+  void Send(wire::StreamRequest request);
+
+ private:
+  absl::Status StartTransport();
+  absl::Status AcceptGreeting(const wire::StreamResponse::Opened& opened);
+  absl::Status Hear(const absl::Cord& bytes);
+  void Listen();
+  void End(const absl::Status& status);
+  void AwaitTick();
+
+  const ReaderContext& context_;
+  const std::string address_;
+  Listener& listener_;
+  std::string transport_;
+  // Null if every payload is in its message.
+  std::unique_ptr<Transport::Receiver> receiver_;
+  bool opened_ = false;
+  int64_t received_;
+  Stream stream_;
+  EventLoop::Timer tick_;
+  Scope scope_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/any_invocable.h"
+#include "client/runtime/attendant.h"
+#include "feedline/client.h"
+#include "feedline/event_loop.h"
+#include "reactor/access/credentials.h"
+#include "reactor/macros.h"
+#include "reactor/net/address.h"
+#include "reactor/rpc/rpc_client.h"
+
+namespace feedline {
+
+// What a client's readers share. Destroy it off its loop, when they are gone.
+class ClientRuntime {
+ public:
+  // As NewClient in client/client.h.
+  static absl::StatusOr<std::shared_ptr<ClientRuntime>> Create(const ClientConfig& config,
+                                                               Clock& clock = SystemClock(),
+                                                               size_t connections_per_worker = 1);
+
+  ClientRuntime(const HostPort& dispatcher, Credentials credentials, const ClientConfig& config,
+                Clock& clock, size_t connections_per_worker);
+  ~ClientRuntime();
+
+  // Shared, since gRPC may still call back when the runtime is gone.
+  const std::shared_ptr<EventLoop>& loop() const { return loop_; }
+  RpcClient& rpc() { return rpc_; }
+  const Channel& dispatcher() const { return dispatcher_; }
+  const std::string& dispatcher_address() const { return dispatcher_address_; }
+
+  const TrainerIdentity& trainer() const { return trainer_; }
+  Attendant& attendant() { return attendant_; }
+
+  // Waits for the dispatcher, and checks its version. The connect time-out holds only until it has
+  // first answered. `done` runs on any thread.
+  void Contact(const std::stop_token& cancel, absl::AnyInvocable<void(absl::Status) &&> done);
+
+  // The options for a call to a dispatcher that has been contacted.
+  CallOptions Persistently(std::stop_token cancel = {}) const;
+
+  // Contacts the dispatcher, and then calls it. Blocks.
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Ask(Method<Request, Response> method, const Request& request,
+                               const std::stop_token& cancel) {
+    FL_RETURN_IF_ERROR(ContactAndWait(cancel));
+    return rpc_.SendAndWait(dispatcher_, method, request, Persistently(cancel));
+  }
+
+  bool IsOnThisMachine(const std::string& address) const;
+
+  // Says, now and then, that `peer` does not answer.
+  void LogRetry(std::string_view peer, const absl::Status& failure) const;
+
+  // Connections outlive their epoch, so that the next begins at once. Only on the loop.
+  Channel WorkerChannel(const std::string& address);
+
+ private:
+  absl::Status ContactAndWait(const std::stop_token& cancel);
+  absl::Status Unreachable(const absl::Status& failure) const;
+  void CloseUnusedChannels();
+
+  const std::string dispatcher_address_;
+  const Credentials credentials_;
+  const absl::Duration connect_timeout_;
+  std::atomic<bool> contacted_ = false;
+  const TrainerIdentity trainer_;
+  const size_t connections_per_worker_;
+  const LocalAddresses local_addresses_;
+  const Channel dispatcher_;
+  const std::shared_ptr<EventLoop> loop_;
+  RpcClient rpc_;
+  Attendant attendant_;
+
+  struct Cached {
+    std::vector<Channel> channels;
+    size_t uses = 0;
+    bool recently_wanted = false;
+  };
+  absl::flat_hash_map<std::string, Cached> workers_;
+};
+
+// Ties callbacks to the life of an object that belongs to the client's loop. They run there, in a
+// later turn, and not at all once the scope is gone.
+class Scope {
+ public:
+  explicit Scope(ClientRuntime& runtime) : runtime_(runtime) {}
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() { alive_.request_stop(); }
+
+  std::stop_token token() const { return alive_.get_token(); }
+
+  // The result may be called from any thread, any number of times.
+  template <typename Function>
+  auto Bind(const Function& function) const {
+    return [loop = runtime_.loop(), gone = token(), function](auto... arguments) {
+      loop->Post([gone, function, ... arguments = std::move(arguments)]() mutable {
+        if (!gone.stop_requested()) function(std::move(arguments)...);
+      });
+    };
+  }
+
+  // As RpcClient::Send. The scope's end cancels the call.
+  template <typename Request, typename Response, typename Done>
+  void Send(const Channel& channel, Method<Request, Response> method, const Request& request,
+            CallOptions options, const Done& done) const {
+    options.cancel = token();
+    runtime_.rpc().Send(channel, method, request, std::move(options), Bind(done));
+  }
+
+  // Something happens when the last copy of a hold is dropped.
+  using Hold = std::shared_ptr<const void>;
+
+  template <typename Function>
+  Hold HoldBack(const Function& function) const {
+    return {this, [run = Bind(function)](const void* /*unused*/) { run(); }};
+  }
+
+ private:
+  ClientRuntime& runtime_;
+  std::stop_source alive_;
+};
+
+// Pauses between tries, which double up to a second.
+class Backoff {
+ public:
+  absl::Duration Next() { return std::exchange(pause_, std::min(2 * pause_, kLongest)); }
+  void Reset() { pause_ = kShortest; }
+  bool at_longest() const { return pause_ == kLongest; }
+
+ private:
+  static constexpr absl::Duration kShortest = absl::Milliseconds(2);
+  static constexpr absl::Duration kLongest = absl::Seconds(1);
+
+  absl::Duration pause_ = kShortest;
+};
+
+}  // namespace feedline

@@ -1,0 +1,1 @@
+feedline_library(feedline_cluster LINKS feedline_transfer nlohmann_json::nlohmann_json)

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "feedline/security.h"
+#include "reactor/access/route.h"
+#include "reactor/net/subnet.h"
+
+struct ssl_ctx_st;  // NOLINT(readability-identifier-naming): OpenSSL's.
+
+namespace grpc {
+class CallbackServerContext;
+class ServerCredentials;
+}  // namespace grpc
+
+namespace feedline {
+
+// A Security whose files have been read and checked. The default is plaintext with no token.
+// Immutable.
+class Credentials {
+ public:
+  enum class Role : uint8_t { kClient, kServer };
+
+  // Takes what `given` leaves unset from FEEDLINE_CREDENTIALS. Errors name the field, its value
+  // and the way out.
+  static absl::StatusOr<Credentials> Load(const Security& given, Role role);
+
+  // Neither TLS nor a token, whatever FEEDLINE_CREDENTIALS says.
+  static Credentials Plaintext(std::vector<Subnet> allow_from);
+
+  // A channel with a connection of its own, which it opens on first use and reopens when it breaks.
+  // `address` is as from HostPort::ToString.
+  Channel Connect(const std::string& address) const;
+
+  std::shared_ptr<grpc::ServerCredentials> ForServer() const;
+
+  // UNAUTHENTICATED unless a call's `authorization` has the token, or none is required.
+  absl::Status Admit(std::string_view authorization) const;
+
+  // For a server that was not made with ForServer: UNAUTHENTICATED unless the call came over TLS,
+  // and from a peer with a certificate, as far as that would have required them.
+  absl::Status AdmitConnection(const grpc::CallbackServerContext& context) const;
+
+  // As Admit, for the value of an HTTP Authorization header. Browsers can only send a password, so
+  // the token may also be that of any user. The viewer's token will do too.
+  bool AdmitsHttp(std::string_view authorization) const;
+
+  // Sets up an OpenSSL server to ask of its peers what ForServer's does. Needs uses_tls.
+  [[nodiscard]] bool ConfigureTls(ssl_ctx_st* context) const;
+  bool uses_tls() const { return !certificate_.empty() || !authorities_.empty(); }
+  bool has_token() const { return !authorization_.empty(); }
+  // Whether a server's callers must show a token or a certificate.
+  bool asks_for_proof() const { return has_token() || mutual_; }
+  // There is a token, and neither TLS to hide it nor leave to do without.
+  bool keeps_token_on_this_machine() const {
+    return has_token() && !uses_tls() && !plaintext_token_;
+  }
+  const std::vector<Subnet>& allow_from() const { return allow_from_; }
+
+  // What else may be wrong when a server cannot be reached, as a clause.
+  std::string MismatchHint() const;
+
+ private:
+  std::string certificate_;
+  std::string key_;
+  std::string authorities_;
+  std::string server_name_;
+  bool mutual_ = false;
+  std::string authorization_;
+  std::string viewer_authorization_;
+  bool plaintext_token_ = false;
+  std::vector<Subnet> allow_from_;
+};
+
+}  // namespace feedline

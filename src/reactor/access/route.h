@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "reactor/net/address.h"
+
+namespace grpc {
+class Channel;
+class ClientContext;
+}  // namespace grpc
+
+namespace feedline {
+
+// The way to one server, and what each call on it must show. Thread-safe.
+class Route {
+ public:
+  // Keys of a call's metadata.
+  static constexpr const char* kAuthorizationKey = "authorization";
+  static constexpr const char* kClusterKey = "feedline-cluster";
+
+  using OpenChannel = std::function<std::shared_ptr<grpc::Channel>()>;
+
+  Route(const HostPort& server, std::string authorization, OpenChannel open);
+
+  // Gives `context` its metadata, and returns the channel on which to start its call.
+  std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
+
+  // Whether a connection is open now.
+  bool connected() const;
+
+  const std::string& authorization() const { return authorization_; }
+
+ private:
+  const std::string authorization_;
+  const std::string cluster_;
+  // The server's address comes from the resolver, and so may come late or change.
+  const bool has_name_;
+  const OpenChannel open_;
+
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<grpc::Channel> channel_;
+  mutable std::optional<std::chrono::steady_clock::time_point> failing_since_;
+};
+
+using Channel = std::shared_ptr<const Route>;
+
+}  // namespace feedline

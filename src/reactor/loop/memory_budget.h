@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "feedline/callback.h"
+
+namespace feedline {
+
+// Shares one byte limit between many streams, so that none can starve another. Thread-safe.
+//
+// Speculative work may fill half of the limit and work that somebody waits for all of it. An
+// account that holds nothing may always take one reservation for such work, of any size. Transports
+// may fill a quarter, which does not come out of speculative work's half.
+class MemoryBudget {
+ public:
+  class Account;
+  class Reservation;
+
+  explicit MemoryBudget(size_t limit) : limit_(limit) {}
+
+  size_t limit() const { return limit_; }
+  size_t used() const;
+
+  // Whether speculative work would be granted `bytes` just now.
+  bool HasRoomAhead(size_t bytes) const;
+
+ private:
+  // Needs mutex_.
+  bool FitsAhead(size_t bytes) const { return used_ - in_transports_ + bytes <= limit_ / 2; }
+
+  const size_t limit_;
+  mutable std::mutex mutex_;
+  size_t used_ = 0;
+  // A part of used_.
+  size_t in_transports_ = 0;
+  std::vector<Callback> waiting_;
+};
+
+// One stream's share of a budget. Create it with std::make_shared.
+class MemoryBudget::Account : public std::enable_shared_from_this<Account> {
+ public:
+  enum class Use : uint8_t { kQueue, kTransport };
+
+  explicit Account(std::shared_ptr<MemoryBudget> budget, Use use = Use::kQueue)
+      : budget_(std::move(budget)), use_(use) {}
+
+  std::optional<Reservation> ReserveSpeculatively(size_t bytes);
+
+  // On refusal, runs `retry` when bytes are next released, on the thread that releases them.
+  std::optional<Reservation> ReserveOnDemand(size_t bytes, Callback retry);
+
+  // Goes past the limit if it must, for work that has waited too long.
+  Reservation Overdraw(size_t bytes);
+
+ private:
+  friend class Reservation;
+
+  // The first two need the budget's mutex.
+  void Count(size_t from, size_t to);
+  Reservation Grant(size_t bytes);
+  void Adjust(size_t from, size_t to);
+
+  const std::shared_ptr<MemoryBudget> budget_;
+  const Use use_;
+  size_t held_ = 0;
+};
+
+// Counts bytes against a budget until it is destroyed, which may happen on any thread.
+class MemoryBudget::Reservation {
+ public:
+  Reservation() = default;
+  Reservation(Reservation&&) noexcept = default;
+  Reservation& operator=(Reservation other) noexcept {
+    account_.swap(other.account_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Reservation() { Resize(0); }
+
+  // Corrects an estimate. It never fails, since the memory is in use already.
+  void Resize(size_t bytes);
+
+ private:
+  friend class Account;
+  Reservation(std::shared_ptr<Account> account, size_t bytes)
+      : account_(std::move(account)), bytes_(bytes) {}
+
+  std::shared_ptr<Account> account_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace feedline

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "feedline/blocking_pool.h"
+
+namespace feedline {
+
+// Runs jobs on a pool one at a time, in order, with no thread while it has none. Jobs that it has
+// taken outlive it. Thread-safe.
+class SerialExecutor {
+ public:
+  void Run(BlockingPool& pool, Callback job) {
+    std::unique_lock lock(state_->mutex);
+    state_->jobs.push_back(std::move(job));
+    if (std::exchange(state_->running, true)) return;
+    lock.unlock();
+    pool.Run([state = state_] {
+      while (Callback next = state->Take()) std::move(next)();
+    });
+  }
+
+  size_t waiting() const {
+    std::scoped_lock lock(state_->mutex);
+    return state_->jobs.size();
+  }
+
+ private:
+  struct State {
+    Callback Take() {
+      std::scoped_lock lock(mutex);
+      running = !jobs.empty();
+      if (!running) return nullptr;
+      Callback job = std::move(jobs.front());
+      jobs.pop_front();
+      return job;
+    }
+
+    std::mutex mutex;
+    std::deque<Callback> jobs;
+    bool running = false;
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+}  // namespace feedline

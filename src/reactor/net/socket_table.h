@@ -1,0 +1,45 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "reactor/net/subnet.h"
+
+namespace feedline {
+
+// Asks the kernel which user has the calling end of a TCP connection. It sees the network namespace
+// in which it was made. Thread-safe.
+class SocketTable {
+ public:
+  // One user for each socket that is open. The kernel reports a closed one as root's, so those are
+  // left out.
+  using Owners = std::vector<uid_t>;
+
+  // Takes its descriptor now, so that it still works when the process has none left.
+  SocketTable();
+  SocketTable(const SocketTable&) = delete;
+  SocketTable& operator=(const SocketTable&) = delete;
+  ~SocketTable();
+
+  // Of the sockets at `caller` that are connected to `server`, which takes microseconds, or to
+  // anything, which takes about a millisecond. Empty if the kernel lacks sock_diag.
+  Owners Ask(const Endpoint& caller, const std::optional<Endpoint>& server);
+
+  // The same from /proc, which is slower, but works in sandboxes and sees sockets that are bound to
+  // a device.
+  static Owners Scan(const Endpoint& caller, const std::optional<Endpoint>& server);
+
+ private:
+  void AskFamily(int family, const Endpoint& caller, const std::optional<Endpoint>& server,
+                 Owners& owners);
+
+  std::mutex mutex_;
+  const int netlink_;
+  uint32_t sequence_ = 0;
+};
+
+}  // namespace feedline

@@ -1,0 +1,184 @@
+#include "reactor/rpc/rpc_client.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/generic/generic_stub_callback.h>
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include "absl/random/random.h"
+#include "absl/strings/str_cat.h"
+
+namespace feedline {
+namespace {
+
+constexpr absl::Duration kFirstPause = absl::Milliseconds(10);
+constexpr absl::Duration kLongestPause = absl::Seconds(1);
+
+absl::Status CallCancelled() { return absl::CancelledError("The call was cancelled."); }
+
+}  // namespace
+
+bool IsRetryable(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status) ||
+         // gRPC reports some broken connections as UNKNOWN with this text.
+         (absl::IsUnknown(status) && status.message().starts_with("Stream removed"));
+}
+
+// One call, through all its attempts. The attempt or the pause under way owns it. Whoever ends that
+// phase, under mutex_, decides what follows, so `done_` runs once.
+class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
+ public:
+  Outbound(RpcClient& client, Channel channel, const char* path, const grpc::ByteBuffer& request,
+           CallOptions options, BytesDone done)
+      : client_(client),
+        channel_(std::move(channel)),
+        path_(path),
+        request_(request),
+        options_(std::move(options)),
+        done_(std::move(done)) {}
+
+  void Start() {
+    on_cancel_.emplace(options_.cancel, Canceller{weak_from_this()});
+    on_close_.emplace(client_.closing_.get_token(), Canceller{weak_from_this()});
+    Attempt(std::unique_lock(mutex_));
+  }
+
+ private:
+  struct Canceller {
+    void operator()() const {
+      if (const auto alive = call.lock()) alive->Cancel();
+    }
+    std::weak_ptr<Outbound> call;
+  };
+
+  void Attempt(std::unique_lock<std::mutex> lock) {
+    if (cancelled_) {
+      lock.unlock();
+      End(CallCancelled());
+      return;
+    }
+    const auto context = context_ = std::make_shared<grpc::ClientContext>();
+    if (options_.attempt_timeout != absl::InfiniteDuration()) {
+      context->set_deadline(std::chrono::system_clock::now() +
+                            absl::ToChronoMicroseconds(options_.attempt_timeout));
+    }
+    lock.unlock();
+    grpc::GenericStubCallback(channel_->Prepare(*context))
+        .UnaryCall(context.get(), path_, {}, &request_, &response_,
+                   [self = shared_from_this()](const grpc::Status& status) {
+                     self->OnAttemptEnded(FromGrpcStatus(status));
+                   });
+  }
+
+  void OnAttemptEnded(absl::Status status) {
+    if (absl::IsDeadlineExceeded(status) && options_.attempt_timeout != absl::InfiniteDuration()) {
+      status = absl::UnavailableError(
+          absl::StrCat("no answer within ", absl::FormatDuration(options_.attempt_timeout)));
+    }
+    if (!IsRetryable(status)) {
+      End(std::move(status));
+      return;
+    }
+    const absl::Time now = client_.loop_.Now();
+    give_up_at_ = std::min(give_up_at_, now + options_.retry_for);
+    std::unique_lock lock(mutex_);
+    if (cancelled_ || now >= give_up_at_) {
+      lock.unlock();
+      End(std::move(status));
+      return;
+    }
+    lock.unlock();
+    if (options_.on_retry) options_.on_retry(status);
+    Pause();
+  }
+
+  void Pause() {
+    // Jitter keeps the clients of a restarted server from returning all at once.
+    const absl::Duration pause = next_pause_ * absl::Uniform(absl::InsecureBitGen(), 0.5, 1.0);
+    next_pause_ = std::min(2 * next_pause_, kLongestPause);
+    std::unique_lock lock(mutex_);
+    if (cancelled_) {
+      lock.unlock();
+      End(CallCancelled());
+      return;
+    }
+    pause_ = client_.loop_.StartTimer(
+        pause, [self = shared_from_this()] { self->EndPause(std::unique_lock(self->mutex_)); });
+  }
+
+  void EndPause(std::unique_lock<std::mutex> lock) {
+    if (!pause_.has_value()) return;
+    pause_.reset();
+    Attempt(std::move(lock));
+  }
+
+  void Cancel() {
+    std::unique_lock lock(mutex_);
+    cancelled_ = true;
+    if (pause_.has_value()) {
+      EndPause(std::move(lock));
+    } else if (const auto context = context_) {
+      lock.unlock();
+      context->TryCancel();
+    }
+  }
+
+  void End(absl::Status status) {
+    std::exchange(done_, nullptr)(std::move(status), response_);
+    client_.OnCallEnded();
+  }
+
+  RpcClient& client_;
+  const Channel channel_;
+  const std::string path_;
+  const grpc::ByteBuffer request_;
+  const CallOptions options_;
+  BytesDone done_;
+  grpc::ByteBuffer response_;
+  absl::Time give_up_at_ = absl::InfiniteFuture();
+  absl::Duration next_pause_ = kFirstPause;
+
+  std::mutex mutex_;
+  std::shared_ptr<grpc::ClientContext> context_;
+  std::optional<EventLoop::Timer> pause_;
+  bool cancelled_ = false;
+
+  std::optional<std::stop_callback<Canceller>> on_cancel_;
+  std::optional<std::stop_callback<Canceller>> on_close_;
+};
+
+void RpcClient::SendMessage(const Channel& channel, const char* path,
+                            const google::protobuf::MessageLite& request, CallOptions options,
+                            BytesDone done) {
+  grpc::ByteBuffer bytes;
+  if (absl::Status status = Serialize(request, bytes); !status.ok()) {
+    std::move(done)(std::move(status), bytes);
+    return;
+  }
+  {
+    std::scoped_lock lock(mutex_);
+    ++calls_under_way_;
+  }
+  std::make_shared<Outbound>(*this, channel, path, bytes, std::move(options), std::move(done))
+      ->Start();
+}
+
+void RpcClient::OnCallEnded() {
+  std::scoped_lock lock(mutex_);
+  if (--calls_under_way_ == 0) call_ended_.notify_all();
+}
+
+void RpcClient::Close(absl::Duration grace) {
+  const auto idle = [this] { return calls_under_way_ == 0; };
+  std::unique_lock lock(mutex_);
+  call_ended_.wait_for(lock, absl::ToChronoNanoseconds(grace), idle);
+  lock.unlock();
+  closing_.request_stop();
+  lock.lock();
+  call_ended_.wait(lock, idle);
+}
+
+}  // namespace feedline

@@ -1,0 +1,45 @@
+#include "services/dispatcher/handlers/held_heartbeats.h"
+
+#include <optional>
+#include <utility>
+
+#include "reactor/macros.h"
+
+namespace feedline {
+
+void HeldHeartbeats::Arrive(const wire::ClientHeartbeatRequest& request, HeartbeatCall call) {
+  FL_DCHECK(control_.loop().IsCurrent());
+  Held held{request, std::move(call)};
+  const int64_t client = request.iteration_client_id();
+  const bool awaits_news = request.known_edition() != 0;
+  const std::optional<int64_t> iteration =
+      awaits_news ? control_.state->AwaitNews(request, control_.Now())
+                  : control_.state->HoldHeartbeat(client, control_.Now());
+  if (!iteration.has_value()) {
+    Answer(held);
+    return;
+  }
+  // Each heartbeat brings the trainer's pace, which the status shows.
+  const bool holds_long = awaits_news && !control_.state->watched(control_.Now());
+  held.timeout = control_.loop().StartTimer(
+      holds_long ? DispatcherState::kLongestWaitForNews : EndWatch::kLongestHold,
+      [this, id = *iteration, client] {
+        auto& clients = held_.at(id);
+        Answer(clients.extract(client).mapped());
+        if (clients.empty()) held_.erase(id);
+      });
+  held_[*iteration].insert_or_assign(client, std::move(held));
+}
+
+void HeldHeartbeats::Release(int64_t iteration_id) {
+  const auto released = held_.extract(iteration_id);
+  if (released.empty()) return;
+  for (auto& [client, held] : released.mapped()) Answer(held);
+}
+
+void HeldHeartbeats::Answer(Held& held) {
+  control_.ReplyEncoded(std::move(held.call),
+                        control_.state->ClientHeartbeat(held.request, control_.Now()));
+}
+
+}  // namespace feedline

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "absl/container/flat_hash_map.h"
+#include "feedline/event_loop.h"
+#include "feedline/service.h"
+#include "services/dispatcher/effects/control.h"
+
+namespace feedline {
+
+// Answers ClientHeartbeat. A stock trainer learns that its epoch is over only from a heartbeat, and
+// pauses for a second between them. So one that arrives just before the end is parked until the
+// end. Feedline's client keeps one parked at all times, so that news is pushed to it. Used only on
+// the control loop.
+class HeldHeartbeats {
+ public:
+  using HeartbeatCall = Call<wire::ClientHeartbeatResponse>;
+
+  explicit HeldHeartbeats(Control& control) : control_(control) {}
+
+  void Arrive(const wire::ClientHeartbeatRequest& request, HeartbeatCall call);
+
+  // Answers the calls of an iteration that has news.
+  void Release(int64_t iteration_id);
+
+  // Cancels the parked calls.
+  void Clear() { held_.clear(); }
+
+ private:
+  struct Held {
+    wire::ClientHeartbeatRequest request;
+    HeartbeatCall call;
+    EventLoop::Timer timeout;
+  };
+
+  void Answer(Held& held);
+
+  Control& control_;
+  // By iteration, and then by client.
+  absl::flat_hash_map<int64_t, absl::flat_hash_map<int64_t, Held>> held_;
+};
+
+}  // namespace feedline

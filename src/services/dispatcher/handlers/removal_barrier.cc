@@ -1,0 +1,110 @@
+#include "services/dispatcher/handlers/removal_barrier.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "reactor/macros.h"
+
+namespace feedline {
+
+void RemovalBarrier::Arrive(const wire::MaybeRemoveTaskRequest& request, RemovalCall call) {
+  FL_DCHECK(control_.loop().IsCurrent());
+  const int64_t task_id = request.task_id();
+  const int64_t consumer = request.consumer_index();
+  const Job* job = control_.state->JobOfTask(task_id);
+  if (job == nullptr) {
+    Answer(std::move(call), true);
+    return;
+  }
+  const int64_t consumers = job->spec.num_consumers();
+  if (!job->coordinated() || consumer < 0 || consumer >= consumers) {
+    std::move(call).Fail(absl::FailedPreconditionError(absl::StrCat(
+        "MaybeRemoveTask is for the consumers of a round-robin task, but task ", task_id, " has ",
+        consumers, " consumers and the call came from consumer_index ", consumer, ".")));
+    return;
+  }
+
+  const absl::StatusOr<bool> harmless = CountLastVote(request, *job);
+  if (!harmless.ok() || *harmless) {
+    if (harmless.ok()) control_.state->RemoveTask(task_id, control_.Now());
+    // After an error, the others hear of it when they vote again.
+    if (gatherings_.contains(task_id)) ReleaseAll(task_id, harmless.ok());
+    harmless.ok() ? Answer(std::move(call), true) : std::move(call).Fail(harmless.status());
+    return;
+  }
+
+  Gathering& gathering = gatherings_.try_emplace(task_id, request.round()).first->second;
+  if (gathering.round != request.round()) {
+    // Somebody got an answer from the worker in the earlier round, so the others need theirs.
+    ReleaseAll(task_id, false);
+    Answer(std::move(call), false);
+    return;
+  }
+  gathering.by_consumer.insert_or_assign(
+      consumer,
+      Waiter{std::move(call), control_.loop().StartTimer(kPatience, [this, task_id, consumer] {
+               GiveUp(task_id, consumer);
+             })});
+  if (std::ssize(gathering.by_consumer) < consumers) return;
+  control_.state->RemoveTask(task_id, control_.Now());
+  ReleaseAll(task_id, true);
+}
+
+absl::StatusOr<bool> RemovalBarrier::CountLastVote(const wire::MaybeRemoveTaskRequest& request,
+                                                   const Job& job) {
+  const DispatcherState& state = *control_.state;
+  const Worker* worker = state.AbsentWorkerOf(request.task_id());
+  if (worker == nullptr) {
+    last_votes_.erase(request.task_id());
+    return false;
+  }
+  if (!last_votes_.contains(request.task_id())) {
+    absl::erase_if(last_votes_,
+                   [&state](const auto& entry) { return state.JobOfTask(entry.first) == nullptr; });
+  }
+  LastVotes& votes = last_votes_.try_emplace(request.task_id(), control_.Now()).first->second;
+  FL_RETURN_IF_ERROR(votes.failure);
+  votes.by_consumer[request.consumer_index()] = {request.round(), request.skipped_previous_round()};
+
+  if (std::ssize(votes.by_consumer) == job.spec.num_consumers()) {
+    int64_t lowest = request.round();
+    for (const auto& [consumer, vote] : votes.by_consumer) lowest = std::min(lowest, vote.first);
+    // One that is a round ahead by a skip has had no more elements than the others.
+    const bool in_step = std::ranges::all_of(votes.by_consumer, [lowest](const auto& entry) {
+      const auto [round, skipped] = entry.second;
+      return round == lowest || (skipped && round - 1 == lowest);
+    });
+    if (in_step) return true;
+  } else if (control_.Now() - votes.since < kLongestDisagreement) {
+    return false;
+  }
+  votes.failure = absl::DataLossError(absl::StrCat(
+      "Worker ", worker->address(), " died when only some consumers of the job '",
+      absl::Utf8SafeCEscape(job.user_name()),
+      "' had their share of its last round, so they cannot stay in step. Have every consumer "
+      "begin a new epoch, with a new iterator. A worker that is stopped with SIGTERM serves whole "
+      "rounds."));
+  return votes.failure;
+}
+
+void RemovalBarrier::Answer(RemovalCall call, bool removed) {
+  wire::MaybeRemoveTaskResponse response;
+  response.set_removed(removed);
+  control_.Reply(std::move(call), response);
+}
+
+void RemovalBarrier::ReleaseAll(int64_t task_id, bool removed) {
+  const auto released = gatherings_.extract(task_id);
+  for (auto& [consumer, waiter] : released.mapped().by_consumer)
+    Answer(std::move(waiter.call), removed);
+}
+
+void RemovalBarrier::GiveUp(int64_t task_id, int64_t consumer) {
+  auto& waiters = gatherings_.at(task_id).by_consumer;
+  Answer(std::move(waiters.extract(consumer).mapped().call), false);
+  if (waiters.empty()) gatherings_.erase(task_id);
+}
+
+}  // namespace feedline

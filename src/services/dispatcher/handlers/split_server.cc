@@ -1,0 +1,126 @@
+#include "services/dispatcher/handlers/split_server.h"
+
+#include <iterator>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "services/dispatcher/effects/split_fetch.h"
+
+namespace feedline {
+
+void SplitServer::Open(int64_t iteration_id, SplitSources sources) {
+  Sources shared(std::make_move_iterator(sources.begin()), std::make_move_iterator(sources.end()));
+  if (control_.state->DatasetOfSplits(iteration_id) == nullptr || open_.contains(iteration_id)) {
+    Dispose(std::move(shared));
+  } else {
+    open_[iteration_id] = std::move(shared);
+  }
+}
+
+void SplitServer::GetSplit(const wire::GetSplitRequest& request,
+                           Call<wire::GetSplitResponse> call) {
+  const DispatcherState::Ticket ticket{tickets_issued_++, call.cancellation()};
+  parked_[ticket.number] = [this, request, call = std::move(call)](
+                               absl::StatusOr<wire::LeaseSplitsResponse> dealt) mutable {
+    if (!dealt.ok()) {
+      control_.Reply(std::move(call), dealt.status());
+      return;
+    }
+    wire::GetSplitResponse response;
+    response.set_end_of_splits(dealt->splits().empty());
+    Callback undo;
+    if (!response.end_of_splits()) {
+      response.set_split(dealt->splits(0));
+      undo = [this, request, split = response.split()] {
+        control_.state->TakeBackSplit(request, split, control_.Now());
+      };
+    }
+    control_.Reply(std::move(call), std::move(response), std::move(undo));
+  };
+  control_.state->GetSplit(request, ticket, control_.Now());
+}
+
+void SplitServer::LeaseSplits(const wire::LeaseSplitsRequest& request,
+                              Call<wire::LeaseSplitsResponse> call) {
+  const DispatcherState::Ticket ticket{tickets_issued_++, call.cancellation()};
+  parked_[ticket.number] =
+      [this, call = std::move(call)](absl::StatusOr<wire::LeaseSplitsResponse> lease) mutable {
+        control_.Reply(std::move(call), std::move(lease));
+      };
+  control_.state->LeaseSplits(request, ticket, control_.Now());
+}
+
+void SplitServer::Answer(Effects::SplitAnswer answer) {
+  if (const auto parked = parked_.extract(answer.ticket))
+    std::move(parked.mapped())(std::move(answer.result));
+}
+
+void SplitServer::Fetch(Effects::SplitFetch fetch) {
+  const int64_t id = fetch.iteration_id;
+  const RegisteredDataset* dataset = control_.state->DatasetOfSplits(id);
+  if (dataset == nullptr) return;
+  const auto open = open_.find(id);
+  if (open == open_.end()) {
+    std::vector<Effects::SplitFetch>& waiting = waiting_for_rebuild_[id];
+    waiting.push_back(std::move(fetch));
+    if (waiting.size() == 1)
+      builder_.Build(*dataset, [this, id](auto sources) { OnRebuilt(id, std::move(sources)); });
+    return;
+  }
+  if (fetch.source >= std::ssize(open->second)) {
+    FailFetch(fetch, absl::FailedPreconditionError(
+                         absl::StrCat("Dataset ", dataset->id(), " has only ", open->second.size(),
+                                      " sources since the dispatcher restarted. Its input has "
+                                      "changed, so start the epoch again.")));
+    return;
+  }
+  control_.pool.RunInGroup(
+      dataset->id(),
+      [this, id, index = fetch.source, loops = control_.loops, source = open->second[fetch.source],
+       job = std::make_shared<SplitFetch>(std::move(fetch.order))] {
+        job->Run(*source, [&] {
+          loops->control().Post([this, id, index, job] {
+            control_.state->OnFetched(id, index, job->TakePart(), control_.Now());
+            control_.apply_effects();
+          });
+        });
+      });
+}
+
+void SplitServer::Close(int64_t iteration_id) {
+  if (const auto closed = open_.extract(iteration_id)) Dispose(std::move(closed.mapped()));
+}
+
+void SplitServer::CloseAll() {
+  parked_.clear();
+  for (auto& [id, sources] : std::exchange(open_, {})) Dispose(std::move(sources));
+}
+
+void SplitServer::OnRebuilt(int64_t iteration_id, absl::StatusOr<SplitSources> sources) {
+  const absl::Status built = sources.status();
+  if (built.ok()) Open(iteration_id, *std::move(sources));
+  const auto waiting = waiting_for_rebuild_.extract(iteration_id);
+  for (Effects::SplitFetch& fetch : waiting.mapped()) {
+    if (built.ok()) {
+      Fetch(std::move(fetch));
+    } else {
+      FailFetch(fetch, built);
+    }
+  }
+}
+
+void SplitServer::FailFetch(const Effects::SplitFetch& fetch, absl::Status error) {
+  control_.state->OnFetched(
+      fetch.iteration_id, fetch.source,
+      {.then = SplitDealer::Fetched::Then::kCouldNotReposition, .error = std::move(error)},
+      control_.Now());
+}
+
+// Cancelling may block, and so may their destructors.
+void SplitServer::Dispose(Sources sources) {
+  control_.pool.Run([doomed = std::move(sources)] {
+    for (const std::shared_ptr<SplitSource>& source : doomed) source->Cancel();
+  });
+}
+
+}  // namespace feedline

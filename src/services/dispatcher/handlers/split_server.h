@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/any_invocable.h"
+#include "feedline/engine.h"
+#include "services/dispatcher/effects/control.h"
+#include "services/dispatcher/effects/source_builder.h"
+
+namespace feedline {
+
+// Answers GetSplit and LeaseSplits. It keeps the calls that the state has yet to answer, and runs
+// the state's fetches on the pool, so that a source that blocks stalls only its own job. Used only
+// on the control loop.
+class SplitServer {
+ public:
+  SplitServer(Control& control, SourceBuilder& builder) : control_(control), builder_(builder) {}
+
+  // An iteration from before a restart is never opened. Its sources are built at its first fetch.
+  void Open(int64_t iteration_id, SplitSources sources);
+
+  void GetSplit(const wire::GetSplitRequest& request, Call<wire::GetSplitResponse> call);
+  void LeaseSplits(const wire::LeaseSplitsRequest& request, Call<wire::LeaseSplitsResponse> call);
+
+  // These three carry out the effects of the same names.
+  void Answer(Effects::SplitAnswer answer);
+  void Fetch(Effects::SplitFetch fetch);
+  void Close(int64_t iteration_id);
+
+  // Cancels every source and parked call.
+  void CloseAll();
+
+ private:
+  using Reply = absl::AnyInvocable<void(absl::StatusOr<wire::LeaseSplitsResponse>) &&>;
+  // Shared with the fetches under way.
+  using Sources = std::vector<std::shared_ptr<SplitSource>>;
+
+  void OnRebuilt(int64_t iteration_id, absl::StatusOr<SplitSources> sources);
+  void FailFetch(const Effects::SplitFetch& fetch, absl::Status error);
+  void Dispose(Sources sources);
+
+  Control& control_;
+  SourceBuilder& builder_;
+  absl::flat_hash_map<int64_t, Reply> parked_;
+  int64_t tickets_issued_ = 0;
+  absl::flat_hash_map<int64_t, Sources> open_;
+  absl::flat_hash_map<int64_t, std::vector<Effects::SplitFetch>> waiting_for_rebuild_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,325 @@
+#include "services/dispatcher/server/dispatcher.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/log/absl_log.h"
+#include "absl/time/clock.h"
+#include "reactor/macros.h"
+#include "reactor/rpc/method_table.h"
+#include "services/common/limits.h"
+#include "services/common/settings.h"
+#include "services/common/text.h"
+#include "transfer/methods.h"
+
+namespace feedline {
+namespace {
+
+// Housekeeping walks only what is alive, so it can run far more often than TensorFlow's does.
+constexpr absl::Duration kDefaultHousekeepingInterval = absl::Seconds(10);
+constexpr absl::Duration kStuckJobPatience = absl::Seconds(1);
+constexpr size_t kKeptWarnings = 20;
+constexpr size_t kWarningBytes = 1000;
+
+DispatcherState::Options StateOptions(const DispatcherConfig& config, const Clock& clock) {
+  // Ids are spent more slowly than the clock runs, so a new run begins above all of the last one's.
+  const absl::Time now = absl::Now();
+  DispatcherState::Options options{
+      .first_id = absl::ToUnixMicros(now),
+      .first_task_id = absl::ToUnixMillis(now),
+      .stored = config.fault_tolerant_mode,
+      .max_dataset_bytes = MemoryLimitOrDefault(config.memory_limit),
+      .worker_addresses = config.worker_addresses,
+      .deployment_mode = static_cast<wire::DeploymentMode>(config.deployment_mode),
+      .calendar_offset = now - clock.Now()};
+  options.gc_timeout = config.job_gc_timeout_ms < 0
+                           ? absl::InfiniteDuration()
+                           : MillisecondsOr(config.job_gc_timeout_ms, options.gc_timeout);
+  options.client_timeout = MillisecondsOr(config.client_timeout_ms, options.client_timeout);
+  options.worker_timeout = MillisecondsOr(config.worker_timeout_ms, options.worker_timeout);
+  return options;
+}
+
+Records ExtractPrefix(Records& records, std::string_view prefix) {
+  Records taken;
+  for (auto next = records.lower_bound(std::string(prefix));
+       next != records.end() && next->first.starts_with(prefix);)
+    taken.insert(records.extract(next++));
+  return taken;
+}
+
+}  // namespace
+
+absl::StatusOr<Dispatcher::Memory> Dispatcher::Recall(const DispatcherConfig& config,
+                                                      const Clock& clock) {
+  Memory memory{std::make_unique<DispatcherState>(StateOptions(config, clock))};
+  if (!config.fault_tolerant_mode) return memory;
+  FL_ASSIGN_OR_RETURN(memory.store, FolderStore::Open(config.work_dir, [&](Records records) {
+                        memory.cluster = ExtractPrefix(records, Rendezvous::kKeyPrefix);
+                        memory.snapshots = ExtractPrefix(records, SnapshotManager::kKeyPrefix);
+                        return memory.state->Restore(records, clock.Now());
+                      }));
+  return memory;
+}
+
+Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& environment,
+                       Memory memory, Service& service, std::function<void()> on_idle_exit)
+    : deployment_mode_(static_cast<wire::DeploymentMode>(config.deployment_mode)),
+      housekeeping_interval_(
+          MillisecondsOr(config.job_gc_check_interval_ms, kDefaultHousekeepingInterval)),
+      control_(std::make_shared<LoopGroup>("fl-dispatch", std::max(config.loops, 1),
+                                           *environment.clock, environment.loop),
+               std::move(memory.state), std::move(memory.store)),
+      datasets_(control_),
+      builder_(control_, environment.engine),
+      splits_(control_, builder_),
+      pusher_(control_.loop(), MethodTable::Of(service).credentials()),
+      starter_(control_, builder_, splits_, pusher_),
+      heartbeats_(control_),
+      removals_(control_),
+      attendance_(control_),
+      waiting_room_(control_),
+      rendezvous_(control_, service, config, memory.cluster),
+      snapshots_(control_, service, config, environment.engine, memory.snapshots,
+                 [this](const std::string& address) {
+                   const auto found = state().workers().all().find(address);
+                   return found == state().workers().all().end() || found->second.absent();
+                 }),
+      watch_(
+          control_, MethodTable::Of(service).credentials(),
+          MillisecondsOr(config.exit_when_idle_ms, absl::InfiniteDuration()),
+          [this] { return snapshots_.busy(); }, std::move(on_idle_exit)),
+      admin_(service, control_.loops, control_.pool,
+             {.http_port = config.http_port,
+              .readiness = [this] { return WhyNotServe(); },
+              .survey = [this](bool watched) { return TakeSurvey(watched); }}),
+      profiler_(service, control_.loops, control_.pool,
+                [this](auto done) { admin_.Summarize(std::move(done)); }) {
+  control_.why_not_serve = [this] { return WhyNotServe(); };
+  control_.apply_effects = [this] { ApplyEffects(); };
+  AddDatasetHandlers(service);
+  AddCatalogHandlers(service);
+  AddTrainerHandlers(service);
+  AddWorkerHandlers(service);
+}
+
+absl::Status Dispatcher::Start(const std::string& address) {
+  control_.loop().RunAndWait([this] {
+    ApplyEffects();
+    watch_.Start();
+    snapshots_.Start();
+    ScheduleHousekeeping();
+  });
+  return admin_.Start(address);
+}
+
+void Dispatcher::CancelWaits() {
+  control_.loop().RunAndWait([this] {
+    stopping_ = true;
+    builder_.Close();
+    starter_.Clear();
+    splits_.CloseAll();
+    heartbeats_.Clear();
+    removals_.Clear();
+    attendance_.Clear();
+    waiting_room_.Clear();
+    rendezvous_.CancelWaits();
+    snapshots_.CancelWaits();
+  });
+  admin_.Close();
+  profiler_.Close();
+  watch_.Close();
+  pusher_.Close();
+}
+
+void Dispatcher::StopThreads() {
+  control_.loops->Stop();
+  control_.journal.Close();
+  if (const size_t stuck = control_.pool.Stop(kStuckJobPatience); stuck > 0) {
+    ABSL_LOG(WARNING) << "Leaving behind " << stuck << " threads that are busy inside a dataset";
+  }
+}
+
+template <typename Request, typename Response, typename Answer>
+void Dispatcher::HandleOnLoop(Service& service, Method<Request, Response> method, Answer answer) {
+  control_.Serve(service, method, [this, answer](const Request& request, Call<Response> call) {
+    absl::StatusOr<Response> response = answer(request);
+    // Before the reply, so that whoever gets it sees the effects.
+    ApplyEffects();
+    control_.Reply(std::move(call), std::move(response));
+  });
+}
+
+absl::Status Dispatcher::WhyNotServe() const {
+  if (stopping_ || watch_.dismissing())
+    return absl::CancelledError("The dispatcher is shutting down.");
+  if (control_.journal.waiting() >= limits::kParkedCalls)
+    return limits::Busy(limits::kParkedCalls, "replies waiting for the journal");
+  return control_.journal.health();
+}
+
+void Dispatcher::AddDatasetHandlers(Service& service) {
+  control_.Serve(service, methods::kGetOrRegisterDataset, [this](auto request, auto call) {
+    datasets_.Register(std::move(request), std::move(call));
+  });
+  control_.Serve(service, methods::kGetDatasetDef, [this](const auto& request, auto call) {
+    datasets_.SendGraph(request, std::move(call));
+  });
+  HandleOnLoop(service, methods::kGetDataServiceMetadata,
+               [this](const auto& request) -> absl::StatusOr<wire::GetDataServiceMetadataResponse> {
+                 FL_ASSIGN_OR_RETURN(const auto* dataset,
+                                     state().datasets().Find(request.dataset_id()));
+                 wire::GetDataServiceMetadataResponse response;
+                 *response.mutable_metadata() = dataset->record.metadata();
+                 response.set_keeps_cardinality(dataset->traits.keeps_cardinality);
+                 return response;
+               });
+  HandleOnLoop(service, methods::kDisableCompressionAtRuntime, [this](const auto& request) {
+    return state().datasets().DecideCompression(request, control_.Now());
+  });
+}
+
+void Dispatcher::AddCatalogHandlers(Service& service) {
+  const auto outcome = [](const absl::Status& status) -> absl::StatusOr<wire::Empty> {
+    FL_RETURN_IF_ERROR(status);
+    return wire::Empty();
+  };
+  HandleOnLoop(service, methods::kListCatalog,
+               [this](const wire::Empty&) { return state().List(control_.Now()); });
+  HandleOnLoop(service, methods::kRemoveDataset, [this, outcome](const auto& request) {
+    return outcome(state().datasets().Remove(request));
+  });
+  HandleOnLoop(service, methods::kRemoveJob, [this, outcome](const auto& request) {
+    return outcome(state().RemoveJob(request, control_.Now()));
+  });
+}
+
+void Dispatcher::AddTrainerHandlers(Service& service) {
+  service.HandleWithPeer(methods::kGetVersion, [this](const auto&, auto call, PeerLookup peer) {
+    snapshots_.NoteGreeting(peer());
+    wire::GetVersionResponse response;
+    response.set_version(methods::kServiceVersion);
+    std::move(call).Finish(response);
+  });
+  service.Handle(methods::kGetDataServiceConfig, [this](const wire::Empty&, auto call) {
+    wire::GetDataServiceConfigResponse response;
+    response.mutable_config()->set_deployment_mode(deployment_mode_);
+    std::move(call).Finish(response);
+  });
+  control_.Serve(service, methods::kGetOrCreateJob, [this](const auto& request, auto call) {
+    waiting_room_.Ask(
+        request.job_name(), std::move(call),
+        [this, request](absl::Duration waited) {
+          return state().GetOrCreateJob(request, control_.Now(), waited);
+        },
+        [this](auto due, auto job) { control_.Reply(std::move(due), std::move(job)); });
+  });
+  control_.Serve(service, methods::kGetOrCreateIteration, [this](const auto& request, auto call) {
+    waiting_room_.Ask(
+        absl::StrCat(request.job_id()), std::move(call),
+        [this, request](absl::Duration waited) {
+          return state().AdmitToEpoch(request, control_.Now(), waited);
+        },
+        [this, request](auto due, const absl::Status& admitted) {
+          admitted.ok() ? starter_.Start(request, std::move(due))
+                        : control_.Reply(std::move(due), admitted);
+        });
+  });
+  control_.Serve(service, methods::kAttend, [this](const auto& request, auto call) {
+    attendance_.Arrive(request, std::move(call));
+  });
+  control_.Serve(service, methods::kClientHeartbeat, [this](const auto& request, auto call) {
+    heartbeats_.Arrive(request, std::move(call));
+  });
+  control_.Serve(service, methods::kMaybeRemoveTask, [this](const auto& request, auto call) {
+    removals_.Arrive(request, std::move(call));
+  });
+  HandleOnLoop(service, methods::kReleaseIterationClient, [this](const auto& request) {
+    return state().ReleaseClient(request.iteration_client_id(), control_.Now());
+  });
+  HandleOnLoop(service, methods::kGetWorkers,
+               [this](const wire::Empty&) { return state().GetWorkers(); });
+}
+
+void Dispatcher::AddWorkerHandlers(Service& service) {
+  control_.Serve(service, methods::kWorkerHeartbeat, [this](const auto& request, auto call) {
+    auto response = state().WorkerHeartbeat(request, control_.Now());
+    ApplyEffects();
+    if (response.ok()) {
+      snapshots_.Answer(request, *std::move(response), std::move(call));
+    } else {
+      control_.Reply(std::move(call), std::move(response));
+    }
+  });
+  HandleOnLoop(service, methods::kWorkerUpdate, [this](const auto& request) {
+    state().WorkerUpdate(request, control_.Now());
+    return wire::Empty();
+  });
+  HandleOnLoop(service, methods::kReportTask,
+               [this](const auto& report) { return state().ReportTask(report, control_.Now()); });
+  HandleOnLoop(service, methods::kForecastEnd, [this](const auto& request) {
+    const absl::Duration remaining =
+        std::min(absl::Milliseconds(request.remaining_ms()), EndForecast::kHorizon);
+    state().ExpectEnd(request.iteration_id(), control_.Now() + remaining);
+    return wire::Empty();
+  });
+  control_.Serve(service, methods::kGetSplit, [this](const auto& request, auto call) {
+    splits_.GetSplit(request, std::move(call));
+  });
+  control_.Serve(service, methods::kLeaseSplits, [this](const auto& request, auto call) {
+    splits_.LeaseSplits(request, std::move(call));
+  });
+}
+
+void Dispatcher::ScheduleHousekeeping() {
+  control_.loop().PostAfter(housekeeping_interval_, [this] {
+    if (WhyNotServe().ok()) {
+      watch_.CatchUp();
+      state().Housekeep(control_.Now());
+      pusher_.KeepChannelsTo(state().workers());
+      ApplyEffects();
+    }
+    ScheduleHousekeeping();
+  });
+}
+
+Survey Dispatcher::TakeSurvey(bool watched) {
+  Survey survey = state().TakeSurvey(watched, control_.Now());
+  for (wire::SnapshotStatus& snapshot : snapshots_.Describe())
+    *survey.status.add_snapshots() = std::move(snapshot);
+  survey.status.mutable_warnings()->Assign(warnings_.begin(), warnings_.end());
+  return survey;
+}
+
+void Dispatcher::Warn(const std::string& line) {
+  ABSL_LOG(WARNING) << line;
+  if (warnings_.size() == kKeptWarnings) warnings_.pop_front();
+  wire::ClusterStatus::Warning& warning = warnings_.emplace_back();
+  warning.set_unix_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
+  warning.set_text(Printable(line, kWarningBytes));
+}
+
+void Dispatcher::ApplyEffects() {
+  for (Effects effects = state().TakeEffects(); !effects.empty(); effects = state().TakeEffects()) {
+    for (const std::string& line : effects.log) ABSL_LOG(INFO) << line;
+    for (const std::string& line : effects.warnings) Warn(line);
+    for (Effects::SplitAnswer& answer : effects.split_answers) splits_.Answer(std::move(answer));
+    for (Effects::SplitFetch& fetch : effects.fetches) splits_.Fetch(std::move(fetch));
+    for (const int64_t id : effects.closed_iterations) splits_.Close(id);
+    for (const int64_t id : effects.iterations_with_news) heartbeats_.Release(id);
+    for (const uint64_t trainer : effects.roll_call) attendance_.RollCall(trainer);
+    if (effects.new_tasks.empty() && effects.dropped_tasks.empty()) continue;
+    control_.journal.WhenDurable(
+        [this, tasks = std::move(effects.new_tasks),
+         dropped = std::move(effects.dropped_tasks)](const absl::Status& durable) mutable {
+          if (!durable.ok()) return;
+          for (const auto& [address, notice] : dropped) pusher_.Delete(address, notice);
+          if (!tasks.empty()) pusher_.Push(std::move(tasks), [] {});
+        });
+  }
+  num_workers_ = static_cast<int>(state().workers().present());
+  control_.journal.Flush();
+}
+
+}  // namespace feedline

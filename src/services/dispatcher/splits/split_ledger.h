@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "services/common/end_forecast.h"
+#include "services/dispatcher/splits/split_dealer.h"
+#include "services/dispatcher/tables/bookkeeping.h"
+
+namespace feedline {
+
+// Knows where each split of one iteration is: undealt, leased to a task, or returned. A split is
+// dealt again only if its holder gave it back or provably served nothing.
+//
+// A state machine with no I/O, clock or lock. Answers and fetches go to the effects. Callers check
+// that indices and counts are in range.
+class SplitLedger {
+ public:
+  struct Request {
+    // Every request gets one answer under this number. One that is cancelled takes no split.
+    int64_t ticket = 0;
+    std::stop_token cancel;
+    int64_t source = 0;
+    int64_t pass = 0;
+    // 0 for a stock worker, which gets one split and no lease.
+    int64_t task_id = 0;
+    int64_t previous_lease = 0;
+    int64_t count = 1;
+    // How many tasks are taking splits.
+    int64_t sharers = 1;
+  };
+
+  SplitLedger(Bookkeeping& books, int64_t iteration_id, int64_t num_sources)
+      : books_(books), iteration_id_(iteration_id), num_sources_(num_sources) {}
+
+  // Each source answers in arrival order.
+  void Ask(Request request, absl::Time now);
+  void OnFetched(int64_t index, SplitDealer::Fetched part, absl::Time now);
+
+  // Takes back a split whose reply never left for the stock worker that asked.
+  void TakeBack(int64_t index, Split split, absl::Time now);
+
+  void NoteServed(int64_t task_id, int64_t elements);
+
+  // From now on, anything that the task takes or has taken may reach a trainer.
+  void Expose(int64_t task_id);
+  bool IsExposed(int64_t task_id) const;
+  bool HasDealtWith(int64_t task_id) const { return holdings_.contains(task_id); }
+
+  // Takes back what `report` leaves unused, and grants the task nothing more.
+  void StopLeasing(const wire::TaskReport& report, absl::Time now);
+
+  // For a task that may be gone for good. Returns how many more of its splits may be lost than
+  // earlier calls said. If `unanswered_reads` is set, each element is known to be one split.
+  int64_t CountAtRisk(int64_t task_id, std::optional<int64_t> unanswered_reads);
+
+  // Forgets a task. If `reclaim` is set and it was never exposed, its splits are dealt again.
+  void Release(int64_t task_id, bool reclaim, absl::Time now);
+
+  // Fails the waiting requests and erases the records. Nothing may be called afterwards.
+  void Close();
+
+  int64_t returned() const;
+  int64_t dealt_to_stock() const;
+  // Since this run of the dispatcher began. It counts no losses.
+  const SplitTally& tally() const { return tally_; }
+  // How much of the first source's present pass has been dealt, if its length is known.
+  std::optional<double> progress() const;
+  bool some_pass_ended() const;
+  // Whether every source's first pass has been dealt.
+  bool first_passes_dealt() const;
+  // The length of the only source, if there is one and that is known.
+  std::optional<int64_t> sole_source_size() const;
+
+  // When a source will run out, or did, if that has become known since the last call.
+  std::optional<absl::Time> TakeForecast() { return std::exchange(forecast_, std::nullopt); }
+
+  // In this order. False if the record does not fit the others.
+  [[nodiscard]] bool Restore(const stored::Source& saved);
+  [[nodiscard]] bool Restore(const stored::Holding& saved);
+  [[nodiscard]] bool Restore(const stored::Lease& saved);
+  [[nodiscard]] bool IsConsistent() const;
+
+ private:
+  using Answer = absl::StatusOr<wire::LeaseSplitsResponse>;
+  using Leases = std::map<int64_t, stored::Lease>;
+
+  struct Source {
+    int64_t index = 0;
+    SplitDealer dealer;
+    // Dealt before the dealer's own, whatever the pass.
+    Leases returned;
+    int64_t redealt = 0;
+    int64_t dealt_to_stock = 0;
+    std::list<Request> waiting;
+    std::optional<EndForecast> forecast;
+  };
+
+  struct Holding {
+    stored::Holding record;
+    // By source. Only the last of each is kept once the task is exposed.
+    std::map<int64_t, Leases> leases;
+  };
+
+  Source& SourceAt(int64_t index);
+  Holding& HoldingOf(int64_t task_id);
+  void AnswerWaiting(Source& source, absl::Time now);
+  std::optional<Answer> TryLease(Source& source, const Request& request, absl::Time now);
+  std::optional<Answer> TryDeal(Source& source, const Request& request, absl::Time now);
+  std::vector<Split> TakeReturned(Source& source, int64_t count);
+  void Forecast(Source& source, int64_t dealt, absl::Time now);
+  void Return(Source& source, stored::Lease lease);
+  void KeepLast(Leases& leases, size_t count);
+  void RefuseWaiting(Source& source, const Answer& answer, std::optional<int64_t> task_id);
+  std::string KeyOf(const Source& source) const;
+  void Save(const Source& source);
+  void Save(const Holding& holding);
+  void Save(const stored::Lease& lease);
+
+  Bookkeeping& books_;
+  const int64_t iteration_id_;
+  const int64_t num_sources_;
+  // Each is made when it is first asked for.
+  std::map<int64_t, Source> sources_;
+  std::map<int64_t, Holding> holdings_;
+  std::optional<absl::Time> forecast_;
+  SplitTally tally_;
+};
+
+// The answer to a task that is no longer its worker's.
+wire::LeaseSplitsResponse RevokedLease();
+
+}  // namespace feedline

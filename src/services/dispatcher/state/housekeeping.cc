@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "services/admin/worker_estimate.h"
+#include "services/dispatcher/state/dispatcher_state.h"
+
+namespace feedline {
+namespace {
+
+// For what holds next to nothing: a client that has its whole epoch, and a job that never began
+// one.
+constexpr absl::Duration kLenientTimeout = absl::Hours(24);
+
+// An iterator may sit unread for long, and until it is read its epoch holds no pipeline.
+constexpr absl::Duration kLongestUnreadLife = absl::Hours(7 * 24);
+// A job is never forgotten between two calls of a reader that is joining it.
+constexpr absl::Duration kShortestRest = absl::Minutes(1);
+// How long a trainer that has not begun to read keeps the dispatcher from being idle.
+constexpr absl::Duration kLongestWarmUp = absl::Hours(1);
+// Until then, a worker that comes back goes on with its tasks.
+constexpr absl::Duration kAbsentWorkerMemory = absl::Hours(1);
+
+}  // namespace
+
+void DispatcherState::Housekeep(absl::Time now) {
+  ForgetAbsentWorkers(now);
+  EstimateWorkers();
+  trainers_.ForgetGoneBefore(now - options_.client_timeout);
+  const bool collects = options_.gc_timeout != absl::InfiniteDuration();
+  datasets_.Collect(collects ? std::max(options_.client_timeout, DatasetRegistry::kShortestIdleLife)
+                             : absl::InfiniteDuration(),
+                    now);
+  if (!collects) return;
+  ReleaseSilentClients(now);
+  CollectIdleIterations(now);
+  jobs_.ForgetResting(now - std::min(options_.gc_timeout, kShortestRest), now - kLenientTimeout);
+}
+
+absl::Duration DispatcherState::IdleTime(absl::Time now) const {
+  if (!header_.had_trainer()) return absl::ZeroDuration();
+  absl::Time last_left = last_trainer_seen_;
+  for (const auto& [id, client] : clients_) {
+    // One that never speaks may stay for days, but it may have died, or never have learnt its id.
+    last_left =
+        std::max(last_left, client.last_heard == absl::InfiniteFuture()
+                                ? client.added + std::max(options_.client_timeout, kLongestWarmUp)
+                                : client.last_heard + options_.client_timeout);
+    if (last_left >= now) return absl::ZeroDuration();
+  }
+  return now - last_left;
+}
+
+bool DispatcherState::HasLapsed(const Client& client, absl::Time now) const {
+  const Iteration& iteration = *client.iteration;
+  const absl::Duration timeout = options_.client_timeout;
+  const absl::Time last_heard = client.heard() ? client.last_heard : client.added;
+  if (client.trainer != 0 &&
+      now - std::max(last_heard, trainers_.Of(client.trainer).gone_since()) > timeout)
+    return true;
+  if (client.heard())
+    return now - last_heard > (iteration.finished() ? std::max(timeout, kLenientTimeout) : timeout);
+  // TensorFlow's reader says nothing before its first read, so it may be dead. It must not keep
+  // alive the pipelines that other readers have built and left.
+  const bool pins_pipelines = client.trainer == 0 && iteration.record.read() &&
+                              !iteration.finished() && iteration.readers == 0;
+  return pins_pipelines ? now - std::max(last_heard, iteration.last_release) > timeout
+                        : now - last_heard > std::max(timeout, kLongestUnreadLife);
+}
+
+void DispatcherState::ReleaseSilentClients(absl::Time now) {
+  std::vector<int64_t> silent;
+  for (const auto& [id, client] : clients_) {
+    if (HasLapsed(client, now)) silent.push_back(id);
+  }
+  for (const int64_t id : silent) {
+    const Client& client = clients_.at(id);
+    books_.effects.log.push_back(absl::StrCat(
+        "Releasing client ", id, ", which has been silent for ",
+        absl::FormatDuration(now - (client.heard() ? client.last_heard : client.added))));
+    if (client.trainer == 0 && client.heard())
+      client.iteration->job->run.stock_reader_lapsed = true;
+    RemoveClient(id, now);
+  }
+}
+
+void DispatcherState::CollectIdleIterations(absl::Time now) {
+  std::vector<Iteration*> idle;
+  for (auto& [id, iteration] : iterations_) {
+    if (iteration.holders == 0 && now - iteration.last_release >= options_.gc_timeout)
+      idle.push_back(&iteration);
+  }
+  for (Iteration* iteration : idle) {
+    books_.effects.log.push_back(
+        absl::StrCat("Collecting ", iteration->Name(), ", which nobody reads"));
+    // Whoever has not come by now is no longer one of the job's readers.
+    iteration->job->usual_readers = iteration->clients_ever.value_or(0);
+    Drop(*iteration, now);
+  }
+}
+
+void DispatcherState::ForgetAbsentWorkers(absl::Time now) {
+  std::vector<Worker*> gone;
+  for (auto& [address, worker] : workers_.all()) {
+    const bool has_a_shard =
+        workers_.roster_size() > 0 && worker.record.index() != Worker::kReplaced;
+    if (!worker.absent() || has_a_shard || now - worker.pulse.last_sign() < kAbsentWorkerMemory)
+      continue;
+    if (std::ranges::none_of(worker.tasks,
+                             [this](int64_t id) { return tasks_.at(id).known_to_consumers(); }))
+      gone.push_back(&worker);
+  }
+  for (Worker* worker : gone) {
+    while (!worker->tasks.empty()) EraseTask(*worker->tasks.begin(), now);
+    workers_.Erase(*worker);
+  }
+}
+
+auto DispatcherState::Demand() const -> absl::flat_hash_map<const Iteration*, std::vector<double>> {
+  absl::flat_hash_map<const Iteration*, std::vector<double>> demand;
+  for (const auto& [id, client] : clients_) {
+    if (!client.iteration->finished()) demand[client.iteration].push_back(client.element_ns);
+  }
+  return demand;
+}
+
+void DispatcherState::EstimateWorkers() {
+  int64_t needed = 0;
+  for (const auto& [iteration, trainer_times] : Demand()) {
+    std::vector<double> worker_times;
+    for (const int64_t id : iteration->tasks) {
+      if (const Task& task = tasks_.at(id); !task.worker->absent())
+        worker_times.push_back(task.element_ns);
+    }
+    needed = std::max(needed, WorkersNeeded(trainer_times, worker_times,
+                                            iteration->job->spec.use_cross_trainer_cache()));
+  }
+  const int64_t registered = static_cast<int64_t>(workers_.present());
+  needed = CapEstimate(needed, registered);
+  if (std::exchange(estimated_workers_, needed) != needed && needed > 0) {
+    books_.effects.log.push_back(absl::StrCat("Estimated number of workers needed: ", needed, " (",
+                                              registered, " registered)"));
+  }
+}
+
+}  // namespace feedline

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "feedline/wire/common.pb.h"
+#include "feedline/wire/extension.pb.h"
+#include "services/dispatcher/splits/split_dealer.h"
+#include "services/journal/records.h"
+
+namespace feedline {
+
+// What the owner of a DispatcherState must do as a result of the events so far. Nothing may reach a
+// peer until the changes made with it are durable.
+struct Effects {
+  struct SplitAnswer {
+    int64_t ticket = 0;
+    absl::StatusOr<wire::LeaseSplitsResponse> result;
+  };
+
+  struct SplitFetch {
+    int64_t iteration_id = 0;
+    int64_t source = 0;
+    SplitDealer::Fetch order;
+  };
+
+  bool empty() const {
+    return split_answers.empty() && fetches.empty() && new_tasks.empty() &&
+           closed_iterations.empty() && iterations_with_news.empty() && dropped_tasks.empty() &&
+           roll_call.empty() && log.empty() && warnings.empty();
+  }
+
+  std::vector<SplitAnswer> split_answers;
+  std::vector<SplitFetch> fetches;
+  // To be pushed to their workers.
+  std::vector<wire::TaskDef> new_tasks;
+  // Dynamically sharded iterations that need no more splits.
+  std::vector<int64_t> closed_iterations;
+  // Iterations that ended or whose tasks changed, so that held heartbeats should be answered.
+  std::vector<int64_t> iterations_with_news;
+  // Tasks that nobody will read again, by their worker's address.
+  std::map<std::string, wire::DeleteTasksRequest> dropped_tasks;
+  // Trainers whose open Attend calls should be answered, so that those that still run call again.
+  std::vector<uint64_t> roll_call;
+  std::vector<std::string> log;
+  std::vector<std::string> warnings;
+};
+
+struct SplitTally {
+  int64_t dealt = 0;
+  int64_t returned = 0;
+  int64_t lost = 0;
+};
+
+// What all parts of a DispatcherState write to.
+struct Bookkeeping {
+  // One sequence for everything but tasks, whose ids are shorter.
+  int64_t NewId() { return next_id++; }
+
+  // The state's clock starts anywhere, so times that outlive the process are Unix microseconds.
+  int64_t ToCalendar(absl::Time time) const { return absl::ToUnixMicros(time + calendar_offset); }
+  absl::Time FromCalendar(int64_t micros) const {
+    return absl::FromUnixMicros(micros) - calendar_offset;
+  }
+
+  int64_t next_id = 1;
+  absl::Duration calendar_offset;
+  ChangeLog changes;
+  // Since this run of the dispatcher began.
+  SplitTally splits;
+  int64_t finished_epochs = 0;
+  Effects effects;
+};
+
+}  // namespace feedline

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/time/time.h"
+#include "services/dispatcher/tables/trainer_table.h"
+
+namespace feedline {
+
+// What is known of a reader that asks to join a named job.
+struct Applicant {
+  // Stands for its process or, for TensorFlow's `distribute`, for its registration. 0 for
+  // TensorFlow's from_dataset_id, whose readers cannot be told apart.
+  uint64_t trainer = 0;
+  absl::Time asked_at;
+  absl::Time trainer_started = absl::InfiniteFuture();
+  // Set if a dataset object asks for its first epoch.
+  std::optional<absl::Time> dataset_made;
+  // TensorFlow's `distribute` says only later which epoch it wants.
+  std::optional<int64_t> repetition;
+  bool other_pipeline = false;
+  // The epoch that it wants has ended, or was freed.
+  bool epoch_is_over = false;
+  // Its own trainer is reading the job through another reader.
+  bool trainer_is_reading = false;
+};
+
+// One run of a named job: the trainers that read it together, from their start to their exit.
+//
+// A slow reader of this run and a restarted program send the same requests, but the first must
+// see its epoch end and the second must get data. This class tells them apart, and says so when
+// it cannot. A state machine with no I/O, clock or lock.
+class JobRun {
+ public:
+  // A TensorFlow reader that is alive sends a heartbeat well within this.
+  static constexpr absl::Duration kStockSilence = absl::Seconds(5);
+  // No rank starts this long after the others have stopped reading.
+  static constexpr absl::Duration kLongestLateness = absl::Minutes(5);
+  // A run that has given no sign for this long is over, whatever else is known.
+  static constexpr absl::Duration kLongestSilence = absl::Hours(1);
+
+  enum class Ruling : uint8_t {
+    kJoin,
+    kNewRun,
+    // Some reader of the run may still answer. Ask again shortly.
+    kWait,
+    // The applicant was a member of the run before this one.
+    kSuperseded,
+    // The run is alive, and has another pipeline.
+    kOtherPipeline,
+    // It may be late, or new. Joining could give it nothing, and a new run could repeat data.
+    kAmbiguous,
+  };
+
+  struct Member {
+    int64_t run = 0;
+    // The highest that it has asked for.
+    int64_t repetition = 0;
+  };
+
+  // What the job's kind allows.
+  struct Terms {
+    // Trainers come and go at will, as with a cross-trainer cache.
+    bool open_to_all = false;
+    // No epoch ends, so a reader that joins by mistake still gets data.
+    bool endless = false;
+    // Consumers that have all left cannot be joined.
+    bool coordinated = false;
+  };
+
+  // Adds to `roll_call` the trainers that should be asked whether they still run.
+  Ruling Judge(const Applicant& applicant, const Terms& terms, const TrainerTable& trainers,
+               absl::Time now, std::vector<uint64_t>& roll_call) const;
+
+  // Removes members that can be spared, once there are many. Returns them.
+  std::vector<uint64_t> Prune(const TrainerTable& trainers, absl::Time now);
+
+  // Counts the runs that the job had before this one.
+  int64_t number = 0;
+  // Those of the last run are kept too, so that one that was only frozen gets an error.
+  absl::btree_map<uint64_t, Member> members;
+  // When a reader last called.
+  absl::Time last_sign = absl::InfinitePast();
+  // TensorFlow's readers count as alive until then, even without a sign.
+  absl::Time stock_expected_until = absl::InfinitePast();
+  int64_t highest_repetition = 0;
+  bool unread = true;
+  bool only_feedline_readers = true;
+  // TensorFlow's readers that send heartbeats, and whether one has timed out since the last sign.
+  size_t stock_readers = 0;
+  bool stock_reader_lapsed = false;
+
+ private:
+  static constexpr size_t kFewMembers = 1024;
+
+  bool PlainlyBelongs(const Applicant& applicant, const Member* member) const;
+  Ruling JudgeWithNobodyLeft(const Applicant& applicant, const Terms& terms, absl::Time now) const;
+
+  size_t prune_at_ = kFewMembers;
+};
+
+}  // namespace feedline

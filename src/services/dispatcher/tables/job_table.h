@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "feedline/wire/dispatcher.pb.h"
+#include "services/dispatcher/tables/dataset_registry.h"
+#include "services/dispatcher/tables/job_run.h"
+
+namespace feedline {
+
+// A set of epoch numbers that takes constant space while they are consecutive.
+class RepetitionSet {
+ public:
+  void Insert(int64_t repetition);
+  bool Contains(int64_t repetition) const;
+  // First to last, inclusive.
+  const absl::btree_map<int64_t, int64_t>& ranges() const { return ranges_; }
+  void RestoreRange(int64_t first, int64_t last) { ranges_[first] = last; }
+
+ private:
+  absl::btree_map<int64_t, int64_t> ranges_;
+};
+
+// A dataset with a way to shard and read it. Readers that give the same name share one job.
+struct Job {
+  bool named() const { return spec.has_job_name(); }
+  bool coordinated() const { return spec.has_num_consumers(); }
+  auto sharding() const { return spec.processing_mode_def().sharding_policy(); }
+  bool dynamic() const { return sharding() == wire::ProcessingModeDef::DYNAMIC; }
+  bool statically_sharded() const {
+    return !dynamic() && sharding() != wire::ProcessingModeDef::OFF;
+  }
+
+  // TensorFlow's from_dataset_id puts the dataset's id before the name that the user gave.
+  std::string_view user_name() const;
+  bool named_after_dataset() const { return user_name().size() != spec.job_name().size(); }
+  bool IsOver(int64_t repetition) const {
+    return finished.Contains(repetition) || abandoned.Contains(repetition);
+  }
+
+  int64_t id = 0;
+  wire::GetOrCreateJobRequest spec;
+  std::string dataset_key;
+  // The dataset's unseeded one.
+  std::string fingerprint;
+  // Set only while the job has iterations, so that a job at rest holds no dataset.
+  DatasetUse dataset;
+  // When it was created, or last lost its iterations.
+  absl::Time resting_since;
+  // The id of each repetition's iteration, while that is in memory.
+  absl::btree_map<int64_t, int64_t> iterations;
+  // These outlive the iterations. A late reader of a finished epoch must get an empty one, and
+  // that of an epoch that was freed half read must get an error.
+  RepetitionSet finished;
+  RepetitionSet abandoned;
+  // The most clients that one epoch has had, since the last that timed out.
+  int64_t usual_readers = 0;
+  // Only for a named job.
+  JobRun run;
+};
+
+// The jobs that are in use, and the named ones that were used last. A pointer to a job is valid
+// until the job is erased. A state machine with no I/O, clock or lock.
+class JobTable {
+ public:
+  using Request = wire::GetOrCreateJobRequest;
+
+  explicit JobTable(Bookkeeping& books) : books_(books) {}
+
+  // Checks the request, and returns the job of that name, or null if there is none.
+  absl::StatusOr<Job*> FindByName(const Request& request);
+  absl::StatusOr<Job*> Create(const Request& request, const RegisteredDataset& dataset,
+                              absl::Time now);
+
+  // Null if unknown.
+  Job* Find(int64_t id);
+  const absl::node_hash_map<int64_t, Job>& all() const { return jobs_; }
+  size_t size() const { return jobs_.size(); }
+
+  // Makes `dataset` the job's for the epochs that begin once it has none.
+  void Bind(Job& job, const RegisteredDataset& dataset);
+  void AddMember(Job& job, const Applicant& applicant, const TrainerTable& trainers,
+                 absl::Time now);
+  // Forgets the epochs of a job that has no iterations. With `new_id`, requests that are on their
+  // way from the last run fail. Returns the job's new place.
+  Job& BeginNewRun(Job& job, bool new_id, absl::Time now);
+  // Call it after changing a job.
+  void Save(const Job& job);
+
+  void AddIteration(Job& job, int64_t repetition, int64_t iteration_id, DatasetUse dataset);
+  // An unnamed job goes with its last iteration.
+  void RemoveIteration(Job& job, int64_t repetition, absl::Time now);
+  // Puts a job that is about to be used last in line to be forgotten.
+  void Touch(Job& job, absl::Time now);
+
+  // It has no iterations.
+  void Erase(const Job& job);
+  // Forgets named jobs beyond limits::kRestingJobs that have rested since `named_cutoff`, and
+  // unnamed ones that have since `unnamed_cutoff`, whose client must have died before it began.
+  void ForgetResting(absl::Time named_cutoff, absl::Time unnamed_cutoff);
+
+  // False if the record does not fit the others.
+  [[nodiscard]] bool Restore(const stored::Job& saved, const DatasetRegistry& datasets,
+                             absl::Time now);
+  [[nodiscard]] bool Restore(const stored::Member& saved);
+
+ private:
+  using Resting = absl::btree_set<std::pair<absl::Time, int64_t>>;
+
+  Job& Insert(Job job);
+  Resting& RestingPlace(const Job& job) { return job.named() ? named_resting_ : unnamed_resting_; }
+  void SaveMember(const Job& job, uint64_t trainer);
+
+  Bookkeeping& books_;
+  absl::node_hash_map<int64_t, Job> jobs_;
+  absl::flat_hash_map<std::string, Job*> by_name_;
+  // The jobs without iterations, by resting_since.
+  Resting named_resting_;
+  Resting unnamed_resting_;
+};
+
+}  // namespace feedline

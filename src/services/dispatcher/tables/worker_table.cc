@@ -1,0 +1,117 @@
+#include "services/dispatcher/tables/worker_table.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "reactor/macros.h"
+#include "services/common/limits.h"
+
+namespace feedline {
+namespace {
+
+wire::TaskInfo InfoIn(const wire::WorkerHeartbeatRequest& request) {
+  wire::TaskInfo info;
+  info.set_worker_address(request.worker_address());
+  info.set_worker_uid(request.worker_uid());
+  *info.mutable_worker_tags() = request.worker_tags();
+  *info.mutable_transfer_servers() = request.transfer_servers();
+  return info;
+}
+
+}  // namespace
+
+Worker* WorkerTable::Find(const std::string& address) {
+  const auto found = workers_.find(address);
+  return found == workers_.end() ? nullptr : &found->second;
+}
+
+absl::StatusOr<WorkerTable::Registration> WorkerTable::Admit(
+    const wire::WorkerHeartbeatRequest& request) {
+  const std::string& address = request.worker_address();
+  if (address.empty()) {
+    return absl::InvalidArgumentError("The worker's address is empty. Set worker_address.");
+  }
+  FL_RETURN_IF_ERROR(
+      limits::CheckName("The worker's address with its tags", InfoIn(request).ByteSizeLong()));
+  Worker* known = Find(address);
+  if (known != nullptr && known->record.index() != Worker::kReplaced) return Registration{known};
+  if (known == nullptr && workers_.size() >= limits::kWorkers)
+    return limits::Busy(limits::kWorkers, "workers");
+
+  FL_ASSIGN_OR_RETURN(const WorkerRoster::Place place,
+                      roster_.Claim(address, [this](const std::string& holder) {
+                        return workers_.at(holder).absent();
+                      }));
+  Worker* replaced = Find(place.previous_holder);
+  if (replaced != nullptr) {
+    stored::Worker record = replaced->record;
+    record.set_index(Worker::kReplaced);
+    Replace(*replaced, std::move(record));
+  }
+  Worker& worker = workers_[address];
+  if (known == nullptr) {
+    worker.record.set_index(Worker::kReplaced);
+    *worker.record.mutable_info() = InfoIn(request);
+    worker.record.set_presence(stored::Worker::PRESUMED_DEAD);
+  }
+  stored::Worker record = worker.record;
+  record.set_index(place.index);
+  Replace(worker, std::move(record));
+  return Registration{&worker, replaced};
+}
+
+void WorkerTable::Describe(Worker& worker, const wire::WorkerHeartbeatRequest& request) {
+  const bool has_report =
+      !request.report().empty() && request.report().size() <= limits::kReportBytes;
+  worker.report = has_report ? std::make_shared<const std::string>(request.report()) : nullptr;
+  stored::Worker record = worker.record;
+  *record.mutable_info() = InfoIn(request);
+  record.set_is_feedline(request.is_feedline());
+  record.set_heartbeat_interval_ms(std::max<int64_t>(request.heartbeat_interval_ms(), 0));
+  Replace(worker, std::move(record));
+}
+
+void WorkerTable::SetPresence(Worker& worker, Worker::Presence presence) {
+  stored::Worker record = worker.record;
+  record.set_presence(presence);
+  Replace(worker, std::move(record));
+}
+
+void WorkerTable::Erase(const Worker& worker) {
+  FL_DCHECK(worker.tasks.empty());
+  Count(worker, -1);
+  books_.changes.Erase("worker", worker.address());
+  workers_.erase(workers_.find(worker.address()));
+}
+
+bool WorkerTable::Restore(const stored::Worker& saved, absl::Time now) {
+  const std::string& address = saved.info().worker_address();
+  if (address.empty() || workers_.contains(address) ||
+      !stored::Worker::Presence_IsValid(saved.presence()))
+    return false;
+  if (saved.index() != Worker::kReplaced && !roster_.Restore(saved.index(), address)) return false;
+  Worker& worker = workers_[address];
+  worker.record = saved;
+  worker.pulse.OnRestored(now);
+  Count(worker, 1);
+  return true;
+}
+
+// Most heartbeats change nothing, and must cost no commit.
+void WorkerTable::Replace(Worker& worker, stored::Worker record) {
+  if (record.SerializeAsString() == worker.record.SerializeAsString()) return;
+  ++edition_;
+  Count(worker, -1);
+  worker.record = std::move(record);
+  Count(worker, 1);
+  books_.changes.Put("worker", worker.address(),
+                     [&worker](stored::Record& saved) { *saved.mutable_worker() = worker.record; });
+}
+
+void WorkerTable::Count(const Worker& worker, int sign) {
+  if (worker.absent()) return;
+  present_ += sign;
+  if (!worker.record.is_feedline()) present_stock_ += sign;
+}
+
+}  // namespace feedline

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "feedline/wire/dispatcher.pb.h"
+#include "services/dispatcher/tables/bookkeeping.h"
+#include "services/dispatcher/tables/worker_pulse.h"
+#include "services/dispatcher/tables/worker_roster.h"
+
+namespace feedline {
+
+struct Worker {
+  using Presence = stored::Worker::Presence;
+  static constexpr int64_t kReplaced = -1;
+
+  const std::string& address() const { return record.info().worker_address(); }
+  int64_t uid() const { return record.info().worker_uid(); }
+  bool takes_tasks() const { return record.presence() == stored::Worker::PRESENT; }
+  bool absent() const { return !takes_tasks() && record.presence() != stored::Worker::DRAINING; }
+
+  // Only WorkerTable changes it. The index is a place in the roster, or kReplaced.
+  stored::Worker record;
+  WorkerPulse pulse;
+  // From its last heartbeat: a serialized WorkerReport, or null.
+  std::shared_ptr<const std::string> report;
+  absl::btree_set<int64_t> tasks;
+  absl::btree_set<int64_t> unfinished_tasks;
+  // Some iteration may lack a task here, which its next heartbeat should mend.
+  bool may_need_tasks = true;
+
+  // Whether its address can be dialled. That is probed only while a task of its goes unread.
+  struct Reach {
+    bool probe_wanted = false;
+    absl::Time last_probe = absl::InfinitePast();
+    // In a row, each after a heartbeat of its own.
+    int failures = 0;
+    std::string last_error;
+  } reach;
+};
+
+// The workers that have registered, by address. A pointer to one is valid until it is erased.
+// A state machine with no I/O, clock or lock.
+class WorkerTable {
+ public:
+  struct Registration {
+    Worker* worker = nullptr;
+    // The absent worker whose place in the roster it took, if any.
+    Worker* replaced = nullptr;
+  };
+
+  WorkerTable(Bookkeeping& books, std::vector<std::string> roster)
+      : books_(books), roster_(std::move(roster)) {}
+
+  // Null if the address is unknown.
+  Worker* Find(const std::string& address);
+
+  // Finds the sender of a heartbeat, or admits it as absent. Changes nothing else about it.
+  absl::StatusOr<Registration> Admit(const wire::WorkerHeartbeatRequest& request);
+
+  // A worker that restarted at the same address may be of another kind, with other tags.
+  void Describe(Worker& worker, const wire::WorkerHeartbeatRequest& request);
+  void SetPresence(Worker& worker, Worker::Presence presence);
+
+  // It has no tasks, and no place in the roster.
+  void Erase(const Worker& worker);
+
+  // False if the record does not fit the others.
+  [[nodiscard]] bool Restore(const stored::Worker& saved, absl::Time now);
+
+  int64_t roster_size() const { return roster_.size(); }
+  // Above zero. It rises whenever a worker's record changes.
+  int64_t edition() const { return edition_; }
+  // Those that are not absent.
+  size_t present() const { return present_; }
+  // True if there are workers, and none that could be TensorFlow's own inside a trainer's process.
+  bool AllAreFeedline() const { return present_ > 0 && present_stock_ == 0; }
+
+  // In address order, so that runs repeat.
+  std::map<std::string, Worker>& all() { return workers_; }
+  const std::map<std::string, Worker>& all() const { return workers_; }
+
+ private:
+  void Replace(Worker& worker, stored::Worker record);
+  void Count(const Worker& worker, int sign);
+
+  Bookkeeping& books_;
+  WorkerRoster roster_;
+  std::map<std::string, Worker> workers_;
+  int64_t edition_ = 1;
+  size_t present_ = 0;
+  size_t present_stock_ = 0;
+};
+
+}  // namespace feedline

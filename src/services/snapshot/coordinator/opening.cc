@@ -1,0 +1,178 @@
+#include "services/snapshot/coordinator/opening.h"
+
+#include <tuple>
+#include <utility>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "engine/files.h"
+#include "engine/graph.h"
+#include "reactor/macros.h"
+#include "services/common/limits.h"
+#include "services/snapshot/coordinator/confinement.h"
+#include "services/snapshot/format/record_format.h"
+#include "services/snapshot/format/snapshot_folder.h"
+#include "services/snapshot/format/snapshot_limits.h"
+#include "transfer/datasets/element_spec.h"
+
+namespace feedline::snapshot {
+namespace {
+
+uint64_t Abridged(const Fingerprints& graph, std::string_view compression) {
+  uint64_t start = 0;
+  std::ignore = absl::SimpleHexAtoi(std::string_view(graph.exact).substr(0, 16), &start);
+  return start ^ static_cast<uint32_t>(absl::ComputeCrc32c(compression));
+}
+
+// Returns whether the folder has a pipeline to compare `wanted` with.
+absl::StatusOr<bool> CheckSamePipeline(Files& files, const std::string& path,
+                                       const Fingerprints& wanted) {
+  const absl::StatusOr<std::string> graph = ReadGraph(files, {path});
+  if (absl::IsNotFound(graph.status())) return false;
+  FL_RETURN_IF_ERROR(graph.status());
+  const Fingerprints stored = TraitsOfGraph(*graph).fingerprints;
+  if (stored.exact == wanted.exact) return true;
+  return AnotherPipeline(path, stored.unseeded == wanted.unseeded);
+}
+
+absl::Status CheckPath(const std::string& path) {
+  constexpr size_t kMostBytes = 3072;
+  if (!path.empty() && path.size() <= kMostBytes && path.find('\0') == std::string::npos)
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("The snapshot's path is '", absl::Utf8SafeCEscape(path.substr(0, 200)),
+                   "'. Give one of 1 to ", kMostBytes, " bytes, none of them zero."));
+}
+
+absl::Status NormalizeMetadata(wire::SnapshotMetadata& metadata) {
+  if (metadata.element_spec().size() > limits::kElementSpecBytes) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The element spec takes ", metadata.element_spec().size(), " bytes, and the most is ",
+        limits::kElementSpecBytes, ". Give the elements fewer components."));
+  }
+  std::string name = absl::AsciiStrToUpper(absl::StripAsciiWhitespace(metadata.compression()));
+  if (name == "AUTO") name = "SNAPPY";
+  if (name == "NONE") name = "";
+  if (!CodecNamed(name).has_value()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("compression is '", AsShortText(metadata.compression()),
+                     "'. Choose from AUTO, SNAPPY, GZIP, ZLIB and None."));
+  }
+  metadata.set_compression(name);
+  return absl::OkStatus();
+}
+
+absl::Status CheckCanBeLoaded(const wire::SnapshotMetadata& metadata) {
+  const ElementTraits traits = TraitsOfElements(metadata.element_spec());
+  if (traits.holds_handles) {
+    return absl::InvalidArgumentError(
+        "The dataset's elements hold a dataset, an iterator or a resource, which cannot be saved. "
+        "Turn each into tensors first, as window(n).flat_map(lambda w: w.batch(n)) does.");
+  }
+  if (!traits.too_deep_for_tensorflow) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "The dataset's elements are nested too deeply for Dataset.load. Map them to a flatter "
+      "structure.");
+}
+
+bool WantsStoredPipeline(const wire::SnapshotRequest& request) {
+  return request.resume() && request.dataset().graph().empty();
+}
+
+// Whether the plan's request is to make the folder. If so, the path is clear.
+absl::StatusOr<bool> ClearPath(const OpeningPlan& plan, Files& files) {
+  if (!plan.request.has_value() || WantsStoredPipeline(*plan.request)) return false;
+  FL_ASSIGN_OR_RETURN(const bool exists, files.Exists(plan.path));
+  if (!exists) return true;
+  if (plan.interrupted_before && IsHalfMade(files, {plan.path}).value_or(false)) {
+    FL_RETURN_IF_ERROR(RemoveTree(files, plan.path));
+    return true;
+  }
+  if (!plan.request->resume()) return AlreadyOnDisk(plan.path);
+  // The folder may have appeared since the request was inspected.
+  const Fingerprints wanted = TraitsOfGraph(plan.request->dataset().graph()).fingerprints;
+  FL_RETURN_IF_ERROR(CheckSamePipeline(files, plan.path, wanted).status());
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine& engine,
+                                           const std::string& root) {
+  FL_RETURN_IF_ERROR(CheckPath(request.path()));
+  FL_RETURN_IF_ERROR(NormalizeMetadata(*request.mutable_metadata()));
+  FL_RETURN_IF_ERROR(CheckCanBeLoaded(request.metadata()));
+  FL_RETURN_IF_ERROR(CheckConfined(request.path(), root));
+  if (request.resume()) FL_RETURN_IF_ERROR(CheckHoldsNoLink(request.path(), root));
+  FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, request.path()));
+  FL_ASSIGN_OR_RETURN(const bool on_disk, files->Exists(request.path()));
+  Application application{.on_disk = on_disk};
+  if (WantsStoredPipeline(request)) {
+    if (!on_disk) {
+      return absl::NotFoundError(absl::StrCat("There is no snapshot to resume at ", request.path(),
+                                              ". Give a dataset, to begin one."));
+    }
+    application.may_resume = true;
+  } else {
+    const Fingerprints wanted = TraitsOfGraph(request.dataset().graph()).fingerprints;
+    application.fingerprint = Abridged(wanted, request.metadata().compression());
+    if (request.resume() && on_disk) {
+      FL_ASSIGN_OR_RETURN(application.may_resume,
+                          CheckSamePipeline(*files, request.path(), wanted));
+    }
+  }
+  application.request = std::move(request);
+  return application;
+}
+
+absl::Status AnotherPipeline(std::string_view path, bool only_by_chance) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "The snapshot at ", path, " was begun with another pipeline",
+      only_by_chance ? ", which differs in a seed, a random generator's state or a cycle_length"
+                     : "",
+      ". Choose another path for this one. Or, to carry on with the pipeline that is stored there, "
+      "call feedline.save(None, ..., resume=True)."));
+}
+
+absl::StatusOr<Opened> OpenSnapshot(const OpeningPlan& plan, Engine& engine) {
+  const Layout layout{plan.path};
+  FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, plan.path));
+  FL_ASSIGN_OR_RETURN(const bool create, ClearPath(plan, *files));
+  const wire::SnapshotRequest* request =
+      create && plan.request.has_value() ? &*plan.request : nullptr;
+  Opened opened{.existed = !create};
+  opened.definition.set_base_path(plan.path);
+  std::string stored_graph;
+  if (request != nullptr) {
+    *opened.definition.mutable_metadata() = request->metadata();
+  } else {
+    FL_ASSIGN_OR_RETURN(opened.outcome, ReadOutcome(*files, layout));
+    if (opened.outcome.has_value()) {
+      opened.total = TallySnapshot(*files, layout).value_or(Tally());
+      return opened;
+    }
+    FL_ASSIGN_OR_RETURN(*opened.definition.mutable_metadata(), ReadMetadata(*files, layout));
+    FL_ASSIGN_OR_RETURN(stored_graph, ReadGraph(*files, layout));
+  }
+  FL_ASSIGN_OR_RETURN(const PreparedGraph graph,
+                      PrepareGraph(request != nullptr ? request->dataset().graph() : stored_graph));
+  engine.WarmUp(graph.bytes);
+  absl::StatusOr<SplitSources> sources;
+  FL_RETURN_IF_ERROR(plan.guard_build([&] { sources = engine.MakeSplitSources(graph.bytes); }));
+  FL_RETURN_IF_ERROR(sources.status());
+  if (std::ssize(*sources) > limits::kSplitSources) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "The dataset has ", sources->size(), " sources. Use at most ", limits::kSplitSources, "."));
+  }
+  opened.definition.set_num_sources(std::ssize(*sources));
+  if (request != nullptr) FL_RETURN_IF_ERROR(CreateSnapshot(*files, layout, *request));
+  auto book = SplitBook::Open(files, layout, *std::move(sources), opened.streams);
+  if (!book.ok() && create) RemoveTree(*files, plan.path).IgnoreError();
+  FL_ASSIGN_OR_RETURN(opened.book, std::move(book));
+  if (!graph.may_repeat) opened.splits_total = opened.book->splits_in_a_pass();
+  return opened;
+}
+
+}  // namespace feedline::snapshot

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "feedline/engine.h"
+#include "feedline/wire/snapshot.pb.h"
+#include "services/snapshot/coordinator/split_book.h"
+
+// The dispatcher's blocking steps towards a snapshot that it can deal splits of.
+namespace feedline::snapshot {
+
+// A request that is well formed, for a path that is allowed.
+struct Application {
+  wire::SnapshotRequest request;
+  // Equal for a request and its retries.
+  uint64_t fingerprint = 0;
+  bool on_disk = false;
+  // It asks to resume, and either has the pipeline that is in the folder, or has none.
+  bool may_resume = false;
+};
+
+absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine& engine,
+                                           const std::string& root);
+
+// Refuses to resume. `only_by_chance` says that the unseeded fingerprints are equal.
+absl::Status AnotherPipeline(std::string_view path, bool only_by_chance = false);
+
+struct OpeningPlan {
+  std::string path;
+  // Absent to carry on with what is there.
+  std::optional<wire::SnapshotRequest> request;
+  // An earlier request for this path was interrupted, and may have left a part of the folder.
+  bool interrupted_before = false;
+  // Must run its argument, which builds the dataset and so could crash the process.
+  std::function<absl::Status(absl::FunctionRef<void()>)> guard_build;
+};
+
+struct Opened {
+  // It was not made just now.
+  bool existed = true;
+  // If set, the snapshot is over, and only `total` is too.
+  std::optional<absl::Status> outcome;
+  Tally total;
+  wire::SnapshotTaskDef definition;
+  std::vector<FoundStream> streams;
+  std::shared_ptr<SplitBook> book;
+  std::optional<int64_t> splits_total;
+};
+
+absl::StatusOr<Opened> OpenSnapshot(const OpeningPlan& plan, Engine& engine);
+
+}  // namespace feedline::snapshot

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/time.h"
+#include "feedline/wire/snapshot.pb.h"
+#include "feedline/wire/snapshot_status.pb.h"
+#include "services/snapshot/coordinator/split_book.h"
+
+namespace feedline::snapshot {
+
+// Decides which worker writes which stream of the snapshots that are being written, and when each
+// snapshot is over. A state machine with no I/O, clock or lock.
+class SnapshotBoard {
+ public:
+  // A stream whose writers all die before they commit anything is what kills them.
+  static constexpr int kMostFruitlessAdoptions = 5;
+
+  struct Heartbeat {
+    std::string address;
+    bool is_feedline = false;
+    bool takes_work = true;
+    std::vector<wire::SnapshotTaskProgress> reports;
+  };
+
+  // Work for the snapshot's folder, to be done in order.
+  struct Order {
+    enum class Kind : uint8_t { kAssign, kFinish, kFail };
+
+    Kind kind = Kind::kAssign;
+    std::string path;
+    // For kAssign, which OnAssigned answers.
+    int64_t stream = 0;
+    std::string owner;
+    // For kFail.
+    absl::Status failure;
+  };
+
+  // `is_absent` says whether the worker at an address is presumed dead, has left, or is unknown.
+  SnapshotBoard(int64_t streams_per_worker, std::function<bool(const std::string&)> is_absent)
+      : streams_per_worker_(streams_per_worker), is_absent_(std::move(is_absent)) {}
+
+  // Its folder is being read. Meanwhile workers keep the streams that they say they have.
+  void Suspend(const std::string& path) { snapshots_[path] = {}; }
+
+  // `definition` lacks the stream. Until `patient_until`, a stream whose worker has not been heard
+  // is not taken from it.
+  void Open(const wire::SnapshotTaskDef& definition, const std::vector<FoundStream>& streams,
+            absl::Time patient_until);
+
+  void Remove(const std::string& path) { snapshots_.erase(path); }
+
+  // Takes the worker's reports, and offers it at most one more stream. Returns whether another
+  // heartbeat soon may bring it more.
+  absl::StatusOr<bool> Hear(const Heartbeat& worker, absl::Time now);
+  std::vector<wire::SnapshotTaskDef> TasksOf(const Heartbeat& worker) const;
+
+  void OnAssigned(const std::string& path, int64_t stream, const std::string& owner);
+
+  // Finds the streams whose workers are gone.
+  void Tick(absl::Time now);
+
+  bool has_orders() const { return !orders_.empty(); }
+  std::vector<Order> TakeOrders() { return std::exchange(orders_, {}); }
+
+  // These take the path of a snapshot on the board. The second leaves splits to the caller.
+  wire::GetSnapshotStreamsResponse StreamsOf(const std::string& path) const;
+  wire::SnapshotStatus Describe(const std::string& path) const;
+
+ private:
+  struct Stream {
+    // As in owner_worker. That is the worker's address, unless it adopted the stream.
+    std::string owner;
+    // Empty if it has none that could write it.
+    std::string worker;
+    // Its folder names the owner.
+    bool ready = false;
+    bool done = false;
+    bool heard = false;
+    int fruitless_adoptions = 0;
+    Tally committed;
+    std::string note;
+  };
+  struct Snapshot {
+    enum class Phase : uint8_t { kSuspended, kWriting, kOver };
+
+    Phase phase = Phase::kSuspended;
+    wire::SnapshotTaskDef definition;
+    std::map<int64_t, Stream> streams;
+    // Open streams, by worker.
+    absl::flat_hash_map<std::string, std::set<int64_t>> held;
+    // The workers that have had a stream.
+    absl::flat_hash_set<std::string> served;
+    std::set<int64_t> orphans;
+    int64_t streams_done = 0;
+    absl::Time patient_until;
+  };
+
+  absl::Status TakeReport(const Heartbeat& worker, const wire::SnapshotTaskProgress& report);
+  bool Offer(const Heartbeat& worker, absl::Time now);
+  bool TryAdopt(Snapshot& snapshot, const std::string& worker, absl::Time now);
+  void Give(Snapshot& snapshot, int64_t index, const std::string& worker, std::string owner);
+  static void Release(Snapshot& snapshot, int64_t index);
+  void FinishIfAllDone(Snapshot& snapshot);
+  void End(Snapshot& snapshot, const absl::Status& outcome);
+  bool IsOrphan(const Snapshot& snapshot, const Stream& stream, absl::Time now) const;
+
+  const int64_t streams_per_worker_;
+  const std::function<bool(const std::string&)> is_absent_;
+  std::map<std::string, Snapshot> snapshots_;
+  std::vector<Order> orders_;
+};
+
+}  // namespace feedline::snapshot

@@ -1,0 +1,348 @@
+// The part of SnapshotManager that begins snapshots, recovers them and ends them.
+
+#include <future>
+#include <utility>
+
+#include "absl/log/absl_log.h"
+#include "engine/files.h"
+#include "reactor/macros.h"
+#include "reactor/rpc/rpc_client.h"
+#include "services/snapshot/coordinator/snapshot_manager.h"
+#include "services/snapshot/format/snapshot_folder.h"
+#include "services/snapshot/format/snapshot_limits.h"
+
+namespace feedline {
+namespace {
+
+constexpr int kMostCrashes = 3;
+// After a failure of the file system or a source that may pass. The pause doubles, for 100 s in
+// all.
+constexpr int kMostReopenings = 10;
+constexpr absl::Duration kFirstReopeningPause = absl::Milliseconds(100);
+constexpr int kErrorFileTries = 30;
+constexpr absl::Duration kErrorFilePause = absl::Seconds(10);
+
+// For a thread of the pool. Runs `change` on the loop, and waits until it is durable.
+absl::Status AwaitDurable(EventLoop& loop, Journal* journal, Callback change) {
+  const auto outcome =
+      std::make_shared<absl::Status>(absl::CancelledError("The dispatcher is shutting down."));
+  // Never kept: dropping it is what wakes this thread, whether or not the callbacks ran.
+  std::promise<void> promise;
+  const std::future<void> dropped = promise.get_future();
+  loop.Post([journal, outcome, change = std::move(change), promise = std::move(promise)]() mutable {
+    std::move(change)();
+    journal->WhenDurable([outcome, promise = std::move(promise)](const absl::Status& durable) {
+      *outcome = durable;
+    });
+  });
+  dropped.wait();
+  return *outcome;
+}
+
+}  // namespace
+
+void SnapshotManager::Start() {
+  for (const auto& [path, record] : records_) {
+    if (record.owes_error_file()) WriteErrorFile(path, {}, kErrorFileTries, nullptr);
+    // A request that arrived before this call has opened its own.
+    if (record.accepted() && live_.contains(path) && !live_.at(path).opened) Open({.path = path});
+  }
+}
+
+// On one of gRPC's threads.
+void SnapshotManager::Inspect(wire::SnapshotRequest request, Call<wire::Empty> call, bool is_new) {
+  if (!control_.journal.enabled()) {
+    std::move(call).Fail(absl::InvalidArgumentError(
+        "tf.data distributed snapshot requires running tf.data service in the fault tolerant mode. "
+        "Start the dispatcher with a work_dir."));
+    return;
+  }
+  if (*inspections_ >= limits::kLiveSnapshots) {
+    std::move(call).Fail(limits::Busy(limits::kLiveSnapshots, "requests for snapshots"));
+    return;
+  }
+  ++*inspections_;
+  control_.pool.RunInGroup(
+      std::string(kKeyPrefix),
+      [this, is_new, engine = engine_, root = root_, count = inspections_, loops = control_.loops,
+       request = std::move(request), call = std::move(call)]() mutable {
+        auto application = snapshot::InspectRequest(std::move(request), *engine, root);
+        --*count;
+        if (!application.ok()) {
+          std::move(call).Fail(application.status());
+          return;
+        }
+        loops->control().Post([this, is_new, application = *std::move(application),
+                               call = std::move(call)]() mutable {
+          Begin(std::move(application), std::move(call), is_new);
+        });
+      });
+}
+
+void SnapshotManager::Begin(snapshot::Application application, Call<wire::Empty> call,
+                            bool is_new) {
+  if (const absl::Status refusal = control_.why_not_serve(); !refusal.ok()) {
+    std::move(call).Fail(refusal);
+    return;
+  }
+  const std::string path = application.request.path();
+  const bool resume = application.request.resume();
+  const auto known = records_.find(path);
+  const stored::Snapshot before = known == records_.end() ? stored::Snapshot() : known->second;
+  const bool same = before.fingerprint() == application.fingerprint;
+  // One that has ended and been deleted leaves its path free.
+  if (live_.contains(path) ||
+      (before.accepted() && (application.on_disk || before.owes_error_file()))) {
+    if (!resume && (is_new || !same)) {
+      control_.Reply(std::move(call),
+                     absl::AlreadyExistsError(absl::StrCat(
+                         "The snapshot at ", path,
+                         " is already started or completed. Choose another path, or delete that "
+                         "folder once the snapshot has ended.")));
+    } else if (resume && !application.may_resume && !same) {
+      control_.Reply(std::move(call), snapshot::AnotherPipeline(path));
+    } else if (before.accepted()) {
+      control_.Reply(std::move(call), wire::Empty());
+    } else if (auto& applicants = live_.at(path).applicants;
+               applicants.size() < limits::kLiveSnapshots) {
+      applicants.push_back(std::move(call));
+    } else {
+      std::move(call).Fail(limits::Busy(limits::kLiveSnapshots, "requests for one snapshot"));
+    }
+    return;
+  }
+  const bool interrupted = known != records_.end() && !before.accepted();
+  if (application.on_disk && !resume && !interrupted) {
+    std::move(call).Fail(snapshot::AlreadyOnDisk(path));
+    return;
+  }
+  if (live_.size() >= limits::kLiveSnapshots) {
+    std::move(call).Fail(limits::Busy(limits::kLiveSnapshots, "snapshots being written"));
+    return;
+  }
+  if (known != records_.end()) ended_.erase(before.sequence());
+  stored::Snapshot& record = records_[path] = {};
+  record.mutable_status()->set_path(path);
+  record.set_fingerprint(application.fingerprint);
+  *record.mutable_metadata() = application.request.metadata();
+  record.set_crashes(interrupted && same ? before.crashes() : 0);
+  record.set_sequence(next_sequence_++);
+  live_[path].applicants.push_back(std::move(call));
+  Open({path, std::move(application.request), interrupted});
+}
+
+void SnapshotManager::Open(snapshot::OpeningPlan plan) {
+  if (stopping_) return;
+  board_.Suspend(plan.path);
+  if (!ticking_) Tick();
+  plan.guard_build = GuardFor(plan.path);
+  Live& live = live_.at(plan.path);
+  live.opened = true;
+  live.files.Run(
+      control_.pool, [this, plan = std::move(plan), engine = engine_, loops = control_.loops] {
+        loops->control().Post(
+            [this, path = plan.path, opened = snapshot::OpenSnapshot(plan, *engine)]() mutable {
+              OnOpened(path, std::move(opened));
+            });
+      });
+}
+
+// The journal counts the build as a crash for as long as it lasts. That also records the path
+// before anything is written there.
+std::function<absl::Status(absl::FunctionRef<void()>)> SnapshotManager::GuardFor(
+    const std::string& path) {
+  return [this, path, crashes = records_.at(path).crashes(), suspects = suspects_,
+          loops = control_.loops, journal = &control_.journal](absl::FunctionRef<void()> build) {
+    if (crashes >= kMostCrashes) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "The dispatcher died ", crashes,
+          " times while it built this snapshot's dataset. See its log, and its memory."));
+    }
+    const auto count = [&](int value) {
+      return AwaitDurable(loops->control(), journal, [this, path, value] {
+        records_.at(path).set_crashes(value);
+        Store(path);
+      });
+    };
+    std::unique_lock alone(*suspects, std::defer_lock);
+    if (crashes > 0) alone.lock();
+    const absl::Status counted = count(crashes + 1);
+    if (counted.ok()) build();
+    const absl::Status cleared = count(counted.ok() ? 0 : crashes);
+    return counted.ok() ? cleared : counted;
+  };
+}
+
+void SnapshotManager::OnOpened(const std::string& path, absl::StatusOr<snapshot::Opened> opened) {
+  Live& live = live_.at(path);
+  if (opened.ok()) live.book = std::move(opened->book);
+  if (stopping_) {
+    CloseBook(live);
+    return;
+  }
+  stored::Snapshot& record = records_.at(path);
+  std::vector<Call<wire::Empty>> applicants = std::exchange(live.applicants, {});
+  if (!opened.ok() && record.accepted()) {
+    OnFault(path, opened.status());
+  } else if (!opened.ok()) {
+    Remove(path);
+    Forget(path);
+  } else {
+    if (!record.accepted()) record.set_taken_over(opened->existed);
+    record.set_accepted(true);
+    if (const std::optional<absl::Status>& outcome = opened->outcome; outcome.has_value()) {
+      Retire(path, *outcome, opened->total);
+    } else {
+      ABSL_LOG(INFO) << (opened->existed ? "Resuming" : "Beginning") << " the snapshot at " << path;
+      *record.mutable_metadata() = opened->definition.metadata();
+      Store(path);
+      live.splits_total = opened->splits_total;
+      live.sources = std::deque<SerialExecutor>(live.book->source_count());
+      const absl::Time patient_until =
+          record.taken_over() ? control_.Now() + takeover_patience_ : absl::InfinitePast();
+      // Until the journal has it, the folder must stay one that a retry can make again.
+      control_.journal.WhenDurable([this, path, book = live.book, definition = opened->definition,
+                                    streams = opened->streams,
+                                    patient_until](const absl::Status& /*durable*/) {
+        if (!IsCurrent(path, book)) return;
+        board_.Open(definition, streams, patient_until);
+        live_.at(path).steady = true;
+        WakeWaiting(live_.at(path));
+        CarryOutOrders();
+      });
+    }
+  }
+  for (Call<wire::Empty>& call : applicants) {
+    control_.Reply(std::move(call),
+                   opened.ok() ? absl::StatusOr<wire::Empty>(wire::Empty()) : opened.status());
+  }
+}
+
+void SnapshotManager::OnFault(const std::string& path, const absl::Status& fault,
+                              const Waiter& waiter) {
+  if (stopping_) return;
+  Live& live = live_.at(path);
+  if (live.book != nullptr &&
+      live.book->dealt() > std::exchange(live.dealt_at_fault, live.book->dealt()))
+    live.reopenings = 0;
+  if (!IsRetryable(fault) || live.reopenings >= kMostReopenings) {
+    Fail(path,
+         {fault.code(),
+          absl::StrCat("The dispatcher cannot go on with the snapshot: ", fault.message())},
+         waiter);
+    return;
+  }
+  ABSL_LOG(WARNING) << "Will read the snapshot at " << path << " again, after: " << fault;
+  CloseBook(live);
+  live.steady = false;
+  board_.Suspend(path);
+  control_.loop().PostAfter(kFirstReopeningPause * (1 << live.reopenings++),
+                            [this, path] { Open({.path = path}); });
+}
+
+void SnapshotManager::Finish(const std::string& path, const Waiter& waiter) {
+  Live& live = live_.at(path);
+  live.steady = false;
+  live.files.Run(control_.pool,
+                 [this, path, waiter, book = live.book, engine = engine_, loops = control_.loops] {
+                   book->Close();
+                   const auto files = FilesFor(*engine, path);
+                   const absl::StatusOr<snapshot::Tally> total =
+                       files.ok() ? snapshot::MarkSnapshotDone(**files, {path}) : files.status();
+                   loops->control().Post([this, path, waiter, book, total] {
+                     if (!IsCurrent(path, book)) return;
+                     if (total.ok()) {
+                       Retire(path, absl::OkStatus(), *total);
+                     } else {
+                       OnFault(path, total.status(), waiter);
+                     }
+                   });
+                 });
+}
+
+void SnapshotManager::Fail(const std::string& path, const absl::Status& failure,
+                           const Waiter& waiter) {
+  const SerialExecutor executor = live_.at(path).files;
+  records_.at(path).set_owes_error_file(true);
+  Retire(path, failure, std::nullopt);
+  // Afterwards, so that a restart never resumes a snapshot whose checkpoints are gone.
+  control_.journal.WhenDurable([this, path, executor, waiter](const absl::Status& /*durable*/) {
+    WriteErrorFile(path, executor, kErrorFileTries, waiter);
+  });
+}
+
+void SnapshotManager::WriteErrorFile(const std::string& path, SerialExecutor executor,
+                                     int tries_left, const Waiter& waiter) {
+  if (stopping_ || !records_.contains(path)) return;
+  executor.Run(control_.pool, [this, path, tries_left, waiter, record = records_.at(path),
+                               engine = engine_, loops = control_.loops] {
+    const absl::Status failure(static_cast<absl::StatusCode>(record.status().error_code()),
+                               record.status().note());
+    const auto files = FilesFor(*engine, path);
+    const absl::Status written =
+        files.ok() ? snapshot::MarkSnapshotFailed(**files, {path}, failure, record.metadata())
+                   : files.status();
+    ABSL_LOG_IF(WARNING, !written.ok()) << "Cannot write the snapshot's ERROR: " << written;
+    loops->control().Post(
+        [this, path, tries_left, waiter, again = !written.ok() && tries_left > 1] {
+          if (again) {
+            control_.loop().PostAfter(kErrorFilePause, [this, path, tries_left] {
+              WriteErrorFile(path, {}, tries_left - 1, nullptr);
+            });
+          } else if (const auto known = records_.find(path); known != records_.end()) {
+            known->second.set_owes_error_file(false);
+            known->second.clear_metadata();
+            Store(path);
+          }
+        });
+  });
+}
+
+void SnapshotManager::Retire(const std::string& path, const absl::Status& outcome,
+                             std::optional<snapshot::Tally> total) {
+  stored::Snapshot& record = records_.at(path);
+  wire::SnapshotStatus& status = *record.mutable_status();
+  status = DescribeOne(path).value_or(status);
+  status.set_state(outcome.ok() ? wire::SnapshotStatus::DONE : wire::SnapshotStatus::FAILED);
+  status.set_note(snapshot::AsShortText(outcome.message()));
+  status.set_error_code(static_cast<int>(outcome.code()));
+  status.set_streams_open(0);
+  if (total.has_value()) {
+    status.set_elements(total->elements);
+    status.set_bytes(total->bytes);
+  }
+  *record.mutable_streams() = board_.StreamsOf(path);
+  if (!record.owes_error_file()) record.clear_metadata();
+  record.set_sequence(next_sequence_++);
+  ended_[record.sequence()] = path;
+  Store(path);
+  ABSL_LOG_IF(INFO, outcome.ok()) << "The snapshot at " << path << " is done";
+  ABSL_LOG_IF(WARNING, !outcome.ok()) << "The snapshot at " << path << " has failed: " << outcome;
+  CloseBook(live_.at(path));
+  Remove(path);
+  while (ended_.size() > limits::kEndedSnapshots) Forget(ended_.extract(ended_.begin()).mapped());
+}
+
+void SnapshotManager::Remove(const std::string& path) {
+  WakeWaiting(live_.at(path));
+  board_.Remove(path);
+  live_.erase(path);
+}
+
+void SnapshotManager::CloseBook(Live& live) {
+  if (live.book != nullptr)
+    live.files.Run(control_.pool, [book = std::exchange(live.book, nullptr)] { book->Close(); });
+}
+
+void SnapshotManager::Store(const std::string& path) {
+  control_.journal.Put(absl::StrCat(kKeyPrefix, path), records_.at(path).SerializeAsString());
+  control_.journal.Flush();
+}
+
+void SnapshotManager::Forget(const std::string& path) {
+  records_.erase(path);
+  control_.journal.Erase(absl::StrCat(kKeyPrefix, path));
+  control_.journal.Flush();
+}
+
+}  // namespace feedline

@@ -1,0 +1,337 @@
+#include "services/snapshot/coordinator/snapshot_manager.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/log/absl_log.h"
+#include "reactor/macros.h"
+#include "services/common/settings.h"
+#include "services/snapshot/format/snapshot_limits.h"
+#include "transfer/snapshot_methods.h"
+
+namespace feedline {
+namespace {
+
+using snapshot::SnapshotBoard;
+using snapshot::SplitBook;
+
+constexpr int64_t kDefaultStreamsPerWorker = 3;
+// Three heartbeats of TensorFlow's workers.
+constexpr absl::Duration kDefaultTakeoverPatience = absl::Seconds(90);
+constexpr absl::Duration kOrphanCheckInterval = absl::Milliseconds(250);
+// A heartbeat waits no longer for the files that it has caused, since it carries trainers' tasks.
+constexpr absl::Duration kLongestHeartbeatWait = absl::Seconds(1);
+// Heartbeats bring progress, and take orphans away.
+constexpr int64_t kBusyHeartbeatMs = 1000;
+constexpr int64_t kEagerHeartbeatMs = 10;
+
+absl::Status UnknownSnapshot(std::string_view path) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("The dispatcher does not know of a snapshot at ", path.substr(0, 1024),
+                   ". Give the path just as it was given when the snapshot began."));
+}
+
+absl::Status StillOpening(std::string_view path) {
+  return absl::UnavailableError(
+      absl::StrCat("The dispatcher is still reading the snapshot at ", path, "."));
+}
+
+absl::StatusOr<SnapshotBoard::Heartbeat> DecodeHeartbeat(
+    const wire::WorkerHeartbeatRequest& request) {
+  SnapshotBoard::Heartbeat worker{request.worker_address(), request.is_feedline(),
+                                  request.intent() == wire::WorkerHeartbeatRequest::STAY};
+  if (request.snapshot_task_progress().size() > limits::kLiveSnapshots) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The worker reports on ", request.snapshot_task_progress().size(),
+                     " snapshots, and the most is ", limits::kLiveSnapshots, "."));
+  }
+  for (const auto& [path, bytes] : request.snapshot_task_progress()) {
+    wire::SnapshotTaskProgress& report = worker.reports.emplace_back();
+    if (!report.ParseFromString(bytes))
+      return absl::InvalidArgumentError("The heartbeat's snapshot_task_progress does not parse.");
+    if (!request.is_feedline()) report.mutable_snapshot_task()->set_base_path(path);
+  }
+  return worker;
+}
+
+}  // namespace
+
+SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
+                                 const DispatcherConfig& config, std::shared_ptr<Engine> engine,
+                                 const Records& saved, const IsAbsent& is_absent)
+    : control_(control),
+      engine_(std::move(engine)),
+      root_(config.snapshot_root),
+      takeover_patience_(MillisecondsOr(config.worker_timeout_ms, kDefaultTakeoverPatience)),
+      board_(config.worker_max_concurrent_snapshots > 0 ? config.worker_max_concurrent_snapshots
+                                                        : kDefaultStreamsPerWorker,
+             is_absent) {
+  for (const auto& [key, value] : saved) {
+    stored::Snapshot record;
+    if (!record.ParseFromString(*value)) {
+      ABSL_LOG(WARNING) << "Skipping the journal's record " << key << ", which does not parse";
+      continue;
+    }
+    const std::string path = key.substr(kKeyPrefix.size());
+    next_sequence_ = std::max(next_sequence_, record.sequence() + 1);
+    if (record.accepted() && record.status().state() == wire::SnapshotStatus::WRITING) {
+      live_[path];
+      board_.Suspend(path);
+    } else {
+      ended_[record.sequence()] = path;
+    }
+    records_[path] = std::move(record);
+  }
+  AddHandlers(service);
+}
+
+template <typename Response, typename Work>
+void SnapshotManager::AskBook(const std::string& path, std::optional<int64_t> source,
+                              Call<Response> call, Work work) {
+  const auto executor = [&]() -> absl::StatusOr<SerialExecutor*> {
+    const auto found = live_.find(path);
+    if (found == live_.end()) {
+      if (!DescribeOne(path).ok()) return UnknownSnapshot(path);
+      return absl::InternalError(absl::StrCat(
+          "The snapshot at ", path, " has ended, so the assignment is no longer available."));
+    }
+    Live& live = found->second;
+    if (live.book == nullptr) return StillOpening(path);
+    if (source.has_value() && (*source < 0 || *source >= std::ssize(live.sources))) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "source_index is ", *source, ", but the dataset has ", live.sources.size(), " sources."));
+    }
+    SerialExecutor& chosen = source.has_value() ? live.sources[*source] : live.files;
+    if (chosen.waiting() >= limits::kParkedCalls)
+      return limits::Busy(limits::kParkedCalls, "calls waiting for one snapshot");
+    return &chosen;
+  }();
+  if (!executor.ok()) {
+    std::move(call).Fail(executor.status());
+    return;
+  }
+  // The book's files are its own journal, so the answer need not come back to the loop.
+  (*executor)->Run(control_.pool, [this, path, loops = control_.loops, book = live_.at(path).book,
+                                   call = std::move(call), work = std::move(work)]() mutable {
+    if (call.cancelled()) return;
+    const absl::StatusOr<Response> response = work(*book);
+    std::move(call).Finish(response);
+    if (response.ok()) return;
+    loops->control().Post([this, path, book, fault = book->fault()] {
+      if (!fault.ok() && IsCurrent(path, book)) OnFault(path, fault);
+    });
+  });
+}
+
+bool SnapshotManager::IsCurrent(const std::string& path,
+                                const std::shared_ptr<SplitBook>& book) const {
+  const auto live = live_.find(path);
+  return live != live_.end() && live->second.book == book;
+}
+
+void SnapshotManager::AddHandlers(Service& service) {
+  service.HandleWithPeer(methods::kSnapshot, [this](auto request, auto call, PeerLookup peer) {
+    Inspect(std::move(request), std::move(call), greetings_.Take(peer()));
+  });
+  control_.Serve(service, methods::kGetSnapshotSplit, [this](const auto& wanted, auto call) {
+    wire::LeaseSnapshotSplitsRequest request;
+    *request.mutable_wanted() = wanted;
+    AskBook(wanted.base_path(), wanted.source_index(), std::move(call),
+            [request](SplitBook& book) -> absl::StatusOr<wire::GetSnapshotSplitResponse> {
+              FL_ASSIGN_OR_RETURN(const auto lease, book.Deal(request));
+              wire::GetSnapshotSplitResponse response;
+              response.set_local_split_index(lease.first_index());
+              if (lease.splits().empty()) {
+                response.set_end_of_splits(true);
+              } else {
+                response.set_split(lease.splits(0));
+              }
+              return response;
+            });
+  });
+  control_.Serve(service, methods::kLeaseSnapshotSplits, [this](const auto& request, auto call) {
+    AskBook(request.wanted().base_path(), request.wanted().source_index(), std::move(call),
+            [request](SplitBook& book) { return book.Deal(request); });
+  });
+  control_.Serve(service, methods::kSyncSnapshotSplits, [this](const auto& request, auto call) {
+    AskBook(request.base_path(), std::nullopt, std::move(call),
+            [request](SplitBook& book) -> absl::StatusOr<wire::Empty> {
+              FL_RETURN_IF_ERROR(book.Sync(request));
+              return wire::Empty();
+            });
+  });
+  control_.Serve(service, methods::kGetSnapshotStreams, [this](const auto& request, auto call) {
+    ListStreams(request.path(), std::move(call));
+  });
+  control_.Serve(service, methods::kCancelSnapshot, [this](const auto& request, auto call) {
+    Cancel(request.path(), std::move(call));
+  });
+  control_.Serve(service, methods::kDescribeSnapshot, [this](const auto& request, auto call) {
+    control_.Reply(std::move(call), DescribeOne(request.path()));
+  });
+}
+
+void SnapshotManager::Answer(const wire::WorkerHeartbeatRequest& request,
+                             wire::WorkerHeartbeatResponse response,
+                             Call<wire::WorkerHeartbeatResponse> call) {
+  if (live_.empty()) {
+    control_.Reply(std::move(call), std::move(response));
+    return;
+  }
+  absl::StatusOr<SnapshotBoard::Heartbeat> worker = DecodeHeartbeat(request);
+  const absl::StatusOr<bool> eager =
+      worker.ok() ? board_.Hear(*worker, control_.Now()) : worker.status();
+  if (!eager.ok()) {
+    CarryOutOrders();
+    control_.Reply(std::move(call), eager.status());
+    return;
+  }
+  const int64_t soon = *eager ? kEagerHeartbeatMs : kBusyHeartbeatMs;
+  if (response.next_heartbeat_ms() == 0 || response.next_heartbeat_ms() > soon)
+    response.set_next_heartbeat_ms(soon);
+  Callback reply = [this, worker = *std::move(worker), response = std::move(response),
+                    call = std::move(call)]() mutable {
+    // An answer without its streams would make the worker drop them.
+    if (stopping_) return;
+    for (const wire::SnapshotTaskDef& task : board_.TasksOf(worker))
+      response.add_snapshot_tasks(task.SerializeAsString());
+    control_.Reply(std::move(call), std::move(response));
+  };
+  if (!board_.has_orders()) {
+    std::move(reply)();
+    return;
+  }
+  const Waiter waiter = OnLoopWhenDropped(std::move(reply));
+  control_.loop().PostAfter(kLongestHeartbeatWait, [late = std::weak_ptr(waiter)] {
+    if (const Waiter held = late.lock()) held->Fire();
+  });
+  CarryOutOrders(waiter);
+}
+
+// Its last holder may be a job on the pool.
+SnapshotManager::Waiter SnapshotManager::OnLoopWhenDropped(Callback then) const {
+  return std::make_shared<Countdown>([loops = control_.loops, then = std::move(then)]() mutable {
+    loops->control().Post(std::move(then));
+  });
+}
+
+void SnapshotManager::CarryOutOrders(const Waiter& waiter) {
+  using Kind = SnapshotBoard::Order::Kind;
+  for (const SnapshotBoard::Order& order : board_.TakeOrders()) {
+    if (order.kind == Kind::kFinish) Finish(order.path, waiter);
+    if (order.kind == Kind::kFail) Fail(order.path, order.failure, waiter);
+    if (order.kind != Kind::kAssign) continue;
+    ABSL_LOG(INFO) << "Stream " << order.stream << " of the snapshot at " << order.path
+                   << " goes to " << order.owner;
+    Live& live = live_.at(order.path);
+    live.files.Run(control_.pool, [this, order, waiter, loops = control_.loops, book = live.book] {
+      const bool assigned = book->Assign(order.stream, order.owner).ok();
+      loops->control().Post([this, order, waiter, book, assigned, fault = book->fault()] {
+        if (!IsCurrent(order.path, book)) return;
+        if (assigned) board_.OnAssigned(order.path, order.stream, order.owner);
+        if (!fault.ok()) OnFault(order.path, fault, waiter);
+      });
+    });
+  }
+}
+
+void SnapshotManager::Tick() {
+  ticking_ = busy();
+  if (!ticking_) return;
+  board_.Tick(control_.Now());
+  control_.loop().PostAfter(kOrphanCheckInterval, [this] { Tick(); });
+}
+
+absl::StatusOr<wire::SnapshotStatus> SnapshotManager::DescribeOne(const std::string& path) const {
+  const auto record = records_.find(path);
+  if (record == records_.end() || !record->second.accepted()) return UnknownSnapshot(path);
+  const auto live = live_.find(path);
+  if (live == live_.end()) return record->second.status();
+  wire::SnapshotStatus status = board_.Describe(path);
+  if (live->second.book != nullptr) status.set_splits_dealt(live->second.book->dealt());
+  if (const auto& total = live->second.splits_total; total.has_value())
+    status.set_splits_total(*total);
+  return status;
+}
+
+template <typename Response>
+bool SnapshotManager::IsSteadyOrPark(const std::string& path, Call<Response>& call,
+                                     void (SnapshotManager::*again)(const std::string&,
+                                                                    Call<Response>)) {
+  const auto live = live_.find(path);
+  if (live == live_.end() || live->second.steady) return true;
+  if (stopping_) {
+    std::move(call).Fail(absl::CancelledError("The dispatcher is shutting down."));
+  } else if (live->second.waiting.size() >= limits::kParkedCalls) {
+    std::move(call).Fail(limits::Busy(limits::kParkedCalls, "calls waiting for one snapshot"));
+  } else {
+    live->second.waiting.emplace_back([this, again, path, call = std::move(call)]() mutable {
+      if (!call.cancelled()) (this->*again)(path, std::move(call));
+    });
+  }
+  return false;
+}
+
+void SnapshotManager::WakeWaiting(Live& live) {
+  for (Callback& request : std::exchange(live.waiting, {}))
+    control_.loop().Post(std::move(request));
+}
+
+void SnapshotManager::ListStreams(const std::string& path,
+                                  Call<wire::GetSnapshotStreamsResponse> call) {
+  if (!IsSteadyOrPark(path, call, &SnapshotManager::ListStreams)) return;
+  if (const absl::Status known = DescribeOne(path).status(); !known.ok()) {
+    control_.Reply(std::move(call), known);
+  } else {
+    control_.Reply(std::move(call),
+                   live_.contains(path) ? board_.StreamsOf(path) : records_.at(path).streams());
+  }
+}
+
+void SnapshotManager::Cancel(const std::string& path, Call<wire::Empty> call) {
+  if (!IsSteadyOrPark(path, call, &SnapshotManager::Cancel)) return;
+  const absl::StatusOr<wire::SnapshotStatus> status = DescribeOne(path);
+  if (!status.ok()) {
+    control_.Reply(std::move(call), status.status());
+  } else if (status->state() == wire::SnapshotStatus::DONE) {
+    control_.Reply(std::move(call),
+                   absl::FailedPreconditionError(absl::StrCat(
+                       "The snapshot at ", path,
+                       " is complete, so it cannot be cancelled. To be rid of it, delete its "
+                       "folder.")));
+  } else if (!live_.contains(path)) {
+    control_.Reply(std::move(call), wire::Empty());
+  } else {
+    // The answer follows the ERROR file, so that the caller may delete the folder at once.
+    Callback reply = [this, call = std::move(call)]() mutable {
+      control_.Reply(std::move(call), wire::Empty());
+    };
+    Fail(path,
+         absl::CancelledError(
+             "The snapshot was cancelled. Delete its folder to use the path again."),
+         OnLoopWhenDropped(std::move(reply)));
+  }
+}
+
+std::vector<wire::SnapshotStatus> SnapshotManager::Describe() const {
+  std::vector<wire::SnapshotStatus> statuses;
+  const auto add = [&](const std::string& path) {
+    if (auto status = DescribeOne(path); status.ok()) statuses.push_back(*std::move(status));
+  };
+  for (const auto& [path, live] : live_) add(path);
+  const size_t most = statuses.size() + limits::kListedEndedSnapshots;
+  for (auto latest = ended_.rbegin(); latest != ended_.rend() && statuses.size() < most; ++latest)
+    add(latest->second);
+  return statuses;
+}
+
+void SnapshotManager::CancelWaits() {
+  stopping_ = true;
+  for (auto& [path, live] : live_) {
+    live.applicants.clear();
+    live.waiting.clear();
+    CloseBook(live);
+  }
+}
+
+}  // namespace feedline

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "feedline/dispatcher.h"
+#include "feedline/engine.h"
+#include "feedline/service.h"
+#include "feedline/stored/snapshot.pb.h"
+#include "feedline/wire/dispatcher.pb.h"
+#include "feedline/wire/snapshot_status.pb.h"
+#include "reactor/loop/serial_executor.h"
+#include "services/journal/control_loop.h"
+#include "services/snapshot/coordinator/greetings.h"
+#include "services/snapshot/coordinator/opening.h"
+#include "services/snapshot/coordinator/snapshot_board.h"
+
+namespace feedline {
+
+// The dispatcher's side of distributed snapshots. It carries requests to the board and to each
+// snapshot's book, and their file work to the pool. Used only on the control loop, once
+// constructed.
+class SnapshotManager {
+ public:
+  // Its keys in the journal begin with this.
+  static constexpr std::string_view kKeyPrefix = "snapshot/";
+
+  // Whether the worker at an address is presumed dead, has left, or is unknown.
+  using IsAbsent = std::function<bool(const std::string&)>;
+
+  // Adds its methods to `service`. `saved` holds its own records.
+  SnapshotManager(ControlLoop& control, Service& service, const DispatcherConfig& config,
+                  std::shared_ptr<Engine> engine, const Records& saved, const IsAbsent& is_absent);
+
+  // Call it once peers can be heard.
+  void Start();
+
+  // Call it for each GetVersion, from any thread.
+  void NoteGreeting(std::string peer) { greetings_.Note(std::move(peer)); }
+
+  // Adds the worker's streams to the answer to a heartbeat that has been accepted, and sends it.
+  void Answer(const wire::WorkerHeartbeatRequest& request, wire::WorkerHeartbeatResponse response,
+              Call<wire::WorkerHeartbeatResponse> call);
+
+  // Whether a snapshot is being written, so that the dispatcher is not idle.
+  bool busy() const { return !live_.empty(); }
+
+  // Those being written, and the latest that have ended.
+  std::vector<wire::SnapshotStatus> Describe() const;
+
+  // Cancels the parked calls, and the work on the pool.
+  void CancelWaits();
+
+ private:
+  // A snapshot that is on the board.
+  struct Live {
+    // Null while the folder is being read.
+    std::shared_ptr<snapshot::SplitBook> book;
+    std::optional<int64_t> splits_total;
+    // Sources have an executor each, since one may block for any time.
+    SerialExecutor files;
+    std::deque<SerialExecutor> sources;
+    // Requests to begin it.
+    std::vector<Call<wire::Empty>> applicants;
+    // False while its folder is being read, or marked as done. Requests that need to know how it
+    // stands wait meanwhile, and are then taken up again.
+    bool steady = false;
+    std::vector<Callback> waiting;
+    // Open has been called.
+    bool opened = false;
+    // Since a split was last dealt.
+    int reopenings = 0;
+    int64_t dealt_at_fault = 0;
+  };
+  // Runs its callback once: when the last holder lets go, or sooner if told to.
+  class Countdown;
+  using Waiter = std::shared_ptr<Countdown>;
+
+  // In snapshot_lifecycle.cc.
+  void Inspect(wire::SnapshotRequest request, Call<wire::Empty> call, bool is_new);
+  void Begin(snapshot::Application application, Call<wire::Empty> call, bool is_new);
+  void Open(snapshot::OpeningPlan plan);
+  std::function<absl::Status(absl::FunctionRef<void()>)> GuardFor(const std::string& path);
+  void OnOpened(const std::string& path, absl::StatusOr<snapshot::Opened> opened);
+  void OnFault(const std::string& path, const absl::Status& fault, const Waiter& waiter = nullptr);
+  void Finish(const std::string& path, const Waiter& waiter);
+  void Fail(const std::string& path, const absl::Status& failure, const Waiter& waiter = nullptr);
+  void WriteErrorFile(const std::string& path, SerialExecutor executor, int tries_left,
+                      const Waiter& waiter);
+  void Retire(const std::string& path, const absl::Status& outcome,
+              std::optional<snapshot::Tally> total);
+  void Remove(const std::string& path);
+  void CloseBook(Live& live);
+  void Store(const std::string& path);
+  void Forget(const std::string& path);
+
+  void AddHandlers(Service& service);
+  void Cancel(const std::string& path, Call<wire::Empty> call);
+  Waiter OnLoopWhenDropped(Callback then) const;
+  void CarryOutOrders(const Waiter& waiter = nullptr);
+  void Tick();
+  // Whether the snapshot is steady or over. If not, takes `call` and later gives it to `again`.
+  template <typename Response>
+  bool IsSteadyOrPark(const std::string& path, Call<Response>& call,
+                      void (SnapshotManager::*again)(const std::string&, Call<Response>));
+  void WakeWaiting(Live& live);
+  // `work` takes the book, and returns the response or an error. It runs on the source's executor,
+  // or without one on that of the files.
+  template <typename Response, typename Work>
+  void AskBook(const std::string& path, std::optional<int64_t> source, Call<Response> call,
+               Work work);
+  // Whether news from a job that used `book` still applies.
+  bool IsCurrent(const std::string& path, const std::shared_ptr<snapshot::SplitBook>& book) const;
+  absl::StatusOr<wire::SnapshotStatus> DescribeOne(const std::string& path) const;
+  void ListStreams(const std::string& path, Call<wire::GetSnapshotStreamsResponse> call);
+
+  ControlLoop& control_;
+  const std::shared_ptr<Engine> engine_;
+  const std::string root_;
+  // For the workers of another dispatcher to show themselves.
+  const absl::Duration takeover_patience_;
+  snapshot::Greetings greetings_;
+  const std::shared_ptr<std::atomic<size_t>> inspections_ = std::make_shared<std::atomic<size_t>>();
+  // Datasets that may have crashed the dispatcher are built one at a time, to find out which.
+  const std::shared_ptr<std::mutex> suspects_ = std::make_shared<std::mutex>();
+
+  snapshot::SnapshotBoard board_;
+  // As in the journal, by path.
+  std::map<std::string, stored::Snapshot> records_;
+  std::map<std::string, Live> live_;
+  // The paths of the other records, by sequence.
+  std::map<int64_t, std::string> ended_;
+  int64_t next_sequence_ = 0;
+  bool ticking_ = false;
+  bool stopping_ = false;
+};
+
+class SnapshotManager::Countdown {
+ public:
+  explicit Countdown(Callback done) : done_(std::move(done)) {}
+  Countdown(const Countdown&) = delete;
+  Countdown& operator=(const Countdown&) = delete;
+  ~Countdown() { Fire(); }
+
+  void Fire() {
+    if (done_ != nullptr) std::exchange(done_, nullptr)();
+  }
+
+ private:
+  Callback done_;
+};
+
+}  // namespace feedline

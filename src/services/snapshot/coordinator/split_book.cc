@@ -1,0 +1,237 @@
+#include "services/snapshot/coordinator/split_book.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "reactor/macros.h"
+#include "services/common/limits.h"
+#include "services/snapshot/format/record_format.h"
+#include "services/snapshot/format/snapshot_limits.h"
+
+namespace feedline::snapshot {
+namespace {
+
+// Of splits in one lease, and of those waiting for the log.
+constexpr size_t kBatchBytes = size_t{4} << 20U;
+
+// Not a code that clients retry: the caller must go back to its last commit.
+absl::Status Forgotten(int64_t known, int64_t claimed) {
+  return absl::OutOfRangeError(absl::StrCat("The stream has been dealt ", known,
+                                            " splits, and not ", claimed,
+                                            ". The dispatcher's machine may have lost power."));
+}
+
+absl::Status CheckRepetition(int64_t wanted, int64_t current) {
+  const int64_t most =
+      std::min(current + limits::kSkippedRepetitions, limits::kSnapshotRepetitions - 1);
+  if (wanted >= 0 && wanted <= most) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("repetition_index is ", wanted, ", but must now be from 0 to ", most,
+                   ". Save the data once, and repeat it after loading."));
+}
+
+}  // namespace
+
+absl::Status NotTheOwner(std::string_view path, int64_t stream, std::string_view worker) {
+  return absl::InternalError(absl::StrCat("Worker ", worker, " asked about stream ", stream,
+                                          " of the snapshot at ", path,
+                                          ", but that assignment is no longer available."));
+}
+
+SplitBook::SplitBook(std::shared_ptr<Files> files, Layout layout, SplitSources sources)
+    : files_(std::move(files)), layout_(std::move(layout)) {
+  for (std::unique_ptr<SplitSource>& source : sources) {
+    const int64_t size = source->size();
+    sources_.push_back({std::move(source), size});
+  }
+}
+
+std::optional<int64_t> SplitBook::splits_in_a_pass() const {
+  int64_t total = 0;
+  for (const Source& source : sources_) {
+    // The second is the counter of an enumerate, which stands for endless.
+    if (source.size < 0 || source.size > limits::kLargestId - total) return std::nullopt;
+    total += source.size;
+  }
+  return total;
+}
+
+absl::Status SplitBook::Assign(int64_t stream, const std::string& owner) {
+  std::scoped_lock lock(mutex_);
+  FL_RETURN_IF_ERROR(WhyUnusable());
+  const auto [account, is_new] = accounts_.try_emplace(stream);
+  account->second.owner = owner;
+  account->second.counts.resize(sources_.size());
+  if (is_new) FL_RETURN_IF_ERROR(Guard(MakeStream(stream)));
+  return Guard(Publish(*files_, layout_.Owner(stream), owner, Durability::kSynced));
+}
+
+absl::Status SplitBook::MakeStream(int64_t stream) {
+  FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Stream(stream)));
+  FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Splits(stream)));
+  for (int64_t source = 0; source < std::ssize(sources_); ++source) {
+    FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Source(stream, source)));
+    for (int64_t repetition = 0; repetition <= sources_[source].repetition; ++repetition)
+      FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Repetition(stream, source, repetition)));
+  }
+  return files_->SyncFolder(layout_.Streams());
+}
+
+absl::StatusOr<wire::LeaseSnapshotSplitsResponse> SplitBook::Deal(
+    const wire::LeaseSnapshotSplitsRequest& request) {
+  const wire::GetSnapshotSplitRequest& wanted = request.wanted();
+  std::unique_lock lock(mutex_);
+  FL_ASSIGN_OR_RETURN(Account * account, AccountOf(wanted.stream_index(), wanted.worker_address()));
+  Source& source = sources_[wanted.source_index()];
+  int64_t& count = account->counts[wanted.source_index()];
+  FL_RETURN_IF_ERROR(CheckRepetition(wanted.repetition_index(), source.repetition));
+  wire::LeaseSnapshotSplitsResponse response;
+  response.set_first_index(count);
+  if (request.has_received() && request.received() != count) {
+    if (request.received() > count) return Forgotten(count, request.received());
+    return response;
+  }
+  if (wanted.repetition_index() < source.repetition) {
+    response.set_end_of_splits(true);
+    return response;
+  }
+  const bool reset = wanted.repetition_index() > source.repetition;
+  if (reset) FL_RETURN_IF_ERROR(Guard(Advance(wanted.source_index(), wanted.repetition_index())));
+  // Leases shrink towards the end, so that streams finish together. A source of unknown size may
+  // block before its next split, so none waits for another.
+  const int64_t share = (std::max<int64_t>(source.size, 0) - source.dealt_in_repetition) /
+                        (2 * std::ssize(accounts_));
+  const int64_t size =
+      std::clamp<int64_t>(std::min(request.count(), share), 1, limits::kSnapshotLeaseSplits);
+  FL_RETURN_IF_ERROR(Guard(Fetch(lock, source, size, reset)));
+  FL_RETURN_IF_ERROR(AccountOf(wanted.stream_index(), wanted.worker_address()).status());
+
+  for (; response.splits_size() < size && !source.ready.empty(); source.ready.pop_front()) {
+    const SplitId id{wanted.stream_index(), wanted.source_index(), source.repetition, count,
+                     dealt_};
+    FL_RETURN_IF_ERROR(Guard(WriteSplit(id, source.ready.front())));
+    FL_RETURN_IF_ERROR(Guard(Remember(id, source.ready.front())));
+    response.add_splits(std::move(source.ready.front()));
+    ++count;
+    ++dealt_;
+    ++source.dealt_in_repetition;
+  }
+  if (!response.splits().empty()) return response;
+  // The caller will never ask for this repetition again, so none of its splits may come back.
+  if (unlogged_.deals_size() > 0) FL_RETURN_IF_ERROR(Guard(WriteLog()));
+  response.set_end_of_splits(true);
+  return response;
+}
+
+absl::Status SplitBook::Advance(int64_t source, int64_t repetition) {
+  if (unlogged_.deals_size() > 0) FL_RETURN_IF_ERROR(WriteLog());
+  for (int64_t next = sources_[source].repetition + 1; next <= repetition; ++next) {
+    for (const auto& [stream, account] : accounts_)
+      FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Repetition(stream, source, next)));
+  }
+  sources_[source].repetition = repetition;
+  sources_[source].dealt_in_repetition = 0;
+  sources_[source].ready.clear();
+  sources_[source].exhausted = false;
+  return absl::OkStatus();
+}
+
+// Without the mutex meanwhile. Only Deal uses `ready` and `exhausted`.
+absl::Status SplitBook::Fetch(std::unique_lock<std::mutex>& lock, Source& source, int64_t count,
+                              bool reset) {
+  std::shared_ptr<SplitSource> splits = source.splits;
+  lock.unlock();
+  absl::Status status = reset ? splits->Reset() : absl::OkStatus();
+  size_t bytes = 0;
+  while (status.ok() && !source.exhausted && std::ssize(source.ready) < count &&
+         bytes < kBatchBytes) {
+    absl::StatusOr<std::optional<Split>> next = splits->Next();
+    if (!next.ok()) {
+      status = next.status();
+    } else if (std::optional<Split>& split = *next; split.has_value()) {
+      bytes += source.ready.emplace_back(*std::move(split)).size();
+    } else {
+      source.exhausted = true;
+    }
+  }
+  splits.reset();
+  lock.lock();
+  return status;
+}
+
+absl::Status SplitBook::WriteSplit(const SplitId& id, const Split& split) {
+  return Publish(*files_, layout_.SplitFile(id), EncodeRecords({&split, 1}, Codec::kNone),
+                 Durability::kCached);
+}
+
+absl::Status SplitBook::Remember(const SplitId& id, const Split& split) {
+  stored::SnapshotDeals::Deal& deal = *unlogged_.add_deals();
+  deal.set_stream(id.stream);
+  deal.set_source(id.source);
+  deal.set_repetition(id.repetition);
+  deal.set_local_index(id.local);
+  deal.set_global_index(id.global);
+  deal.set_split(split);
+  unlogged_bytes_ += sizeof(deal) + split.size();
+  return unlogged_bytes_ < kBatchBytes ? absl::OkStatus() : WriteLog();
+}
+
+absl::Status SplitBook::WriteLog() {
+  unlogged_.set_format_version(kLogFormatVersion);
+  const std::string record = std::exchange(unlogged_, {}).SerializeAsString();
+  unlogged_bytes_ = 0;
+  return Publish(*files_, absl::StrCat(LogFolder(), "/deals_", log_files_++),
+                 EncodeRecords({&record, 1}, Codec::kSnappy), Durability::kSynced);
+}
+
+absl::Status SplitBook::Sync(const wire::SyncSnapshotSplitsRequest& request) {
+  std::scoped_lock lock(mutex_);
+  FL_ASSIGN_OR_RETURN(const Account* account, AccountOf(request.stream_index(), request.owner()));
+  if (request.taken_size() != std::ssize(sources_)) {
+    return absl::InvalidArgumentError(absl::StrCat("The request counts ", request.taken_size(),
+                                                   " sources, but there are ", sources_.size(),
+                                                   "."));
+  }
+  for (int source = 0; source < request.taken_size(); ++source) {
+    if (request.taken(source) > account->counts[source])
+      return Forgotten(account->counts[source], request.taken(source));
+  }
+  return unlogged_.deals_size() > 0 ? Guard(WriteLog()) : absl::OkStatus();
+}
+
+void SplitBook::Close() {
+  std::vector<std::shared_ptr<SplitSource>> released;
+  {
+    std::scoped_lock lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+    for (Source& source : sources_) released.push_back(std::move(source.splits));
+  }
+  for (const std::shared_ptr<SplitSource>& source : released) source->Cancel();
+}
+
+absl::StatusOr<SplitBook::Account*> SplitBook::AccountOf(int64_t stream, const std::string& owner) {
+  FL_RETURN_IF_ERROR(WhyUnusable());
+  const auto found = accounts_.find(stream);
+  if (found == accounts_.end() || found->second.owner != owner)
+    return NotTheOwner(layout_.base, stream, owner);
+  return &found->second;
+}
+
+// Callers try again, and by then find the snapshot either reopened or failed.
+absl::Status SplitBook::Guard(const absl::Status& outcome) {
+  if (!closed_) fault_.Update(outcome);
+  return WhyUnusable();
+}
+
+absl::Status SplitBook::WhyUnusable() const {
+  if (!closed_ && fault_.ok()) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat("The snapshot at ", layout_.base, " deals no splits now. ", fault_.message()));
+}
+
+absl::Status SplitBook::fault() const {
+  std::scoped_lock lock(mutex_);
+  return fault_;
+}
+
+}  // namespace feedline::snapshot

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "services/snapshot/format/layout.h"
+#include "services/snapshot/writer/chunk_writer.h"
+
+namespace feedline::snapshot {
+
+// One writer's hold on a stream's files: fencing, recovery and the commit sequence. Used by one
+// thread, which it blocks.
+//
+// A writer has a folder of its own, with a lease file in it. Whatever it adds to the snapshot it
+// first writes there, then checks the lease, then renames. A successor removes the lease and then
+// the other files, before it reads anything. So each such rename either comes before the
+// successor's recovery or finds no source, however long the old writer was frozen, and where. What
+// else the old writer can still do, its successor does as well: move the chunks of a checkpoint
+// that is in place, under the same names, and remove files that are obsolete for good.
+class StreamFolder {
+ public:
+  struct Resumption {
+    bool done = false;
+    // The latest checkpoint's bytes.
+    std::optional<std::string> checkpoint;
+  };
+
+  StreamFolder(Files& files, Layout layout, int64_t stream, std::string owner);
+  StreamFolder(const StreamFolder&) = delete;
+  StreamFolder& operator=(const StreamFolder&) = delete;
+  ~StreamFolder();
+
+  // Fences off earlier writers, and completes or undoes the commit that the last one was in.
+  absl::StatusOr<Resumption> TakeOver();
+
+  // For ChunkWriter.
+  std::string staging_prefix() const { return own_folder_ + "/chunk_"; }
+
+  // `checkpoint` is the pipeline's state after the last element of `chunks`, which is not empty.
+  absl::Status Commit(const std::vector<StagedChunk>& chunks, std::string_view checkpoint);
+
+  absl::Status MarkDone();
+
+  // Keeps the checkpoints: the failure may be that the stream is passing to another worker.
+  void MarkFailed(const absl::Status& failure);
+
+  // ABORTED if this writer has been fenced off.
+  absl::Status CheckLease() const;
+
+  const Tally& committed() const { return committed_; }
+
+ private:
+  absl::Status FenceOthers();
+  absl::Status CheckOwner() const;
+  absl::StatusOr<Resumption> Recover();
+  absl::Status SettleUncommitted(int64_t end);
+  absl::Status Retally();
+  absl::Status MoveToChunks(const std::string& name, int64_t index);
+  absl::Status PublishFenced(const std::string& path, std::string_view bytes);
+  absl::Status RemoveOldCheckpoints();
+  absl::Status CleanUp();
+
+  Files& files_;
+  const Layout layout_;
+  const int64_t stream_;
+  const std::string owner_;
+  const std::string token_;
+  const std::string own_folder_;
+  Tally committed_;
+  // The last is in force.
+  std::vector<std::string> checkpoints_;
+};
+
+}  // namespace feedline::snapshot

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+
+#include "feedline/clock.h"
+#include "feedline/engine.h"
+#include "feedline/wire/snapshot.pb.h"
+#include "services/snapshot/format/layout.h"
+
+namespace feedline::snapshot {
+
+// The dispatcher, as a stream's writer sees it. Both calls outlast its outages. Thread-safe.
+class SplitDesk {
+ public:
+  using Lease = absl::StatusOr<wire::LeaseSnapshotSplitsResponse>;
+
+  virtual ~SplitDesk() = default;
+
+  // Does not block.
+  virtual std::future<Lease> Ask(const wire::LeaseSnapshotSplitsRequest& request,
+                                 std::stop_token cancel) = 0;
+
+  virtual absl::Status Sync(const wire::SyncSnapshotSplitsRequest& request,
+                            std::stop_token cancel) = 0;
+};
+
+// One source's splits, for one run of a stream's pipeline: first those that the stream was dealt
+// before, from their files, and then new ones.
+class StreamSplits final : public SplitSource {
+ public:
+  struct Options {
+    std::shared_ptr<Files> files;
+    std::shared_ptr<SplitDesk> desk;
+    const Clock* clock = nullptr;
+    // But for the repetition.
+    wire::GetSnapshotSplitRequest identity;
+    // Whether the pipeline is sure to use every split that is dealt to it.
+    bool may_lease_ahead = false;
+  };
+
+  explicit StreamSplits(Options options) : options_(std::move(options)) {}
+
+  // Fails once, and then seems to end: a pipeline that ignores errors would otherwise spin.
+  absl::StatusOr<std::optional<Split>> Next() override;
+  absl::Status Reset() override;
+  void Cancel() override { cancel_.request_stop(); }
+  std::optional<SplitPlace> place() const override;
+  void ReturnTo(SplitPlace place) override;
+
+  // Not OK once Next has failed. Nothing that the pipeline has done since may be committed.
+  absl::Status health() const;
+
+ private:
+  struct Held {
+    SplitId id;
+    // Absent if it is to be read from its file.
+    std::optional<Split> split;
+  };
+  struct Asked {
+    wire::LeaseSnapshotSplitsRequest request;
+    std::future<SplitDesk::Lease> answer;
+  };
+
+  absl::StatusOr<std::optional<Split>> Take(SplitPlace& place);
+  absl::Status Refill(SplitPlace place);
+  absl::Status HoldEarlier(int64_t first, int64_t end);
+  Asked Ask(int64_t repetition, int64_t received);
+
+  const Options options_;
+  std::stop_source cancel_;
+
+  // Held throughout Next, and so while it waits.
+  std::mutex taking_;
+  std::deque<Held> held_;
+  std::optional<Asked> asked_;
+  int64_t ended_repetition_ = -1;
+  int64_t dealt_ = 0;
+  int64_t lease_size_ = 1;
+  absl::Time last_refill_ = absl::InfinitePast();
+
+  mutable std::mutex mutex_;
+  SplitPlace place_;
+  absl::Status health_;
+};
+
+}  // namespace feedline::snapshot

@@ -1,0 +1,24 @@
+#include "services/worker/feeds/feed.h"
+
+#include <utility>
+
+namespace feedline {
+
+void SendElement(const EncodedElement& element, ElementCall call, TaskMeter& meter) {
+  const Span span("send", meter.task_id());
+  element.SendTo(std::move(call), meter.Send(1, element.wire_bytes()));
+}
+
+void SendEndOfSequence(ElementCall call) {
+  wire::GetElementResponse response;
+  response.set_end_of_sequence(true);
+  std::move(call).Finish(response);
+}
+
+void SendSkip(ElementCall call) {
+  wire::GetElementResponse response;
+  response.set_skip_task(true);
+  std::move(call).Finish(response);
+}
+
+}  // namespace feedline

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "feedline/engine.h"
+#include "reactor/rpc/rpc_client.h"
+
+namespace feedline {
+
+// Follows how a pipeline's attempts to make elements turn out. It has no clock. One thread at a
+// time reports to it, and any may ask for time_per_element.
+class PipelineMonitor {
+ public:
+  // Trainers retry some errors without limit. An outage gets this long, and then they are told.
+  static constexpr absl::Duration kRetryPatience = absl::Minutes(5);
+
+  // Zero until an element has been made.
+  absl::Duration time_per_element() const { return absl::Nanoseconds(nanoseconds_.load()); }
+
+  void OnElement(const Pipeline& pipeline, absl::Time began, absl::Time now) {
+    failing_since_ = absl::InfiniteFuture();
+    // The first element pays for filling the pipeline's buffers, so the second replaces it.
+    ++elements_;
+    const int weight = static_cast<int>(std::clamp<int64_t>(elements_ - 1, 1, kAveragedElements));
+    measured_ += (now - began - measured_) / weight;
+    // A pipeline that prefetches returns at once to a slow reader, and only it knows its real pace.
+    if (now >= next_inquiry_) {
+      modelled_ = pipeline.modelled_time_per_element();
+      next_inquiry_ = now + absl::Seconds(1);
+    }
+    nanoseconds_ = absl::ToDoubleNanoseconds(std::max(measured_, modelled_));
+  }
+
+  // Returns the error to give to a reader.
+  absl::Status OnError(const absl::Status& error, absl::Time now) {
+    if (!IsRetryable(error)) return error;
+    failing_since_ = std::min(failing_since_, now);
+    if (now - failing_since_ < kRetryPatience) return error;
+    return absl::InternalError(
+        absl::StrCat("The pipeline has made no element for ",
+                     absl::FormatDuration(absl::Trunc(now - failing_since_, absl::Seconds(1))),
+                     ", and keeps failing with ", error.ToString()));
+  }
+
+ private:
+  static constexpr int64_t kAveragedElements = 64;
+
+  int64_t elements_ = 0;
+  absl::Duration measured_;
+  absl::Duration modelled_;
+  absl::Time next_inquiry_ = absl::InfinitePast();
+  absl::Time failing_since_ = absl::InfiniteFuture();
+  std::atomic<double> nanoseconds_ = 0;
+};
+
+}  // namespace feedline

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "feedline/wire/common.pb.h"
+#include "services/worker/production/producer.h"
+#include "services/worker/runtime/runtime.h"
+
+namespace feedline {
+
+// An error of the task's pipeline, for a reader that has many workers.
+absl::Status NamingWorker(const absl::Status& error, const wire::TaskDef& task);
+
+// Refuses counts and indices that are out of range.
+absl::Status CheckTaskDefinition(const wire::TaskDef& task);
+
+// Asks the dispatcher for what `task` leaves out, and builds its pipeline. Blocks. `calls` is
+// for the calls to the dispatcher. The definition has been checked. `admit` gets the graph's size,
+// and says whether to go on.
+absl::StatusOr<OpenPipeline> OpenTaskPipeline(
+    WorkerRuntime& runtime, const wire::TaskDef& task, SplitSources splits,
+    const CallOptions& calls, absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit);
+
+}  // namespace feedline

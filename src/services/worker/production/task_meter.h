@@ -1,0 +1,109 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "feedline/clock.h"
+#include "reactor/trace/trace.h"
+#include "services/admin/activity.h"
+#include "services/worker/production/rate_window.h"
+
+namespace feedline {
+
+// Accounts for all of a task's time from its first read on. The producer's phase says whether the
+// pipeline or its readers set the pace, and the waits under way say why.
+//
+// Thread-safe. What happens for each element takes no lock. Create it with std::make_shared.
+class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
+ public:
+  enum class Phase : uint8_t {
+    kUnread,
+    kWorking,
+    // There is nothing to do until readers take more.
+    kPaused,
+    // The same, but the budget allows no read-ahead, so the next reader will wait for the pipeline.
+    kCramped,
+    kRefusedMemory,
+    kUnadmitted,
+  };
+
+  // Ends a wait when its last copy goes, on any thread.
+  using Wait = std::shared_ptr<const void>;
+
+  // After this long a task stands still: without sending, or inside one call of its pipeline.
+  static constexpr absl::Duration kStillWhenPaused = absl::Seconds(2);
+  static constexpr absl::Duration kStillWhenWorking = absl::Seconds(30);
+
+  TaskMeter(int64_t task_id, const Clock& clock, std::shared_ptr<WorkTotals> totals)
+      : task_id_(task_id), clock_(clock), totals_(std::move(totals)) {}
+
+  int64_t task_id() const { return task_id_; }
+
+  void Enter(Phase phase);
+
+  [[nodiscard]] Wait WaitForSplits() { return BeginWait(&TaskMeter::split_waits_, "split wait"); }
+
+  // For a reply or a frame, until the network has taken it.
+  [[nodiscard]] Wait Send(int64_t elements, size_t bytes);
+
+  // Only from the producer. `encoding` is the part of its work that this element stands for.
+  void OnElement(absl::Duration encoding, absl::Time now);
+  // Only from the producer, which sends an element itself if a reader is already waiting for it.
+  void OnHandedOver(absl::Duration sending) { sending_ns_ += absl::ToInt64Nanoseconds(sending); }
+  void OnError(const absl::Status& error);
+
+  // The number of elements to come, or negative if that is unknown.
+  void SetSize(int64_t size) { size_ = size; }
+  // Empty when no round is held up.
+  void SetLateConsumers(std::string phrase);
+
+  bool StandsStill();
+
+  // Nullopt before the first read. It also brings the worker's totals up to date.
+  std::optional<wire::TaskLoad> Describe();
+
+ private:
+  Wait BeginWait(int TaskMeter::* count, const char* name);
+  // These need the lock.
+  absl::Time Charge();
+  absl::Duration Stalled(absl::Time now) const;
+
+  const int64_t task_id_;
+  const Clock& clock_;
+  const std::shared_ptr<WorkTotals> totals_;
+
+  std::atomic<int64_t> elements_sent_ = 0;
+  std::atomic<int64_t> bytes_sent_ = 0;
+  std::atomic<int64_t> size_ = -1;
+  // Parts of the producer's work that have yet to be charged.
+  std::atomic<int64_t> encoding_ns_ = 0;
+  std::atomic<int64_t> sending_ns_ = 0;
+  std::atomic<int64_t> last_element_ns_ = INT64_MIN;
+
+  std::mutex mutex_;
+  Phase phase_ = Phase::kUnread;
+  absl::Time entered_;
+  std::unique_ptr<WaitSpan> phase_span_;
+  int split_waits_ = 0;
+  int sends_ = 0;
+
+  absl::Time charged_until_;
+  ByActivity seconds_{};
+  // How much of a cramped pause reading ahead could still have used.
+  double lost_overlap_ = 0;
+  // The activities, then elements and bytes.
+  std::optional<RateWindow<kActivities + 2>> window_;
+
+  std::string error_;
+  absl::Time failed_at_;
+  std::string late_consumers_;
+  int64_t sent_when_last_seen_ = 0;
+  absl::Time last_seen_sending_;
+};
+
+}  // namespace feedline

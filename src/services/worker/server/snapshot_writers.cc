@@ -1,0 +1,215 @@
+#include "services/worker/server/snapshot_writers.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <tuple>
+#include <utility>
+
+#include "services/snapshot/format/snapshot_limits.h"
+#include "services/snapshot/writer/stream_writer.h"
+#include "services/worker/runtime/dispatcher_calls.h"
+#include "transfer/snapshot_methods.h"
+
+namespace feedline {
+namespace {
+
+constexpr int64_t kDefaultChunkBytes = int64_t{6} << 30U;
+constexpr int kMostChunkHelpers = 16;
+// Of the memory limit, for each stream's autotuned buffers.
+constexpr size_t kSnapshotMemoryDivisor = 8;
+
+// Asks Feedline's dispatcher for leases, and TensorFlow's for one split at a time.
+class DispatcherDesk final : public snapshot::SplitDesk {
+ public:
+  DispatcherDesk(std::shared_ptr<WorkerRuntime> runtime, bool takes_leases)
+      : runtime_(std::move(runtime)), takes_leases_(takes_leases) {}
+
+  std::future<Lease> Ask(const wire::LeaseSnapshotSplitsRequest& request,
+                         std::stop_token cancel) override {
+    std::promise<Lease> promise;
+    std::future<Lease> answer = promise.get_future();
+    if (takes_leases_) {
+      runtime_->client.Send(runtime_->dispatcher, methods::kLeaseSnapshotSplits, request,
+                            Patiently(std::move(cancel)),
+                            [promise = std::move(promise)](Lease lease) mutable {
+                              if (!lease.ok()) lease = OrRestart(lease.status());
+                              promise.set_value(std::move(lease));
+                            });
+      return answer;
+    }
+    // A repeated call would hold one more of that dispatcher's threads.
+    CallOptions options = Patiently(std::move(cancel));
+    options.attempt_timeout = absl::InfiniteDuration();
+    runtime_->client.Send(
+        runtime_->dispatcher, methods::kGetSnapshotSplit, request.wanted(), std::move(options),
+        [promise = std::move(promise)](absl::StatusOr<wire::GetSnapshotSplitResponse> one) mutable {
+          promise.set_value(one.ok() ? Lease(AsLease(*std::move(one))) : one.status());
+        });
+    return answer;
+  }
+
+  absl::Status Sync(const wire::SyncSnapshotSplitsRequest& request,
+                    std::stop_token cancel) override {
+    if (!takes_leases_) return absl::OkStatus();
+    return OrRestart(runtime_->client
+                         .SendAndWait(runtime_->dispatcher, methods::kSyncSnapshotSplits, request,
+                                      Patiently(std::move(cancel)))
+                         .status());
+  }
+
+  void set_takes_leases(bool takes_leases) { takes_leases_ = takes_leases; }
+
+ private:
+  // A snapshot waits for its dispatcher for as long as the worker does.
+  static CallOptions Patiently(std::stop_token cancel) {
+    return {.attempt_timeout = kAttemptTimeout,
+            .retry_for = absl::InfiniteDuration(),
+            .cancel = std::move(cancel)};
+  }
+
+  // Failures after which the writer should go back to its last commit. The dispatcher has lost
+  // splits in a power cut, or TensorFlow's has taken its place, as the next heartbeat will show.
+  static absl::Status OrRestart(const absl::Status& status) {
+    const bool restart = absl::IsOutOfRange(status) || absl::IsUnimplemented(status);
+    return restart ? absl::AbortedError(status.message()) : status;
+  }
+
+  static wire::LeaseSnapshotSplitsResponse AsLease(wire::GetSnapshotSplitResponse one) {
+    wire::LeaseSnapshotSplitsResponse lease;
+    lease.set_first_index(one.local_split_index());
+    lease.set_end_of_splits(!one.has_split());
+    if (one.has_split()) lease.add_splits(std::move(*one.mutable_split()));
+    return lease;
+  }
+
+  const std::shared_ptr<WorkerRuntime> runtime_;
+  std::atomic<bool> takes_leases_;
+};
+
+}  // namespace
+
+struct SnapshotWriters::State : std::enable_shared_from_this<State> {
+  // The path, the stream and the owner.
+  using Key = std::tuple<std::string, int64_t, std::string>;
+  struct Entry {
+    std::shared_ptr<snapshot::StreamWriter> writer;
+    std::shared_ptr<DispatcherDesk> desk;
+  };
+
+  // These two need the mutex.
+  Entry Launch(const wire::SnapshotTaskDef& task, bool takes_leases) {
+    const auto desk = std::make_shared<DispatcherDesk>(runtime, takes_leases);
+    const auto writer = std::make_shared<snapshot::StreamWriter>(snapshot::StreamWriter::Options{
+        .engine = runtime->options.engine,
+        .desk = desk,
+        .clock = runtime->options.clock,
+        .task = task,
+        .max_chunk_bytes = max_chunk_bytes,
+        .autotune_ram_budget = static_cast<int64_t>(
+            std::max<size_t>(runtime->budget->limit() / kSnapshotMemoryDivisor, 1)),
+        .cpus = runtime->options.pipeline_cpus,
+        // One of them is usually waiting for the disk.
+        .helpers = std::min(runtime->options.total_cpus + 1, kMostChunkHelpers)});
+    ++running;
+    runtime->pool.Run([self = shared_from_this(), writer] {
+      writer->Run();
+      std::scoped_lock lock(self->mutex);
+      --self->running;
+      if (self->heartbeat_soon != nullptr) self->heartbeat_soon();
+    });
+    return {writer, desk};
+  }
+
+  void CancelAll() {
+    for (const auto& [key, entry] : std::exchange(entries, {}))
+      runtime->pool.Run([writer = entry.writer] { writer->Cancel(); });
+  }
+
+  std::shared_ptr<WorkerRuntime> runtime;
+  int64_t max_chunk_bytes = 0;
+
+  std::mutex mutex;
+  // Null once closed.
+  std::function<void()> heartbeat_soon;
+  std::string address;
+  std::map<Key, Entry> entries;
+  int running = 0;
+  bool takes_streams = true;
+};
+
+SnapshotWriters::SnapshotWriters(std::shared_ptr<WorkerRuntime> runtime, Service& service,
+                                 const WorkerConfig& config, std::function<void()> heartbeat_soon)
+    : state_(std::make_shared<State>()) {
+  state_->runtime = std::move(runtime);
+  state_->max_chunk_bytes = config.snapshot_max_chunk_size_bytes > 0
+                                ? config.snapshot_max_chunk_size_bytes
+                                : kDefaultChunkBytes;
+  state_->heartbeat_soon = std::move(heartbeat_soon);
+  service.Handle(methods::kGetSnapshotTaskProgresses, [this](const wire::Empty&, auto call) {
+    wire::GetSnapshotTaskProgressesResponse response;
+    {
+      std::scoped_lock lock(state_->mutex);
+      for (const auto& [key, entry] : state_->entries)
+        *response.add_snapshot_task_progresses() = entry.writer->progress();
+    }
+    std::move(call).Finish(response);
+  });
+}
+
+void SnapshotWriters::Open(const std::string& address) {
+  std::scoped_lock lock(state_->mutex);
+  state_->address = address;
+}
+
+void SnapshotWriters::Describe(wire::WorkerHeartbeatRequest& request) const {
+  std::scoped_lock lock(state_->mutex);
+  for (const auto& [key, entry] : state_->entries) {
+    const auto& [path, stream, owner] = key;
+    // TensorFlow's dispatcher, should it take over, would fail each heartbeat that reports on an
+    // adopted stream under the snapshot's path.
+    const std::string label = owner == state_->address ? path : absl::StrCat(path, "#", stream);
+    (*request.mutable_snapshot_task_progress())[label] =
+        entry.writer->progress().SerializeAsString();
+  }
+}
+
+void SnapshotWriters::Apply(const wire::WorkerHeartbeatResponse& response) {
+  std::scoped_lock lock(state_->mutex);
+  std::map<State::Key, State::Entry> listed;
+  for (const std::string& bytes : response.snapshot_tasks()) {
+    wire::SnapshotTaskDef task;
+    if (!task.ParseFromString(bytes) || listed.size() >= limits::kLiveSnapshots) continue;
+    const bool takes_leases = !task.owner().empty();
+    if (!takes_leases) task.set_owner(state_->address);
+    const State::Key key(task.base_path(), task.stream_index(), task.owner());
+    if (auto kept = state_->entries.extract(key)) {
+      kept.mapped().desk->set_takes_leases(takes_leases);
+      listed.insert(std::move(kept));
+    } else if (state_->takes_streams && !listed.contains(key)) {
+      listed.emplace(key, state_->Launch(task, takes_leases));
+    }
+  }
+  state_->CancelAll();
+  state_->entries = std::move(listed);
+}
+
+void SnapshotWriters::Drain() {
+  std::scoped_lock lock(state_->mutex);
+  state_->takes_streams = false;
+  for (const auto& [key, entry] : state_->entries) entry.writer->Drain();
+}
+
+bool SnapshotWriters::settled() const {
+  std::scoped_lock lock(state_->mutex);
+  return state_->running == 0;
+}
+
+void SnapshotWriters::Close() {
+  std::scoped_lock lock(state_->mutex);
+  state_->takes_streams = false;
+  state_->heartbeat_soon = nullptr;
+  state_->CancelAll();
+}
+
+}  // namespace feedline

@@ -1,0 +1,353 @@
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "absl/log/absl_log.h"
+#include "absl/time/clock.h"
+#include "feedline/wire/stream.pb.h"
+#include "feedline/worker.h"
+#include "reactor/loop/sleep.h"
+#include "reactor/macros.h"
+#include "reactor/rpc/method_table.h"
+#include "reactor/rpc/server_base.h"
+#include "services/admin/admin.h"
+#include "services/common/hosting.h"
+#include "services/common/limits.h"
+#include "services/common/settings.h"
+#include "services/profiler/profiler.h"
+#include "services/worker/runtime/runtime.h"
+#include "services/worker/server/dispatcher_link.h"
+#include "services/worker/server/drain.h"
+#include "services/worker/server/placement.h"
+#include "services/worker/task/task_table.h"
+#include "transfer/encoding/frame.h"
+#include "transfer/methods.h"
+
+namespace feedline {
+namespace {
+
+// TensorFlow's is 30 s, but a death takes three of these to notice.
+constexpr absl::Duration kDefaultHeartbeatInterval = absl::Seconds(5);
+constexpr absl::Duration kDefaultDispatcherTimeout = absl::Hours(1);
+// Within the 30 s that Kubernetes, Slurm and preemptible machines give between signal and kill.
+constexpr int64_t kDefaultDrainTimeoutMs = 25'000;
+constexpr int64_t kDefaultCacheBytes = int64_t{10} << 30U;
+constexpr absl::Duration kLastReportsPatience = absl::Seconds(1);
+constexpr absl::Duration kStuckPipelinePatience = absl::Seconds(1);
+
+absl::Status Validate(const WorkerConfig& config) {
+  SettingsCheck check;
+  check.Common(config);
+  check.NotNegative("heartbeat_interval_ms", config.heartbeat_interval_ms);
+  check.NotNegative("dispatcher_timeout_ms", config.dispatcher_timeout_ms);
+  check.NotNegative("drain_timeout_ms", config.drain_timeout_ms.value_or(0));
+  check.NotNegative("shutdown_quiet_period_ms", config.shutdown_quiet_period_ms);
+  if (!config.worker_address.empty())
+    check.Fail(ParseWorkerAddress(config.worker_address).status());
+  if (std::ranges::any_of(config.worker_tags, &std::string::empty)) {
+    check.Fail(absl::FailedPreconditionError(
+        "Worker tags cannot be empty. Remove the empty entry from worker_tags."));
+  }
+  check.Range("data_transfer_port", config.data_transfer_port, 0, 65535);
+  check.NotNegative("snapshot_max_chunk_size_bytes", config.snapshot_max_chunk_size_bytes);
+  check.NotNegative("num_cpus", config.num_cpus);
+  return check.status();
+}
+
+// As with TensorFlow's worker, a transfer server that cannot start is no reason not to serve.
+void WarnOfUnusedTransferSettings(const WorkerConfig& config) {
+  if (!config.data_transfer_protocol.empty() && config.data_transfer_protocol != "grpc") {
+    ABSL_LOG(WARNING)
+        << "data_transfer_protocol is '" << config.data_transfer_protocol
+        << "', but there is no such transfer server. TensorFlow's own trainers that ask for '"
+        << config.data_transfer_protocol << "' will fail.";
+    return;
+  }
+  // The address below is the default of TensorFlow's Python API.
+  ABSL_LOG_IF(WARNING, config.data_transfer_port != 0 ||
+                           (!config.data_transfer_address.empty() &&
+                            config.data_transfer_address != "localhost:%dts_port%"))
+      << "data_transfer_address and data_transfer_port have no effect with grpc, which uses "
+         "worker_address.";
+}
+
+absl::Status CheckOpening(const wire::StreamRequest::Open& open) {
+  // With this code a reader goes on by GetElement.
+  if (open.version() != kStreamVersion) {
+    return absl::UnimplementedError(absl::StrCat(
+        "The reader speaks version ", open.version(), " of the stream, and this worker version ",
+        kStreamVersion, ". Run the same release of Feedline on both."));
+  }
+  if (open.received() < 0 || open.received() > limits::kLargestId) {
+    return absl::InvalidArgumentError(absl::StrCat("The reader has received ", open.received(),
+                                                   " elements, which is no count. Start from 0."));
+  }
+  return limits::CheckName("The trainer id", open.trainer_id().size());
+}
+
+class WorkerServerImpl final : public ServerBase, public WorkerServer {
+ public:
+  WorkerServerImpl(WorkerConfig config, const Environment& environment,
+                   WorkerRuntime::Options options)
+      : ServerBase(ServerOptions(environment, options.credentials, /*inherits_allow_from=*/true)),
+        config_(std::move(config)),
+        runtime_(std::make_shared<WorkerRuntime>(std::move(options))),
+        tasks_(runtime_),
+        snapshots_(runtime_, service(), config_, [this] { link_.HeartbeatSoon(); }),
+        reporter_(*runtime_, tasks_),
+        link_(*runtime_, tasks_, snapshots_, reporter_, gate(), config_.worker_tags,
+              MillisecondsOr(config_.heartbeat_interval_ms, kDefaultHeartbeatInterval)),
+        admin_(service(), {runtime_, &runtime_->loops}, runtime_->pool,
+               {.http_port = config_.http_port,
+                .readiness = [this] { return WhyNotReady(); },
+                .survey = [this](bool /*watched*/) { return reporter_.TakeSurvey(DescribeSelf()); },
+                .work = runtime_->totals}),
+        profiler_(service(), {runtime_, &runtime_->loops}, runtime_->pool,
+                  [this](auto done) { admin_.Summarize(std::move(done)); }) {
+    service().HandleWithPeer(methods::kProcessTask,
+                             [this](auto request, auto call, PeerLookup peer) {
+                               NotePusher(peer());
+                               ProcessTask(std::move(request), std::move(call));
+                             });
+    service().HandleWithPeer(methods::kGetElement,
+                             [this](const auto& request, auto call, PeerLookup peer) {
+                               GetElement(request, std::move(call), peer);
+                             });
+    MethodTable::Of(service()).AddStream(
+        methods::kReadTask,
+        [this](Stream stream, PeerLookup peer) {
+          AwaitOpening(std::make_shared<ReaderConnection>(runtime_, std::move(stream)),
+                       /*remote=*/!runtime_->local_addresses.ContainsPeer(peer()));
+        },
+        {wire::StreamRequest::descriptor, wire::StreamResponse::descriptor});
+    service().Handle(methods::kGetWorkerTasks, [this](const wire::Empty&, auto call) {
+      std::move(call).Finish(DescribeTasks());
+    });
+    service().Handle(methods::kDeleteTasks, [this](const auto& request, auto call) {
+      if (request.worker_uid() == runtime_->uid) {
+        for (const int64_t id : request.task_ids()) tasks_.Delete(id);
+      }
+      std::move(call).Finish(wire::Empty());
+    });
+    service().Handle(methods::kDismiss,
+                     [this](const auto& request, auto call) { Dismiss(request, std::move(call)); });
+  }
+  ~WorkerServerImpl() override { Stop(); }
+
+  int NumTasks() const override { return static_cast<int>(tasks_.List().size()); }
+
+  std::string HttpUrl() const override { return admin_.http_url(); }
+
+  void Drain() override {
+    const int64_t timeout_ms = config_.drain_timeout_ms.value_or(kDefaultDrainTimeoutMs);
+    if (timeout_ms > 0 && registered_) {
+      Await([&] {
+        std::call_once(drained_, [&] {
+          DrainWorker(
+              *runtime_, tasks_, snapshots_, link_, absl::Milliseconds(timeout_ms),
+              [this] { return config_.drain_timeout_ms.has_value() || HasTrainers(); },
+              stop_token());
+        });
+      });
+    }
+    Stop();
+  }
+
+ private:
+  void NotePusher(std::string_view peer) {
+    std::scoped_lock lock(pusher_mutex_);
+    pusher_ = Endpoint::OfPeer(peer);
+  }
+
+  // A trainer that is busy makes no call, but keeps its connection. So does the dispatcher.
+  bool HasTrainers() {
+    return HasCaller(HostPort::Parse(BoundAddress()).value_or(HostPort()),
+                     [this](const Endpoint& caller) {
+                       std::scoped_lock lock(pusher_mutex_);
+                       return caller != pusher_;
+                     });
+  }
+
+  void Dismiss(const wire::DismissRequest& request, Call<wire::Empty> call) {
+    if (request.worker_uid() != runtime_->uid) {
+      std::move(call).Fail(absl::FailedPreconditionError(absl::StrCat(
+          "Worker ", request.worker_uid(), " was dismissed, but another has taken its address.")));
+      return;
+    }
+    ABSL_LOG(INFO) << "Exiting, since the dispatcher is idle and has dismissed this worker";
+    std::move(call).Finish(wire::Empty());
+    StopSoon();
+  }
+
+  void ProcessTask(wire::ProcessTaskRequest request, Call<wire::Empty> call) {
+    // A push can be so late that the task has come by heartbeat, and ended.
+    const bool over = tasks_.Remembers(request.task().task_id());
+    if (const absl::Status added =
+            over ? absl::OkStatus() : tasks_.Add(std::move(*request.mutable_task()));
+        !added.ok()) {
+      std::move(call).Fail(added);
+      return;
+    }
+    std::move(call).Finish(wire::Empty());
+  }
+
+  void GetElement(const wire::GetElementRequest& request, ElementCall call, PeerLookup peer) {
+    const absl::StatusOr<std::shared_ptr<Task>> task = tasks_.Find(request.task_id());
+    if (!task.ok()) {
+      std::move(call).Fail(task.status());
+    } else if (*task == nullptr) {
+      SendEndOfSequence(std::move(call));
+    } else {
+      (*task)->GetElement(request, std::move(call), peer);
+    }
+  }
+
+  // The listener owns the connection until the stream's first request or its end.
+  void AwaitOpening(const std::shared_ptr<ReaderConnection>& connection, bool remote) {
+    connection->Listen([this, connection, remote](absl::StatusOr<wire::StreamRequest> request) {
+      absl::Status status = request.ok() ? CheckOpening(request->open()) : request.status();
+      const absl::StatusOr<std::shared_ptr<Task>> task =
+          status.ok() ? tasks_.Find(request->open().task_id()) : std::move(status);
+      if (task.ok() && *task != nullptr) {
+        (*task)->Subscribe(connection, *std::move(request), remote);
+      } else {
+        connection->End(task.status());
+      }
+    });
+  }
+
+  wire::GetWorkerTasksResponse DescribeTasks() const {
+    wire::GetWorkerTasksResponse response;
+    // Another worker that is draining must not count on these.
+    if (tasks_.draining()) return response;
+    for (const std::shared_ptr<Task>& task : tasks_.List()) {
+      wire::TaskInfo& info = *response.add_tasks();
+      info.set_worker_address(task->definition().worker_address());
+      info.set_task_id(task->definition().task_id());
+      info.set_iteration_id(task->definition().iteration_id());
+    }
+    return response;
+  }
+
+  absl::Status WhyNotReady() const {
+    if (tasks_.draining()) return absl::UnavailableError("The worker is draining.");
+    if (registered_) return absl::OkStatus();
+    return absl::UnavailableError(
+        absl::StrCat("The worker has not registered with the dispatcher at ",
+                     runtime_->options.dispatcher_address.ToString(), "."));
+  }
+
+  wire::WorkerStatus DescribeSelf() const {
+    wire::WorkerStatus self;
+    self.set_address(registered_ ? placement_.AddressFor(BoundPort()) : BoundAddress());
+    self.set_state(tasks_.draining() ? wire::WorkerStatus::DRAINING : wire::WorkerStatus::PRESENT);
+    self.set_is_feedline(true);
+    self.mutable_tags()->Assign(config_.worker_tags.begin(), config_.worker_tags.end());
+    return self;
+  }
+
+  absl::StatusOr<HostPort> ChooseAddress(const std::stop_token& stop) override {
+    const HostPort& dispatcher = runtime_->options.dispatcher_address;
+    absl::StatusOr<Placement> placement = PlaceWorker(config_, dispatcher);
+    while (absl::IsUnavailable(placement.status()) && !stop.stop_requested()) {
+      ABSL_LOG_EVERY_N_SEC(WARNING, 10)
+          << "Cannot reach the dispatcher at " << dispatcher.ToString() << "; still trying. It may "
+          << "not have started yet, or dispatcher_address may be misspelt. ("
+          << placement.status().message() << ")";
+      SleepUnlessStopped(absl::Seconds(1), stop);
+      if (!stop.stop_requested()) placement = PlaceWorker(config_, dispatcher);
+    }
+    FL_ASSIGN_OR_RETURN(placement_, std::move(placement));
+    return HostPort{placement_.listen_ip, config_.port};
+  }
+
+  absl::Status AfterListen(const std::stop_token& stop) override {
+    FL_RETURN_IF_ERROR(admin_.Start(BoundAddress()));
+    FL_RETURN_IF_ERROR(link_.Greet(stop));
+    FL_RETURN_IF_ERROR(gate().CheckListening(placement_.listen_ip));
+    FL_RETURN_IF_ERROR(link_.Register(placement_.AddressFor(BoundPort()), stop));
+    registered_ = true;
+    return absl::OkStatus();
+  }
+
+  void BeforeClose() override {
+    link_.StopHeartbeats();
+    admin_.Close();
+    tasks_.Close();
+    snapshots_.Close();
+    profiler_.Close();
+    runtime_->client.Close(kLastReportsPatience);
+    if (BoundPort() != 0) absl::SleepFor(absl::Milliseconds(config_.shutdown_quiet_period_ms));
+  }
+
+  void AfterClose() override {
+    if (const size_t stuck = runtime_->pool.Stop(kStuckPipelinePatience); stuck > 0) {
+      ABSL_LOG(WARNING) << "Leaving behind " << stuck << " threads that are busy inside a pipeline";
+    }
+    runtime_->loops.Stop();
+  }
+
+  const WorkerConfig config_;
+  const std::shared_ptr<WorkerRuntime> runtime_;
+  TaskTable tasks_;
+  SnapshotWriters snapshots_;
+  Reporter reporter_;
+  DispatcherLink link_;
+  Admin admin_;
+  Profiler profiler_;
+  Placement placement_;
+  std::atomic<bool> registered_ = false;
+  std::once_flag drained_;
+  std::mutex pusher_mutex_;
+  // Where the last task came from.
+  std::optional<Endpoint> pusher_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WorkerServer>> NewWorkerServer(const WorkerConfig& config,
+                                                              const Environment& environment) {
+  FL_RETURN_IF_ERROR(Validate(config));
+  FL_ASSIGN_OR_RETURN(const Environment complete,
+                      CompleteEnvironment(environment, config.port, config.loops));
+  FL_ASSIGN_OR_RETURN(HostPort dispatcher,
+                      ParseServiceAddress("dispatcher_address", config.dispatcher_address));
+  FL_ASSIGN_OR_RETURN(Credentials credentials,
+                      Credentials::Load(config.security, Credentials::Role::kServer));
+  FL_RETURN_IF_ERROR(LoadOpLibraries(*complete.engine, config.op_library));
+  WarnOfUnusedTransferSettings(config);
+  const auto sharers = static_cast<size_t>(complete.workers_sharing_memory);
+  const size_t memory_limit =
+      std::max<size_t>(MemoryLimitOrDefault(config.memory_limit) / sharers, 1);
+  const int64_t cache_bytes = config.cross_trainer_cache_size_bytes;
+  ABSL_LOG_IF(WARNING, std::cmp_greater(cache_bytes, memory_limit / WorkerRuntime::kCacheDivisor))
+      << "cross_trainer_cache_size_bytes is " << cache_bytes
+      << ", but caches get only a third of memory_limit, which is " << memory_limit
+      << ". Raise that to fill them.";
+  const int cpus = config.num_cpus > 0 ? config.num_cpus : AvailableCpus();
+  return std::make_unique<WorkerServerImpl>(
+      config, complete,
+      WorkerRuntime::Options{
+          .engine = complete.engine,
+          .clock = complete.clock,
+          .host_loop = complete.loop,
+          .loops = static_cast<size_t>(std::max(config.loops, 1)),
+          .memory_limit = memory_limit,
+          .cache_bytes = static_cast<size_t>(cache_bytes > 0 ? cache_bytes : kDefaultCacheBytes),
+          .cache_size_is_chosen = cache_bytes > 0,
+          .total_memory = config.memory_limit > 0 ? memory_limit : AvailableMemory() / sharers,
+          .total_cpus = cpus,
+          .cpus_are_chosen = config.num_cpus > 0,
+          // TensorFlow sees the machine's cores, and not a container's quota.
+          .pipeline_cpus = std::cmp_equal(cpus, std::thread::hardware_concurrency()) ? 0 : cpus,
+          .dispatcher_address = std::move(dispatcher),
+          .dispatcher_timeout =
+              MillisecondsOr(config.dispatcher_timeout_ms, kDefaultDispatcherTimeout),
+          .credentials = std::move(credentials)});
+}
+
+}  // namespace feedline

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "transfer/encoding/encoded_element.h"
+
+namespace feedline {
+
+// The duty to answer one request for an element, whether it came by GetElement or by a stream.
+class ElementReply {
+ public:
+  // No element means a skip.
+  using Outcome = absl::StatusOr<std::optional<EncodedElement>>;
+
+  ElementReply(std::stop_token cancel, absl::AnyInvocable<void(Outcome) &&> deliver)
+      : cancel_(std::move(cancel)), deliver_(std::move(deliver)) {}
+
+  bool cancelled() const { return cancel_.stop_requested(); }
+
+  void Send(const EncodedElement& element) && { std::move(deliver_)(std::optional(element)); }
+  void Skip() && { std::move(deliver_)(std::optional<EncodedElement>()); }
+  void Fail(const absl::Status& error) && { std::move(deliver_)(error); }
+
+ private:
+  std::stop_token cancel_;
+  absl::AnyInvocable<void(Outcome) &&> deliver_;
+};
+
+}  // namespace feedline

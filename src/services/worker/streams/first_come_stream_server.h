@@ -1,0 +1,99 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <utility>
+#include <variant>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "services/worker/feeds/feed.h"
+#include "services/worker/streams/stream_server.h"
+#include "services/worker/task/task_supervisor.h"
+
+namespace feedline {
+
+// Deals each of a task's elements to one reader, the least served first, and deals again what a
+// reader gives back. The task ends only when every element has been acknowledged.
+class FirstComeStreamServer final : public StreamServer {
+ public:
+  // After dealing, the server lets elements gather for this long. One that comes later goes at
+  // once.
+  static constexpr absl::Duration kGatheringTime = absl::Milliseconds(1);
+  // At the end, how long a reader may sit on elements while another has none.
+  static constexpr absl::Duration kRecallDelay = absl::Milliseconds(20);
+
+  FirstComeStreamServer(TaskContext context, std::shared_ptr<TaskSupervisor> supervisor)
+      : StreamServer(std::move(context)), supervisor_(std::move(supervisor)) {}
+
+  // Gives a GetElement call its turn among the streams, and a skip if that is long in coming.
+  void Read(bool allow_skip, ElementCall call);
+
+  // Whether nothing is left to deal or to be acknowledged.
+  bool finished() const { return finished_; }
+
+ private:
+  // How many elements its reader has had, and then the order of arrival.
+  using Turn = std::pair<uint64_t, uint64_t>;
+
+  struct Standing {
+    uint64_t served = 0;
+    // While it is in line_.
+    std::optional<Turn> turn;
+    absl::Time last_dealt = absl::InfinitePast();
+    bool recalled = false;
+  };
+
+  void OnRequest(Reader& reader, const wire::StreamRequest& request, size_t released) override;
+  void OnLeaving(Reader& reader) override;
+  void OnOverdue(Reader& reader) override { overdue_.insert(reader.id); }
+  void OnReconnected(Reader& reader) override;
+  void AfterEvent() override { Pump(); }
+  void OnClosed(const absl::Status& status) override;
+
+  void Pump();
+  bool ServeFirstInLine();
+  bool DealTo(Reader& reader);
+  bool Answer(ElementCall& call);
+  std::vector<Subscription::Item> Take(size_t max_bytes, size_t max_elements);
+  void JoinLine(Reader& reader);
+  void ReclaimOverdue();
+  void AwaitElements();
+  void WindDown();
+  void RecallIdleElements();
+  void Pause(absl::Duration time, bool& flag, EventLoop::Timer& timer);
+  void Expire(Turn turn, bool allow_skip);
+
+  const std::shared_ptr<TaskSupervisor> supervisor_;
+  std::atomic<bool> finished_ = false;
+
+  // Readers with room, and calls. A reader may have lost its room since it joined.
+  std::map<Turn, std::variant<ReaderId, ElementCall>> line_;
+  absl::flat_hash_map<ReaderId, Standing> standings_;
+  // The readers in line_ that hold elements.
+  absl::flat_hash_set<ReaderId> stocked_;
+  // That of the last reader served. One that was away resumes from here, and has no arrears.
+  uint64_t served_so_far_ = 0;
+  uint64_t arrivals_ = 0;
+
+  std::deque<Subscription::Item> returned_;
+  size_t unacknowledged_ = 0;
+  // Readers whose elements go to the next one that wants them.
+  std::set<ReaderId> overdue_;
+  // The pipeline has ended, and its queue is empty.
+  bool exhausted_ = false;
+
+  bool gathering_ = false;
+  bool resting_ = false;
+  bool recall_is_due_ = false;
+  EventLoop::Timer gathering_timer_;
+  EventLoop::Timer resting_timer_;
+  EventLoop::Timer recall_timer_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/time/time.h"
+#include "feedline/wire/stream.pb.h"
+#include "services/worker/streams/reader_connection.h"
+#include "services/worker/streams/subscription.h"
+#include "services/worker/streams/task_context.h"
+
+namespace feedline {
+
+// Keeps the readers that stream from one task, and hears what they say. A subclass decides what
+// they are dealt. Public methods are thread-safe; the state and the hooks belong to the task's
+// loop. Create it with std::make_shared.
+class StreamServer : public std::enable_shared_from_this<StreamServer> {
+ public:
+  // How long a reader that is cut off, or does not answer a recall, is sure to keep its elements.
+  static constexpr absl::Duration kResumePatience = absl::Seconds(10);
+
+  virtual ~StreamServer() = default;
+
+  // Takes a connection whose first request was `open`.
+  void Accept(std::shared_ptr<ReaderConnection> connection, wire::StreamRequest open);
+
+  // Ends every stream, now and later, with `reason`.
+  void Cancel(const absl::Status& reason);
+
+ protected:
+  using ReaderId = uint64_t;
+
+  struct Reader {
+    ReaderId id = 0;
+    std::string trainer_id;
+    std::shared_ptr<Subscription> subscription;
+    // Runs while it is cut off, or has been recalled.
+    EventLoop::Timer patience;
+  };
+
+  explicit StreamServer(TaskContext context) : context_(std::move(context)) {}
+
+  const TaskContext& context() const { return context_; }
+  std::map<ReaderId, Reader>& readers() { return readers_; }
+  bool closed() const { return closed_; }
+
+  // Ends the reader's connection with `status`, and keeps what it holds for its return.
+  void Disconnect(Reader& reader, const absl::Status& status);
+  // The same, and forgets the reader.
+  void Dismiss(Reader& reader, const absl::Status& status);
+  // Ends every stream, now and later, with `status`. No hook but OnClosed runs after this.
+  void Close(const absl::Status& status);
+  // Calls OnOverdue after kResumePatience, unless the reader reconnects or goes.
+  void StartPatience(Reader& reader);
+
+  // A request, which has released that many elements, has been applied.
+  virtual void OnRequest(Reader& reader, const wire::StreamRequest& request, size_t released) = 0;
+  // The reader is about to be forgotten.
+  virtual void OnLeaving(Reader& reader) = 0;
+  virtual void OnOverdue(Reader& reader) = 0;
+  virtual void OnReconnected(Reader& /*reader*/) {}
+  // Runs after the hooks above, once for each event.
+  virtual void AfterEvent() {}
+  // It must drop its timers, which may otherwise outlive the loop.
+  virtual void OnClosed(const absl::Status& status) = 0;
+
+ private:
+  absl::Status Admit(const std::shared_ptr<ReaderConnection>& connection,
+                     const wire::StreamRequest& request);
+  void Hear(Reader& reader, const absl::StatusOr<wire::StreamRequest>& request);
+  void Listen(const Reader& reader);
+
+  const TaskContext context_;
+  std::map<ReaderId, Reader> readers_;
+  bool closed_ = false;
+  absl::Status ending_;
+};
+
+}  // namespace feedline

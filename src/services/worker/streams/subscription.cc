@@ -1,0 +1,111 @@
+#include "services/worker/streams/subscription.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "reactor/macros.h"
+#include "transfer/encoding/frame.h"
+
+namespace feedline {
+namespace {
+
+// Large enough that a message's fixed cost vanishes, and small enough to stay in the cache.
+constexpr size_t kFrameBytes = size_t{1} << 20U;
+// One being written, one being copied, and one ready for that.
+constexpr size_t kMaxFramesInFlight = 3;
+
+absl::Status OutOfStep(std::string_view what, int64_t count, int64_t least, int64_t most) {
+  return absl::InvalidArgumentError(absl::StrCat("The reader has ", what, " ", count,
+                                                 " elements, but that must be from ", least, " to ",
+                                                 most, ". Open the stream under a new reader_id."));
+}
+
+}  // namespace
+
+size_t Subscription::SizeOf(const Item& item) {
+  return item.ok() ? item->memory_bytes()
+                   : EncodedElement::kOverheadBytes + item.status().message().size();
+}
+
+absl::Status Subscription::Attach(std::shared_ptr<ReaderConnection> connection, int64_t received) {
+  FL_DCHECK(loop_->IsCurrent());
+  if (received < acknowledged_ || received > furthest_sent_)
+    return OutOfStep("received", received, acknowledged_, furthest_sent_);
+  Detach(absl::AbortedError("The reader has opened another stream."));
+  connection_ = std::move(connection);
+  sent_ = received;
+  unsent_bytes_ = 0;
+  for (size_t i = sent_ - acknowledged_; i < held_.size(); ++i) unsent_bytes_ += SizeOf(held_[i]);
+  return absl::OkStatus();
+}
+
+void Subscription::Detach(const absl::Status& status) {
+  if (connection_ != nullptr) std::exchange(connection_, nullptr)->End(status);
+  frames_in_flight_ = 0;
+}
+
+absl::StatusOr<size_t> Subscription::Apply(const wire::StreamRequest& request) {
+  FL_DCHECK(loop_->IsCurrent());
+  if (request.acknowledged() > sent_)
+    return OutOfStep("acknowledged", request.acknowledged(), 0, sent_);
+  window_bytes_ = std::min<size_t>(std::max<int64_t>(request.window_bytes(), 0), max_window_bytes_);
+  window_elements_ = std::max<int64_t>(request.window_elements(), 0);
+  size_t released = 0;
+  for (; acknowledged_ < request.acknowledged(); ++acknowledged_, ++released) {
+    held_bytes_ -= SizeOf(held_.front());
+    held_.pop_front();
+  }
+  return released;
+}
+
+void Subscription::Deal(Item item) {
+  held_bytes_ += SizeOf(item);
+  unsent_bytes_ += SizeOf(item);
+  held_.push_back(std::move(item));
+}
+
+void Subscription::Flush(bool short_of_memory) {
+  FL_DCHECK(loop_->IsCurrent());
+  short_of_memory_ = short_of_memory;
+  while (connection_ != nullptr && (unsent_bytes_ > 0 || recall_ || skip_)) {
+    // While the connection is busy, small frames grow.
+    if (frames_in_flight_ >= (unsent_bytes_ >= kFrameBytes / 4 ? kMaxFramesInFlight : 1)) return;
+    SendFrame();
+  }
+}
+
+void Subscription::SendFrame() {
+  const Span span("send", meter_->task_id());
+  wire::StreamResponse frame;
+  frame.set_first_index(sent_);
+  FrameWriter writer(frame);
+  for (size_t bytes = 0; unsent_bytes_ > 0; ++sent_) {
+    const Item& item = held_[sent_ - acknowledged_];
+    // A large element goes alone, so that no frame is larger than a message may be.
+    if (bytes > 0 && bytes + SizeOf(item) > kFrameBytes) break;
+    writer.Add(item);
+    bytes += SizeOf(item);
+    unsent_bytes_ -= SizeOf(item);
+  }
+  furthest_sent_ = std::max(furthest_sent_, sent_);
+  frame.set_limited(unsent_bytes_ == 0 && (!has_room() || short_of_memory_));
+  frame.set_recall(std::exchange(recall_, false));
+  frame.set_skip(std::exchange(skip_, false));
+
+  ++frames_in_flight_;
+  auto on_sent = [weak = weak_from_this(), used = std::weak_ptr(connection_)] {
+    const auto self = weak.lock();
+    if (self == nullptr || self->connection_ == nullptr || self->connection_ != used.lock()) return;
+    --self->frames_in_flight_;
+    self->Flush(self->short_of_memory_);
+  };
+  absl::Cord payload = std::move(writer).TakePayload();
+  TaskMeter::Wait sending = meter_->Send(sent_ - frame.first_index(), payload.size());
+  connection_->Send(std::move(frame), std::move(payload),
+                    [loop = loop_, sending = std::move(sending), on_sent = std::move(on_sent)] {
+                      loop->Post(on_sent);
+                    });
+}
+
+}  // namespace feedline

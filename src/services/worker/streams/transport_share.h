@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "reactor/loop/memory_budget.h"
+#include "services/common/limits.h"
+
+namespace feedline {
+
+// What one connection's transport holds of a worker's memory: a reader's share at most.
+// Thread-safe.
+class TransportShare {
+ public:
+  explicit TransportShare(const std::shared_ptr<MemoryBudget>& budget)
+      : most_(limits::ReaderShare(budget->limit())),
+        account_(std::make_shared<MemoryBudget::Account>(budget,
+                                                         MemoryBudget::Account::Use::kTransport)) {}
+
+  bool Reserve(size_t bytes) {
+    std::scoped_lock lock(mutex_);
+    if (bytes > most_ - bytes_) return false;
+    std::optional<MemoryBudget::Reservation> more = account_->ReserveSpeculatively(bytes);
+    if (!more.has_value()) return false;
+    bytes_ += bytes;
+    // The old reservation goes last, so that others never see room that is not there.
+    more->Resize(bytes_);
+    reservation_ = *std::move(more);
+    return true;
+  }
+
+  void Release(size_t bytes) {
+    std::scoped_lock lock(mutex_);
+    bytes_ -= std::min(bytes, bytes_);
+    reservation_.Resize(bytes_);
+  }
+
+ private:
+  const size_t most_;
+  const std::shared_ptr<MemoryBudget::Account> account_;
+  std::mutex mutex_;
+  MemoryBudget::Reservation reservation_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace feedline

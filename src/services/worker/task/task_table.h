@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "services/worker/runtime/runtime.h"
+#include "services/worker/task/task.h"
+
+namespace feedline {
+
+// The tasks that a worker holds. It has a lock in place of an owning loop, so that a read is served
+// on the thread it arrives on. Thread-safe; nothing here blocks.
+class TaskTable {
+ public:
+  explicit TaskTable(std::shared_ptr<WorkerRuntime> runtime) : runtime_(std::move(runtime)) {}
+
+  // Begins to serve reads, as the worker known by `address`. Tasks may be added before this.
+  void Open(std::string address);
+
+  // Drains every task, and takes no more.
+  void Drain();
+  bool draining() const;
+
+  // Abandons the tasks that have not ended.
+  void AbandonAll();
+
+  // Abandons or cancels every task, and refuses everything from now on.
+  void Close();
+
+  // A task that is already held is no error: it often comes by both push and heartbeat.
+  absl::Status Add(wire::TaskDef definition);
+
+  // Whether the task ran to its end here, and has been deleted.
+  bool Remembers(int64_t task_id) const;
+
+  void Delete(int64_t task_id);
+
+  // Returns the task to read from, or null if it ran to its end and has been deleted.
+  absl::StatusOr<std::shared_ptr<Task>> Find(int64_t task_id) const;
+
+  std::vector<std::shared_ptr<Task>> List() const;
+
+ private:
+  const std::shared_ptr<WorkerRuntime> runtime_;
+
+  mutable std::shared_mutex mutex_;
+  std::string address_;
+  bool draining_ = false;
+  bool closed_ = false;
+  absl::flat_hash_map<int64_t, std::shared_ptr<Task>> tasks_;
+  // Tasks that were deleted after their end. The same ids twice: for looking up, and oldest first
+  // for forgetting.
+  absl::flat_hash_set<int64_t> deleted_;
+  std::deque<int64_t> deletion_order_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,145 @@
+#include "transfer/transports/shared_loans.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <string_view>
+#include <tuple>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+
+namespace feedline::shm {
+
+// All the Loans of this process. A fork holds every one's lock from beginning to end.
+class Loans::Registry {
+ public:
+  static Registry& Get() {
+    static absl::NoDestructor<Registry> registry;
+    return *registry;
+  }
+
+  Registry() {
+    pthread_atfork([] { Get().BeforeFork(); }, [] { Get().AfterFork(/*in_child=*/false); },
+                   [] { Get().AfterFork(/*in_child=*/true); });
+  }
+
+  void Add(Loans* loans) {
+    std::scoped_lock lock(mutex_);
+    all_.insert(loans);
+  }
+
+  void Remove(Loans* loans) {
+    std::scoped_lock lock(mutex_);
+    all_.erase(loans);
+  }
+
+ private:
+  void BeforeFork() {
+    mutex_.lock();
+    for (Loans* loans : all_) {
+      loans->mutex_.lock();
+      if (loans->shared_) loans->UpdateTwin();
+    }
+  }
+
+  void AfterFork(bool in_child) {
+    for (Loans* loans : all_) {
+      if (in_child && loans->shared_) loans->BecomeTwin();
+      loans->mutex_.unlock();
+    }
+    mutex_.unlock();
+  }
+
+  std::mutex mutex_;
+  std::set<Loans*> all_;
+};
+
+Loans::Loans(Region region) : region_(std::move(region)) { Registry::Get().Add(this); }
+
+Loans::~Loans() { Registry::Get().Remove(this); }
+
+absl::StatusOr<absl::Cord> Loans::Lend(const wire::SharedBlock& block) {
+  const size_t offset = block.offset();
+  const size_t size = block.size();
+  {
+    std::scoped_lock lock(mutex_);
+    if (size == 0 || size > kRegionBytes || offset > kRegionBytes - size ||
+        offset % kPageBytes != 0 || !lent_.emplace(offset, Loan{WholePages(size)}).second) {
+      return absl::DataLossError(absl::StrCat("The worker named ", size, " bytes at ", offset,
+                                              ", which is no block of its shared memory."));
+    }
+  }
+  return absl::MakeCordFromExternal({region_.get() + offset, size},
+                                    [self = shared_from_this(), offset] { self->Return(offset); });
+}
+
+std::string Loans::TakeReleased() {
+  std::scoped_lock lock(mutex_);
+  return std::exchange(released_, {}).SerializeAsString();
+}
+
+void Loans::Disconnect() {
+  std::scoped_lock lock(mutex_);
+  connected_ = false;
+  if (lent_.empty()) return;
+  size_t gap = 0;
+  for (const auto& [offset, loan] : lent_) {
+    if (offset > gap) Discard(gap, offset - gap);
+    gap = std::max(gap, offset + loan.size);
+  }
+  Discard(gap, kRegionBytes - gap);
+}
+
+void Loans::Return(size_t offset) {
+  std::scoped_lock lock(mutex_);
+  const Loan loan = lent_.extract(offset).mapped();
+  if (loan.in_twin && twin_ != nullptr) madvise(twin_.get() + offset, loan.size, MADV_DONTNEED);
+  if (connected_) {
+    released_.add_offsets(offset);
+  } else {
+    Discard(offset, loan.size);
+  }
+}
+
+void Loans::Discard(size_t offset, size_t size) const {
+  madvise(region_.get() + offset, size, shared_ ? MADV_REMOVE : MADV_DONTNEED);
+}
+
+void Loans::UpdateTwin() {
+  if (twin_ == nullptr && !lent_.empty())
+    twin_ = MapRegion(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  if (twin_ == nullptr) return;
+  for (auto& [offset, loan] : lent_) {
+    const bool copied_before = std::exchange(loan.in_twin, true);
+    for (size_t page = offset; page < offset + loan.size; page += kPageBytes) {
+      // Writing to a page would end its sharing with the earlier children.
+      if (!copied_before || std::memcmp(twin_.get() + page, region_.get() + page, kPageBytes) != 0)
+        std::memcpy(twin_.get() + page, region_.get() + page, kPageBytes);
+    }
+  }
+}
+
+// In a child that may have come from many threads, so it makes only system calls.
+void Loans::BecomeTwin() {
+  shared_ = false;
+  connected_ = false;
+  if (twin_ != nullptr && mremap(twin_.get(), kRegionBytes, kRegionBytes,
+                                 MREMAP_MAYMOVE | MREMAP_FIXED, region_.get()) != MAP_FAILED) {
+    std::ignore = twin_.release();
+    return;
+  }
+  // The child must neither keep the parent's memory alive nor see it change.
+  std::ignore = mmap(region_.get(), kRegionBytes, PROT_NONE,
+                     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  constexpr std::string_view kWarning =
+      "feedline: This forked process had no memory for a copy of its parent's tensors, and will "
+      "crash if it uses one. Raise its limit on memory, or read with transport='stream'.\n";
+  if (!lent_.empty()) std::ignore = write(STDERR_FILENO, kWarning.data(), kWarning.size());
+}
+
+}  // namespace feedline::shm

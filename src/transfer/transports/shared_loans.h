@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "feedline/wire/stream.pb.h"
+#include "transfer/transports/shared_region.h"
+
+namespace feedline::shm {
+
+// The reader's view of a region. It lives for as long as any payload in it. Thread-safe. Create it
+// with std::make_shared.
+//
+// Payloads survive a fork as ordinary memory does. Just before one, they are copied to a private
+// twin of the region, which the child puts in the region's place. The parent's mapping never
+// changes, so reading costs no page faults. The parent keeps the twin up to date for later forks,
+// so that all its children share one copy.
+class Loans : public std::enable_shared_from_this<Loans> {
+ public:
+  explicit Loans(Region region);
+  Loans(const Loans&) = delete;
+  Loans& operator=(const Loans&) = delete;
+  ~Loans();
+
+  absl::StatusOr<absl::Cord> Lend(const wire::SharedBlock& block);
+
+  // A ReleasedBlocks with what has come back since the last call.
+  std::string TakeReleased();
+
+  // From now on, a payload that is kept holds only its own pages.
+  void Disconnect();
+
+ private:
+  class Registry;
+
+  struct Loan {
+    size_t size = 0;
+    bool in_twin = false;
+  };
+
+  void Return(size_t offset);
+
+  // These need mutex_.
+  void Discard(size_t offset, size_t size) const;
+  void UpdateTwin();
+  void BecomeTwin();
+
+  const Region region_;
+  std::mutex mutex_;
+  // By offset.
+  std::map<size_t, Loan> lent_;
+  wire::ReleasedBlocks released_;
+  bool connected_ = true;
+  // False in a forked child.
+  bool shared_ = true;
+  // Null until a fork finds something lent.
+  Region twin_;
+};
+
+}  // namespace feedline::shm

@@ -1,0 +1,163 @@
+#include "transfer/transports/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <mutex>
+#include <utility>
+
+#include "feedline/wire/stream.pb.h"
+#include "reactor/macros.h"
+#include "transfer/transports/block_allocator.h"
+#include "transfer/transports/descriptor_socket.h"
+#include "transfer/transports/shared_loans.h"
+#include "transfer/transports/shared_region.h"
+
+namespace feedline {
+namespace {
+
+using shm::kRegionBytes;
+using shm::Loans;
+using shm::Region;
+
+// A smaller payload costs less in its message than in a block of its own.
+constexpr size_t kMinSharedBytes = 2048;
+
+absl::StatusOr<Region> Map(const Descriptor& memory) {
+  Region region = shm::MapRegion(MAP_SHARED, memory.get());
+  if (region == nullptr) return absl::ErrnoToStatus(errno, "the memory cannot be mapped");
+  return region;
+}
+
+// It only ever writes to the region, so nothing that the reader does there can harm the worker.
+class SharingSender final : public Transport::Sender {
+ public:
+  SharingSender(Region region, std::string nonce, Transport::Reserve reserve)
+      : region_(std::move(region)), nonce_(std::move(nonce)), reserve_(std::move(reserve)) {}
+
+  std::string Greeting() override { return nonce_; }
+
+  std::optional<std::string> Send(const absl::Cord& payload) override {
+    if (payload.size() < kMinSharedBytes) return std::nullopt;
+    const std::optional<size_t> offset = Allocate(shm::WholePages(payload.size()));
+    if (!offset.has_value()) return std::nullopt;
+    char* next = region_.get() + *offset;
+    for (const std::string_view chunk : payload.Chunks()) next += chunk.copy(next, chunk.size());
+    wire::SharedBlock block;
+    block.set_offset(*offset);
+    block.set_size(payload.size());
+    return block.SerializeAsString();
+  }
+
+  absl::Status OnNote(std::string_view note) override {
+    wire::ReleasedBlocks released;
+    std::scoped_lock lock(mutex_);
+    if (released.ParseFromString(note) &&
+        std::ranges::all_of(released.offsets(), [this](size_t at) { return blocks_.Free(at); }))
+      return absl::OkStatus();
+    return absl::InvalidArgumentError("The reader released shared memory that it did not hold.");
+  }
+
+  size_t Trim() override {
+    std::unique_lock lock(mutex_);
+    const BlockAllocator::Ranges idle = blocks_.TakeIdle();
+    lock.unlock();
+    size_t bytes = 0;
+    for (const auto [offset, size] : idle) {
+      madvise(region_.get() + offset, size, MADV_REMOVE);
+      bytes += size;
+    }
+    lock.lock();
+    blocks_.Vacate(idle);
+    return bytes;
+  }
+
+ private:
+  std::optional<size_t> Allocate(size_t bytes) {
+    std::unique_lock lock(mutex_);
+    if (const std::optional<size_t> offset = blocks_.Allocate(bytes)) return offset;
+    if (!blocks_.CanGrow(bytes) || !reserve_(bytes)) return std::nullopt;
+    blocks_.Grow(bytes);
+    const std::optional<size_t> offset = blocks_.Allocate(bytes);
+    lock.unlock();
+    // Only a hint, which spares a fault for each page.
+    constexpr int kPopulateWrite = 23;
+    if (offset.has_value()) madvise(region_.get() + *offset, bytes, kPopulateWrite);
+    return offset;
+  }
+
+  const Region region_;
+  const std::string nonce_;
+  const Transport::Reserve reserve_;
+  std::mutex mutex_;
+  BlockAllocator blocks_{kRegionBytes};
+};
+
+// Feedline calls it from one thread, and payloads reach only its Loans.
+class SharingReceiver final : public Transport::Receiver {
+ public:
+  explicit SharingReceiver(DescriptorSocket slot)
+      : slot_(std::make_unique<DescriptorSocket>(std::move(slot))) {}
+  ~SharingReceiver() override {
+    if (loans_ != nullptr) loans_->Disconnect();
+  }
+
+  std::string Request() override { return slot_->name(); }
+
+  absl::Status OnGreeting(std::string_view greeting) override {
+    FL_ASSIGN_OR_RETURN(const Descriptor memory, std::exchange(slot_, nullptr)->Take(greeting));
+    // Touching a page past the end would kill this process.
+    struct stat file{};
+    const int seals = fcntl(memory.get(), F_GET_SEALS);
+    if (seals < 0 || (static_cast<unsigned>(seals) & F_SEAL_SHRINK) == 0 ||
+        fstat(memory.get(), &file) != 0 || std::cmp_less(file.st_size, kRegionBytes))
+      return absl::FailedPreconditionError("the worker's memory is not sealed at its full size");
+    FL_ASSIGN_OR_RETURN(Region region, Map(memory));
+    loans_ = std::make_shared<Loans>(std::move(region));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<absl::Cord> Receive(std::string_view locator) override {
+    wire::SharedBlock block;
+    if (!block.ParseFromString(locator))
+      return absl::DataLossError("The worker named no block of its shared memory.");
+    return loans_->Lend(block);
+  }
+
+  std::string TakeNote() override { return loans_->TakeReleased(); }
+
+ private:
+  std::unique_ptr<DescriptorSocket> slot_;
+  std::shared_ptr<Loans> loans_;
+};
+
+class SharedMemory final : public Transport {
+ public:
+  // Nothing is written until the reader says, on its stream, that it has the memory. So a process
+  // that took over a closed slot's name would get only zeros.
+  absl::StatusOr<std::unique_ptr<Sender>> NewSender(std::string_view request,
+                                                    Reserve reserve) override {
+    const Descriptor memory(memfd_create("feedline", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (memory.get() < 0 || ftruncate(memory.get(), kRegionBytes) != 0 ||
+        fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
+      return absl::ErrnoToStatus(errno, "the worker cannot make shared memory");
+    FL_ASSIGN_OR_RETURN(Region region, Map(memory));
+    FL_ASSIGN_OR_RETURN(std::string nonce, DescriptorSocket::Post(request, memory));
+    return std::make_unique<SharingSender>(std::move(region), std::move(nonce), std::move(reserve));
+  }
+
+  absl::StatusOr<std::unique_ptr<Receiver>> NewReceiver() override {
+    FL_ASSIGN_OR_RETURN(DescriptorSocket slot, DescriptorSocket::Open());
+    return std::make_unique<SharingReceiver>(std::move(slot));
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Transport> MakeSharedMemoryTransport() { return std::make_shared<SharedMemory>(); }
+
+}  // namespace feedline

@@ -1,0 +1,32 @@
+#include "client/links/credit_window.h"
+
+#include "support/testing.h"
+
+namespace feedline {
+namespace {
+
+constexpr size_t kShare = 10'000;
+
+TEST(CreditWindowTest, GrowsOnlyWhenItMadeTheTrainerWait) {
+  CreditWindow window;
+  EXPECT_FALSE(window.OnFrame(100, /*limited=*/false, /*starvations=*/1, kShare));
+  EXPECT_FALSE(window.OnFrame(100, true, 2, kShare)) << "the pipeline was the limit";
+  EXPECT_FALSE(window.OnFrame(100, true, 2, kShare)) << "the trainer was busy";
+  EXPECT_EQ(window.bytes(kShare), 1);
+  EXPECT_TRUE(window.OnFrame(100, true, 3, kShare));
+  EXPECT_EQ(window.bytes(kShare), 400);
+}
+
+TEST(CreditWindowTest, StopsAtItsShareAndShrinksWhileTheTrainerIsFed) {
+  CreditWindow window;
+  for (uint64_t starvations = 1; starvations <= 9; ++starvations)
+    window.OnFrame(100, true, starvations, kShare);
+  EXPECT_EQ(window.bytes(2 * kShare), kShare);
+  window.OnTick(9);
+  EXPECT_EQ(window.bytes(kShare), kShare);
+  window.OnTick(9);
+  EXPECT_EQ(window.bytes(kShare), kShare / 2);
+}
+
+}  // namespace
+}  // namespace feedline

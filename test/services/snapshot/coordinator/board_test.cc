@@ -1,0 +1,156 @@
+#include "services/snapshot/coordinator/snapshot_board.h"
+#include "support/testing.h"
+
+namespace feedline::snapshot {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class BoardTest : public testing::Test {
+ protected:
+  using Kind = SnapshotBoard::Order::Kind;
+
+  void Open(const std::string& path, const std::vector<FoundStream>& streams = {},
+            absl::Time patient_until = absl::InfinitePast()) {
+    wire::SnapshotTaskDef definition;
+    definition.set_base_path(path);
+    board_.Open(definition, streams, patient_until);
+  }
+
+  static wire::SnapshotTaskProgress Report(const std::string& path, int64_t stream,
+                                           bool completed = false) {
+    wire::SnapshotTaskProgress report;
+    report.mutable_snapshot_task()->set_base_path(path);
+    report.mutable_snapshot_task()->set_stream_index(stream);
+    report.set_completed(completed);
+    return report;
+  }
+
+  // The worker's streams, as "path/stream owner".
+  std::vector<std::string> Beat(const std::string& address,
+                                std::vector<wire::SnapshotTaskProgress> reports = {}) {
+    const SnapshotBoard::Heartbeat worker{address, !stock_.contains(address), true,
+                                          std::move(reports)};
+    board_.Tick(now_);
+    Must(board_.Hear(worker, now_));
+    for (const SnapshotBoard::Order& order : board_.TakeOrders()) {
+      if (order.kind == Kind::kAssign) {
+        board_.OnAssigned(order.path, order.stream, order.owner);
+      } else {
+        endings_.emplace(order.path, order.failure);
+      }
+    }
+    std::vector<std::string> streams;
+    for (const wire::SnapshotTaskDef& task : board_.TasksOf(worker))
+      streams.push_back(
+          absl::StrCat(task.base_path(), "/", task.stream_index(), " ", task.owner()));
+    return streams;
+  }
+
+  absl::Time now_;
+  std::set<std::string> dead_;
+  std::set<std::string> stock_ = {"stock"};
+  std::map<std::string, absl::Status> endings_;
+  SnapshotBoard board_{2, [this](const std::string& address) { return dead_.contains(address); }};
+};
+
+TEST_F(BoardTest, AWorkerGetsOneStreamAtATimeFromTheNeediestSnapshotUpToItsLimit) {
+  for (const char* path : {"p", "q", "r"}) Open(path);
+  EXPECT_THAT(Beat("a"), ElementsAre("p/0 a"));
+  EXPECT_THAT(Beat("a"), ElementsAre("p/0 a", "q/0 a"));
+  EXPECT_THAT(Beat("a"), ElementsAre("p/0 a", "q/0 a"));
+  EXPECT_THAT(Beat("b"), ElementsAre("r/0 b"));
+  EXPECT_THAT(Beat("a", {Report("p", 0, true)}), ElementsAre("q/0 a", "r/1 a"));
+  EXPECT_TRUE(IsOk(endings_.at("p")));
+}
+
+TEST_F(BoardTest, NoStreamOpensOnceOneIsDoneAndTheLastEndsTheSnapshot) {
+  Open("p");
+  Beat("a");
+  Beat("b");
+  EXPECT_THAT(Beat("a", {Report("p", 0, true)}), IsEmpty());
+  EXPECT_THAT(Beat("c"), IsEmpty());
+  EXPECT_THAT(endings_, IsEmpty());
+  Beat("b", {Report("p", 1, true)});
+  EXPECT_TRUE(IsOk(endings_.at("p")));
+}
+
+TEST_F(BoardTest, AFailureWithdrawsEveryStreamAndFreesTheSlots) {
+  for (const char* path : {"p", "q", "r"}) Open(path, {{0, "b"}});
+  Beat("a");
+  Beat("a");
+  wire::SnapshotTaskProgress failure = Report("p", 0);
+  failure.mutable_status()->set_code(wire::SnapshotError::DATA_LOSS);
+  failure.mutable_status()->set_message("bad record");
+  Beat("b", {failure});
+  EXPECT_TRUE(Fails(endings_.at("p"), Code::kDataLoss, "Worker b failed on stream 0: bad record"));
+  EXPECT_THAT(Beat("a", {Report("p", 1)}), ElementsAre("q/1 a", "r/1 a"));
+}
+
+TEST_F(BoardTest, OnlyAFeedlineWorkerThatHasFinishedAdopts) {
+  Open("p");
+  for (const char* worker : {"a", "b", "stock"}) Beat(worker);
+  dead_ = {"a"};
+  EXPECT_THAT(Beat("b"), ElementsAre("p/1 b"));
+  Beat("stock", {Report("p", 2, true)});
+  EXPECT_THAT(Beat("stock"), IsEmpty());
+  EXPECT_THAT(board_.Describe("p").note(), testing::HasSubstr("Stream 0 has lost its worker"));
+  Beat("b", {Report("p", 1, true)});
+  EXPECT_THAT(Beat("b"), ElementsAre("p/0 b#0"));
+
+  dead_ = {};
+  EXPECT_THAT(Beat("a", {Report("p", 0, true)}), IsEmpty());
+  EXPECT_THAT(endings_, IsEmpty());
+  Beat("b", {Report("p", 0, true)});
+  EXPECT_TRUE(IsOk(endings_.at("p")));
+}
+
+TEST_F(BoardTest, AnAdoptionOutlivesARestartButNotAChangeToTensorFlowsWorker) {
+  Open("p", {{0, "b#0"}, {1, "b", /*done=*/true}});
+  EXPECT_THAT(Beat("b"), ElementsAre("p/0 b#0"));
+  stock_.insert("b");
+  EXPECT_THAT(Beat("b"), IsEmpty());
+  EXPECT_THAT(Beat("c"), ElementsAre("p/0 c#0"));
+}
+
+TEST_F(BoardTest, AnotherDispatchersWorkerHasTimeToShowItself) {
+  dead_ = {"stock"};
+  Open("p", {{0, "stock"}, {1, "a", /*done=*/true}}, now_ + absl::Seconds(90));
+  EXPECT_THAT(Beat("a"), IsEmpty());
+  now_ += absl::Seconds(90);
+  EXPECT_THAT(Beat("a"), ElementsAre("p/0 a#0"));
+}
+
+TEST_F(BoardTest, AStreamThatKillsEveryWorkerFailsUnlessItAdvances) {
+  Open("p");
+  const auto live_and_die = [this](int number, int64_t elements) {
+    const std::string worker = absl::StrCat("w", number);
+    Beat(worker);
+    wire::SnapshotTaskProgress report = Report("p", 0);
+    report.set_elements(elements);
+    Beat(worker, {report});
+    dead_.insert(worker);
+  };
+  for (int i = 1; i <= 20; ++i) live_and_die(i, i);
+  for (int i = 1; i <= SnapshotBoard::kMostFruitlessAdoptions; ++i) live_and_die(20 + i, 20);
+  EXPECT_THAT(endings_, IsEmpty());
+  EXPECT_THAT(Beat("spared"), IsEmpty());
+  EXPECT_TRUE(Fails(endings_.at("p"), Code::kFailedPrecondition, "6 workers in a row died"));
+}
+
+TEST_F(BoardTest, WritersGoOnWhileTheFolderIsRead) {
+  board_.Suspend("p");
+  EXPECT_THAT(Beat("stock", {Report("p", 4)}), ElementsAre("p/4 "));
+  EXPECT_THAT(Beat("a"), IsEmpty());
+}
+
+TEST_F(BoardTest, ProgressOnAnotherStreamIsRefused) {
+  Open("p");
+  Beat("stock");
+  EXPECT_TRUE(Fails(board_.Hear({"stock", false, true, {Report("p", 1, true)}}, now_),
+                    Code::kInternal, "different stream"));
+}
+
+}  // namespace
+}  // namespace feedline::snapshot
