@@ -2,10 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/macros.h"
 
 namespace feedline {
@@ -17,7 +17,7 @@ class SharedByKey {
  public:
   template <typename Make>
   absl::StatusOr<std::shared_ptr<T>> Get(const std::string& key, Make make) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (std::shared_ptr<T> found = objects_[key].lock()) return found;
     std::erase_if(objects_, [](const auto& entry) { return entry.second.expired(); });
     FL_ASSIGN_OR_RETURN(std::shared_ptr<T> made, make());
@@ -26,8 +26,8 @@ class SharedByKey {
   }
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<T>> objects_;
+  Mutex mutex_;
+  std::map<std::string, std::weak_ptr<T>> objects_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -22,13 +22,13 @@ class OpThreads::Sweeper {
   }
 
   void Add(OpThreads& threads) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     all_.insert(&threads);
     if (!std::exchange(running_, true)) std::thread([this] { Run(); }).detach();
   }
 
   void Remove(OpThreads& threads) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     all_.erase(&threads);
   }
 
@@ -41,7 +41,7 @@ class OpThreads::Sweeper {
       std::this_thread::sleep_for(kInterval);
       // Declared first, so that their threads are joined outside the lock.
       std::vector<Pool> idle;
-      std::scoped_lock lock(mutex_);
+      MutexLock lock(mutex_);
       running_ = !all_.empty();
       if (!running_) return;
       for (OpThreads* threads : all_) {
@@ -50,9 +50,9 @@ class OpThreads::Sweeper {
     }
   }
 
-  std::mutex mutex_;
-  std::set<OpThreads*> all_;
-  bool running_ = false;
+  Mutex mutex_;
+  std::set<OpThreads*> all_ ABSL_GUARDED_BY(mutex_);
+  bool running_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 OpThreads::OpThreads() { Sweeper::Get().Add(*this); }
@@ -63,7 +63,7 @@ OpThreads::~OpThreads() {
 }
 
 void OpThreads::Schedule(std::function<void()> op) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (pool_ == nullptr) {
     pool_ = std::make_unique<tensorflow::thread::ThreadPool>(tensorflow::Env::Default(), "ops",
                                                              tensorflow::port::MaxParallelism());
@@ -87,13 +87,13 @@ void OpThreads::Drain() {
 }
 
 OpThreads::Pool OpThreads::TakeIfIdle() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool idle = !std::exchange(used_, false) && unfinished_ == 0;
   return idle ? std::move(pool_) : nullptr;
 }
 
 OpThreads::Pool OpThreads::Take() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return std::move(pool_);
 }
 

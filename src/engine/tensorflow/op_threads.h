@@ -3,8 +3,8 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 
+#include "reactor/loop/mutex.h"
 #include "tensorflow/core/platform/threadpool.h"
 
 namespace feedline {
@@ -33,9 +33,9 @@ class OpThreads {
   Pool Take();
 
   std::atomic<int> unfinished_ = 0;
-  std::mutex mutex_;
-  Pool pool_;
-  bool used_ = false;
+  Mutex mutex_;
+  Pool pool_ ABSL_GUARDED_BY(mutex_);
+  bool used_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace feedline

@@ -19,6 +19,7 @@
 #include "engine/tensorflow/remedies.h"
 #include "engine/tensorflow/sendable.h"
 #include "engine/tensorflow/tensorflow_files.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/macros.h"
 #include "tensorflow/core/common_runtime/device_factory.h"
 #include "tensorflow/core/common_runtime/dma_helper.h"
@@ -314,7 +315,7 @@ class TensorFlowEngine final : public EngineWithFiles {
 
   absl::Status LoadOpLibrary(const std::string& path) override {
     // Servers in one process share this engine, and a file system can be registered only once.
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     void* library = nullptr;
     const void* op_list = nullptr;
     size_t op_list_size = 0;
@@ -328,8 +329,8 @@ class TensorFlowEngine final : public EngineWithFiles {
 
  private:
   std::once_flag warm_;
-  std::mutex mutex_;
-  std::set<void*> libraries_;
+  Mutex mutex_;
+  std::set<void*> libraries_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

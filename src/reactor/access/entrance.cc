@@ -122,7 +122,7 @@ void Entrance::Close() {
 
 void Entrance::Welcome(std::string_view peer) {
   const std::optional<Endpoint> caller = Endpoint::OfPeer(peer);
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::erase_if(strangers_, [&caller](const Stranger& one) { return one.caller == caller; });
   has_strangers_ = !strangers_.empty();
 }
@@ -142,7 +142,7 @@ void Entrance::AcceptUntilClosed() {
 }
 
 bool Entrance::MakeRoom() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::erase_if(strangers_, [](const Stranger& one) { return InodeOf(one.fd) != one.inode; });
   has_strangers_ = !strangers_.empty();
   if (strangers_.size() < kMaxStrangers) return true;
@@ -169,7 +169,7 @@ void Entrance::Receive(int fd, const Endpoint& caller) {
   setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveMs, sizeof(kKeepaliveMs));
   if (verdict != Gate::Verdict::kAdmitted || gate_.credentials().asks_for_proof()) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     strangers_.push_back({fd, InodeOf(fd), caller, std::chrono::steady_clock::now()});
     has_strangers_ = true;
   }

@@ -7,12 +7,12 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <string_view>
 #include <thread>
 
 #include "absl/status/statusor.h"
 #include "reactor/access/gate.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/net/address.h"
 
 namespace grpc {
@@ -79,9 +79,9 @@ class Entrance {
   std::atomic<bool> closed_ = false;
   std::thread acceptor_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   // Oldest first.
-  std::deque<Stranger> strangers_;
+  std::deque<Stranger> strangers_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> has_strangers_ = false;
 };
 

@@ -31,7 +31,7 @@ Gate::Gate(Credentials credentials, bool inherits)
 
 void Gate::Inherit(std::vector<Subnet> subnets) {
   if (!inherits_) return;
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   allowed_ = std::move(subnets);
   recent_.clear();
   older_.clear();
@@ -47,7 +47,7 @@ absl::Status Gate::CheckListening(const std::string& ip) const {
         ", and their token would cross the network in the clear. Turn on TLS too: 'feedline "
         "credentials FOLDER' makes both. Or accept that with --plaintext_token.");
   }
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (credentials_.asks_for_proof() || !allowed_.has_value() || !allowed_->empty())
     return absl::OkStatus();
   return refuse(
@@ -59,7 +59,7 @@ absl::Status Gate::CheckListening(const std::string& ip) const {
 
 // With a token or a certificate to show, and no list besides, it matters not who calls from where.
 bool Gate::IsOpenToAll() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return credentials_.asks_for_proof() && (!allowed_.has_value() || allowed_->empty());
 }
 
@@ -91,7 +91,7 @@ Gate::Verdict Gate::Judge(const Endpoint& caller, const std::optional<Endpoint>&
 }
 
 Gate::Verdict Gate::JudgeAddresses(const std::vector<Ip>& addresses, Verdict refusal) const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!allowed_.has_value()) return Verdict::kTryAgain;
   for (const Subnet& subnet : *allowed_) {
     if (std::ranges::any_of(addresses, [&subnet](const Ip& ip) { return subnet.Contains(ip); }))
@@ -104,7 +104,7 @@ Gate::Verdict Gate::Judge(grpc::CallbackServerContext& context) {
   const ConnectionKey key(grpc_call_auth_context(context.c_call()), grpc_auth_context_release);
   std::optional<Verdict> verdict;
   {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (const auto found = recent_.find(key); found != recent_.end()) return found->second;
     if (const auto found = older_.find(key); found != older_.end()) verdict = found->second;
   }
@@ -117,7 +117,7 @@ Gate::Verdict Gate::Judge(grpc::CallbackServerContext& context) {
                      : (is_local ? Verdict::kAdmitted : Verdict::kOtherMachine);
   }
   if (key == nullptr || verdict == Verdict::kTryAgain) return *verdict;
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (recent_.size() >= kRememberedConnections) older_ = std::exchange(recent_, {});
   return recent_[key] = *verdict;
 }

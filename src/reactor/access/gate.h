@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "reactor/access/credentials.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/net/address.h"
 #include "reactor/net/socket_table.h"
 
@@ -80,11 +80,11 @@ class Gate {
   SocketTable sockets_;
   std::string cluster_id_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   // Empty until it is inherited.
-  std::optional<std::vector<Subnet>> allowed_;
-  absl::flat_hash_map<ConnectionKey, Verdict> recent_;
-  absl::flat_hash_map<ConnectionKey, Verdict> older_;
+  std::optional<std::vector<Subnet>> allowed_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<ConnectionKey, Verdict> recent_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<ConnectionKey, Verdict> older_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Whether a call failed because its address names one cluster, and another answers there.

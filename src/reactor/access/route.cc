@@ -22,12 +22,13 @@ Route::Route(const HostPort& server, std::string authorization, OpenChannel open
 std::shared_ptr<grpc::Channel> Route::Prepare(grpc::ClientContext& context) const {
   if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
   if (!cluster_.empty()) context.AddMetadata(kClusterKey, cluster_);
+  // Declared first, so that it is destroyed outside the lock.
+  std::shared_ptr<grpc::Channel> failed;
+  MutexLock lock(mutex_);
   if (!has_name_) return channel_;
 
   // After failed look-ups a channel waits for up to two minutes. No argument shortens that, and
   // resetting its back-off does not reach the resolver, so a new channel takes its place.
-  std::shared_ptr<grpc::Channel> failed;
-  std::scoped_lock lock(mutex_);
   if (channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_TRANSIENT_FAILURE) {
     failing_since_.reset();
   } else if (const auto now = std::chrono::steady_clock::now(); !failing_since_.has_value()) {
@@ -40,7 +41,7 @@ std::shared_ptr<grpc::Channel> Route::Prepare(grpc::ClientContext& context) cons
 }
 
 bool Route::connected() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY;
 }
 

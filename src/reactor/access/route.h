@@ -3,10 +3,10 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "reactor/loop/mutex.h"
 #include "reactor/net/address.h"
 
 namespace grpc {
@@ -42,9 +42,10 @@ class Route {
   const bool has_name_;
   const OpenChannel open_;
 
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<grpc::Channel> channel_;
-  mutable std::optional<std::chrono::steady_clock::time_point> failing_since_;
+  mutable Mutex mutex_;
+  mutable std::shared_ptr<grpc::Channel> channel_ ABSL_GUARDED_BY(mutex_);
+  mutable std::optional<std::chrono::steady_clock::time_point> failing_since_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 using Channel = std::shared_ptr<const Route>;

@@ -7,12 +7,12 @@
 #include <latch>
 #include <list>
 #include <map>
-#include <mutex>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include "absl/log/absl_log.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/loop/thread_name.h"
 
 namespace feedline {
@@ -31,26 +31,27 @@ struct BlockingPool::State {
   Callback NextInGroup(const std::string& name);
 
   Options options;
-  std::mutex mutex;
+  Mutex mutex;
   std::condition_variable job_added;
   std::condition_variable thread_left;
-  std::deque<Callback> jobs;
-  std::map<std::string, Group> groups;
-  Threads threads;
+  std::deque<Callback> jobs ABSL_GUARDED_BY(mutex);
+  std::map<std::string, Group> groups ABSL_GUARDED_BY(mutex);
+  Threads threads ABSL_GUARDED_BY(mutex);
   // Each thread that leaves joins the one that left before it, and Stop joins the last.
-  std::thread last_to_leave;
-  size_t idle = 0;
-  bool stopping = false;
-  bool abandoned = false;
+  std::thread last_to_leave ABSL_GUARDED_BY(mutex);
+  size_t idle ABSL_GUARDED_BY(mutex) = 0;
+  bool stopping ABSL_GUARDED_BY(mutex) = false;
+  bool abandoned ABSL_GUARDED_BY(mutex) = false;
 };
 
 void BlockingPool::State::Work(Threads::iterator self) {
   NameThisThread(options.name);
-  std::unique_lock lock(mutex);
+  MutexLock lock(mutex);
   while (true) {
     ++idle;
-    job_added.wait_for(lock, absl::ToChronoNanoseconds(options.idle_timeout),
-                       [this] { return stopping || !jobs.empty(); });
+    job_added.wait_for(
+        lock, absl::ToChronoNanoseconds(options.idle_timeout),
+        [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) { return stopping || !jobs.empty(); });
     --idle;
     if (jobs.empty()) break;
     Callback job = std::move(jobs.front());
@@ -67,7 +68,7 @@ void BlockingPool::State::Work(Threads::iterator self) {
 }
 
 Callback BlockingPool::State::NextInGroup(const std::string& name) {
-  std::scoped_lock lock(mutex);
+  MutexLock lock(mutex);
   const auto found = groups.find(name);
   if (found == groups.end()) return nullptr;
   Group& group = found->second;
@@ -87,7 +88,7 @@ BlockingPool::BlockingPool(Options options) : state_(std::make_shared<State>()) 
 BlockingPool::~BlockingPool() { Stop(absl::InfiniteDuration()); }
 
 void BlockingPool::Run(Callback job) {
-  std::unique_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   if (state_->stopping) return;
   state_->jobs.push_back(std::move(job));
   if (state_->jobs.size() <= state_->idle) {
@@ -109,7 +110,7 @@ void BlockingPool::Run(Callback job) {
 }
 
 void BlockingPool::RunInGroup(const std::string& group, Callback job) {
-  std::unique_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   if (state_->stopping) return;
   State::Group& members = state_->groups[group];
   if (members.threads >= state_->options.max_threads_per_group) {
@@ -145,13 +146,15 @@ void BlockingPool::ParallelFor(size_t count, size_t helpers, absl::FunctionRef<v
 size_t BlockingPool::Stop(absl::Duration patience) {
   std::deque<Callback> dropped;
   std::map<std::string, State::Group> dropped_groups;
-  std::unique_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   state_->stopping = true;
   state_->job_added.notify_all();
   // The cap keeps the deadline within the range of std::chrono.
   state_->thread_left.wait_for(lock,
                                absl::ToChronoNanoseconds(std::min(patience, absl::Hours(24 * 365))),
-                               [this] { return state_->threads.empty() || state_->abandoned; });
+                               [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(state_->mutex) {
+                                 return state_->threads.empty() || state_->abandoned;
+                               });
   state_->abandoned = true;
   dropped.swap(state_->jobs);
   dropped_groups.swap(state_->groups);
@@ -166,7 +169,7 @@ size_t BlockingPool::Stop(absl::Duration patience) {
 }
 
 size_t BlockingPool::thread_count() const {
-  std::scoped_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   return state_->threads.size();
 }
 

@@ -7,7 +7,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <utility>
@@ -17,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "feedline/callback.h"
+#include "reactor/loop/mutex.h"
 
 namespace feedline {
 
@@ -54,7 +54,7 @@ class BoundedQueue {
   // Always accepts, so that an item above the limit cannot stall the stream; a closed queue drops
   // it. Returns false when full or closed: produce no more until `on_room`.
   bool Push(T item, size_t bytes) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!end_.ok()) return false;
     // A reader that was just cancelled is about to be withdrawn by the thread that cancelled it.
     const auto live = std::ranges::find_if(
@@ -64,7 +64,9 @@ class BoundedQueue {
       bytes_ += bytes;
       full_ = full_ || bytes_ >= max_bytes_;
       const bool has_room = !full_;
-      TellWatcher(std::move(lock));
+      Callback due = TakeDueWatcher();
+      lock.unlock();
+      if (due != nullptr) std::move(due)();
       return has_room;
     }
     const auto served = parked_.extract(live);
@@ -77,7 +79,7 @@ class BoundedQueue {
   // is signalled first gets CANCELLED and consumes nothing.
   std::optional<WaiterId> Pop(const std::stop_token& cancel, Reader reader) {
     std::unique_ptr<Parked> parked;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (MustPark(cancel)) {
       const WaiterId waiter = next_waiter_++;
       // Subscribing runs the callback at once if it is already due, and that takes the lock.
@@ -102,7 +104,7 @@ class BoundedQueue {
   // Takes items until they come to `max_bytes` or number `max_items`, and never waits.
   std::vector<T> PopReady(size_t max_bytes, size_t max_items) {
     std::vector<T> taken;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const bool was_full = full_;
     const size_t bytes_before = bytes_;
     while (!items_.empty() && bytes_before - bytes_ < max_bytes && taken.size() < max_items)
@@ -117,21 +119,23 @@ class BoundedQueue {
   // once, outside the lock, when the queue is closed or, if `bytes` is given, holds that much or is
   // full. It takes the place of an earlier watcher.
   void Watch(std::optional<size_t> bytes, Callback watcher) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     watched_bytes_ = bytes;
     watcher_.swap(watcher);
-    TellWatcher(std::move(lock));
+    Callback due = TakeDueWatcher();
+    lock.unlock();
+    if (due != nullptr) std::move(due)();
   }
 
   // What readers get after the last item. OK while the queue is open.
   absl::Status end() const {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     return end_;
   }
 
   // Gives a reader `reason` in place of an item, if it is still parked.
   void Withdraw(WaiterId waiter, absl::Status reason) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto found = parked_.extract(waiter);
     lock.unlock();
     if (found) std::move(found.mapped()->reader)(std::move(reason));
@@ -139,7 +143,7 @@ class BoundedQueue {
 
   // The same for every parked reader.
   void WithdrawAll(const absl::Status& reason) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto parked = std::exchange(parked_, {});
     lock.unlock();
     for (const auto& [waiter, waiting] : parked) std::move(waiting->reader)(reason);
@@ -153,12 +157,12 @@ class BoundedQueue {
 
   // Takes effect at the next Push or Pop.
   void SetMaxBytes(size_t max_bytes) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     max_bytes_ = max_bytes;
   }
 
   Level level() const {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     return {items_.size(), bytes_, parked_.size(), full_, !end_.ok(), end_was_read_, max_bytes_};
   }
 
@@ -185,11 +189,11 @@ class BoundedQueue {
 
   static absl::Status ReadCancelled() { return absl::CancelledError("The read was cancelled."); }
 
-  bool MustPark(const std::stop_token& cancel) const {
+  bool MustPark(const std::stop_token& cancel) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return items_.empty() && end_.ok() && !cancel.stop_requested();
   }
 
-  absl::StatusOr<T> TakeNext(const std::stop_token& cancel) {
+  absl::StatusOr<T> TakeNext(const std::stop_token& cancel) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (cancel.stop_requested()) return ReadCancelled();
     if (items_.empty()) {
       end_was_read_ = true;
@@ -198,7 +202,7 @@ class BoundedQueue {
     return TakeFront();
   }
 
-  T TakeFront() {
+  T TakeFront() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     T next = std::move(items_.front().item);
     bytes_ -= items_.front().bytes;
     items_.pop_front();
@@ -206,17 +210,15 @@ class BoundedQueue {
     return next;
   }
 
-  void TellWatcher(std::unique_lock<std::mutex> lock) {
-    const bool ripe = watched_bytes_.has_value() && (full_ || bytes_ >= *watched_bytes_);
-    if (watcher_ == nullptr || (!ripe && end_.ok())) return;
-    Callback watcher = std::exchange(watcher_, nullptr);
-    lock.unlock();
-    std::move(watcher)();
+  // Returns null if no watcher is due. The caller runs the watcher outside the lock.
+  Callback TakeDueWatcher() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const bool has_enough = watched_bytes_.has_value() && (full_ || bytes_ >= *watched_bytes_);
+    return has_enough || !end_.ok() ? std::exchange(watcher_, nullptr) : nullptr;
   }
 
   void End(const absl::Status& end, bool drop_items) {
     std::deque<Entry> dropped;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (drop_items || end_.ok()) end_ = end;
     if (drop_items) {
       dropped.swap(items_);
@@ -225,23 +227,25 @@ class BoundedQueue {
     }
     const auto parked = std::exchange(parked_, {});
     end_was_read_ = end_was_read_ || !parked.empty();
-    TellWatcher(std::move(lock));
+    Callback due = TakeDueWatcher();
+    lock.unlock();
+    if (due != nullptr) std::move(due)();
     for (const auto& [waiter, waiting] : parked) std::move(waiting->reader)(end);
   }
 
   const std::function<void()> on_room_;
 
-  mutable std::mutex mutex_;
-  std::deque<Entry> items_;
-  std::map<WaiterId, std::unique_ptr<Parked>> parked_;
-  size_t max_bytes_;
-  size_t bytes_ = 0;
-  bool full_ = false;
-  bool end_was_read_ = false;
-  WaiterId next_waiter_ = 0;
-  absl::Status end_;
-  std::optional<size_t> watched_bytes_;
-  Callback watcher_;
+  mutable Mutex mutex_;
+  std::deque<Entry> items_ ABSL_GUARDED_BY(mutex_);
+  std::map<WaiterId, std::unique_ptr<Parked>> parked_ ABSL_GUARDED_BY(mutex_);
+  size_t max_bytes_ ABSL_GUARDED_BY(mutex_);
+  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool full_ ABSL_GUARDED_BY(mutex_) = false;
+  bool end_was_read_ ABSL_GUARDED_BY(mutex_) = false;
+  WaiterId next_waiter_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status end_ ABSL_GUARDED_BY(mutex_);
+  std::optional<size_t> watched_bytes_ ABSL_GUARDED_BY(mutex_);
+  Callback watcher_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "reactor/loop/loop_sharing.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/loop/thread_name.h"
 #include "reactor/macros.h"
 
@@ -62,14 +63,14 @@ class EventLoop::Core {
 
   // Leaves `callback` with the caller if it is refused, to be destroyed outside the lock.
   void Post(const EventLoop* sender, Callback& callback) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (stopping_ || (sender != nullptr && sender->stopped_)) return;
     posted_.push_back(std::move(callback));
     if (posted_.size() == 1) Wake();
   }
 
   TimerKey AddTimer(const EventLoop& owner, absl::Duration delay, Callback& callback) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const TimerKey key(clock_.Now() + std::max(delay, absl::ZeroDuration()), timers_created_++);
     if (stopping_ || owner.stopped_) return key;
     const auto added = timers_.emplace(key, Pending{&owner, std::move(callback)}).first;
@@ -81,7 +82,7 @@ class EventLoop::Core {
   void CancelTimer(TimerKey key) {
     // Declared first, so that the callback's captures are destroyed outside the lock.
     Timers::node_type cancelled;
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     cancelled = timers_.extract(key);
   }
 
@@ -104,11 +105,11 @@ class EventLoop::Core {
     const std::jthread waiter([&] {
       NameThisThread("fl-wait");
       wait();
-      std::scoped_lock lock(mutex_);
+      MutexLock lock(mutex_);
       over = true;
       changed_.notify_all();
     });
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (!over) {  // NOLINT(bugprone-infinite-loop): the waiter ends it.
       const absl::Duration idle = std::min(TimeToNextWork(), absl::Hours(1));
       if (idle > absl::ZeroDuration()) {
@@ -122,22 +123,25 @@ class EventLoop::Core {
   }
 
   void Dismiss(EventLoop& guest) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (std::exchange(guest.stopped_, true)) return;
     lock.unlock();
     RunAndWait(nullptr, [this, &guest] { DropTimers(&guest); });
     lock.lock();
     // That was refused if the last turn has begun, which may still run the guest's callbacks.
-    if (!IsCurrent()) changed_.wait(lock, [this] { return !stopping_ || stopped_; });
+    if (!IsCurrent())
+      changed_.wait(
+          lock, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !stopping_ || stopped_; });
   }
 
   void Stop() {
     const bool is_lent = loop_ != &own_loop_;
     ABSL_CHECK(is_lent || !IsCurrent()) << "An EventLoop cannot be stopped from its own thread.";
     std::call_once(unwatched_, [this] { clock_.Unwatch(this); });
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!std::exchange(stopping_, true)) Wake();
-    if (!IsCurrent()) changed_.wait(lock, [this] { return stopped_; });
+    if (!IsCurrent())
+      changed_.wait(lock, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return stopped_; });
     lock.unlock();
     if (IsCurrent()) Turn();
     if (!is_lent) std::call_once(joined_, [this] { thread_.join(); });
@@ -157,15 +161,15 @@ class EventLoop::Core {
     core.Turn();
   }
 
-  // Needs the lock, so that it never follows the closing of the handle.
-  void Wake() {
+  // The lock keeps this from running after the handle has been closed.
+  void Wake() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     uv_async_send(&wake_);
     changed_.notify_all();
   }
 
   // A callback that waits takes further turns inside this one, which carry on with `ready_`.
   void Turn() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (stopped_) return;
     if (ready_.empty()) ready_.swap(posted_);
     for (Callback& callback : posted_) ready_.push_back(std::move(callback));
@@ -190,25 +194,25 @@ class EventLoop::Core {
 
   // Takes one at a time, since a timer may cancel the next.
   Callback TakeTimerBefore(TimerKey limit) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (timers_.empty() || timers_.begin()->first >= limit) return nullptr;
     return std::move(timers_.extract(timers_.begin()).mapped().callback);
   }
 
-  // On the loop, with the lock.
-  absl::Duration TimeToNextWork() const {
+  // Runs on the loop's thread.
+  absl::Duration TimeToNextWork() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (stopped_) return absl::InfiniteDuration();
     if (stopping_ || !posted_.empty() || next_ready_ < ready_.size()) return absl::ZeroDuration();
     return timers_.empty() ? absl::InfiniteDuration() : TimeToNextTimer();
   }
 
-  absl::Duration TimeToNextTimer() const {
+  absl::Duration TimeToNextTimer() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const absl::Duration left = timers_.begin()->first.first - clock_.Now();
     return absl::Ceil(std::max(left, absl::ZeroDuration()), absl::Milliseconds(1));
   }
 
   void SetAlarm() {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (stopped_) return;
     if (timers_.empty()) {
       uv_timer_stop(&alarm_);
@@ -222,7 +226,7 @@ class EventLoop::Core {
   // All of them, if `owner` is null.
   void DropTimers(const EventLoop* owner) {
     Timers dropped;
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     for (auto next = timers_.begin(); next != timers_.end();) {
       const auto timer = next++;
       if (owner == nullptr || timer->second.owner == owner) dropped.insert(timers_.extract(timer));
@@ -231,7 +235,7 @@ class EventLoop::Core {
 
   void Close() {
     DropTimers(nullptr);
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (std::exchange(stopped_, true)) return;
     changed_.notify_all();
     const uv_close_cb on_closed = [](uv_handle_t* handle) {
@@ -258,13 +262,13 @@ class EventLoop::Core {
   std::vector<Callback> ready_;
   size_t next_ready_ = 0;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Callback> posted_;
-  Timers timers_;
-  uint64_t timers_created_ = 0;
-  bool stopping_ = false;
-  bool stopped_ = false;
+  std::vector<Callback> posted_ ABSL_GUARDED_BY(mutex_);
+  Timers timers_ ABSL_GUARDED_BY(mutex_);
+  uint64_t timers_created_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::once_flag unwatched_;
   std::once_flag joined_;

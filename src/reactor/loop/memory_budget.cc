@@ -5,17 +5,17 @@
 namespace feedline {
 
 size_t MemoryBudget::used() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return used_;
 }
 
 bool MemoryBudget::HasRoomAhead(size_t bytes) const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return FitsAhead(bytes);
 }
 
 std::optional<MemoryBudget::Reservation> MemoryBudget::Account::ReserveSpeculatively(size_t bytes) {
-  std::scoped_lock lock(budget_->mutex_);
+  MutexLock lock(budget_->mutex_);
   const bool fits = use_ == Use::kQueue ? budget_->FitsAhead(bytes)
                                         : budget_->in_transports_ + bytes <= budget_->limit_ / 4 &&
                                               budget_->used_ + bytes <= budget_->limit_;
@@ -25,14 +25,14 @@ std::optional<MemoryBudget::Reservation> MemoryBudget::Account::ReserveSpeculati
 
 std::optional<MemoryBudget::Reservation> MemoryBudget::Account::ReserveOnDemand(size_t bytes,
                                                                                 Callback retry) {
-  std::scoped_lock lock(budget_->mutex_);
+  MutexLock lock(budget_->mutex_);
   if (held_ == 0 || budget_->used_ + bytes <= budget_->limit_) return Grant(bytes);
   budget_->waiting_.push_back(std::move(retry));
   return std::nullopt;
 }
 
 MemoryBudget::Reservation MemoryBudget::Account::Overdraw(size_t bytes) {
-  std::scoped_lock lock(budget_->mutex_);
+  MutexLock lock(budget_->mutex_);
   return Grant(bytes);
 }
 
@@ -50,7 +50,7 @@ MemoryBudget::Reservation MemoryBudget::Account::Grant(size_t bytes) {
 void MemoryBudget::Account::Adjust(size_t from, size_t to) {
   std::vector<Callback> waiting;
   {
-    std::scoped_lock lock(budget_->mutex_);
+    MutexLock lock(budget_->mutex_);
     Count(from, to);
     if (to < from) waiting.swap(budget_->waiting_);
   }

@@ -3,11 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "feedline/callback.h"
+#include "reactor/loop/mutex.h"
 
 namespace feedline {
 
@@ -30,15 +30,16 @@ class MemoryBudget {
   bool HasRoomAhead(size_t bytes) const;
 
  private:
-  // Needs mutex_.
-  bool FitsAhead(size_t bytes) const { return used_ - in_transports_ + bytes <= limit_ / 2; }
+  bool FitsAhead(size_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return used_ - in_transports_ + bytes <= limit_ / 2;
+  }
 
   const size_t limit_;
-  mutable std::mutex mutex_;
-  size_t used_ = 0;
+  mutable Mutex mutex_;
+  size_t used_ ABSL_GUARDED_BY(mutex_) = 0;
   // A part of used_.
-  size_t in_transports_ = 0;
-  std::vector<Callback> waiting_;
+  size_t in_transports_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<Callback> waiting_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One stream's share of a budget. Create it with std::make_shared.
@@ -60,14 +61,13 @@ class MemoryBudget::Account : public std::enable_shared_from_this<Account> {
  private:
   friend class Reservation;
 
-  // The first two need the budget's mutex.
-  void Count(size_t from, size_t to);
-  Reservation Grant(size_t bytes);
+  void Count(size_t from, size_t to) ABSL_EXCLUSIVE_LOCKS_REQUIRED(budget_->mutex_);
+  Reservation Grant(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(budget_->mutex_);
   void Adjust(size_t from, size_t to);
 
   const std::shared_ptr<MemoryBudget> budget_;
   const Use use_;
-  size_t held_ = 0;
+  size_t held_ ABSL_GUARDED_BY(budget_->mutex_) = 0;
 };
 
 // Counts bytes against a budget until it is destroyed, which may happen on any thread.

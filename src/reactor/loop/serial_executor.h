@@ -2,10 +2,10 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "feedline/blocking_pool.h"
+#include "reactor/loop/mutex.h"
 
 namespace feedline {
 
@@ -14,7 +14,7 @@ namespace feedline {
 class SerialExecutor {
  public:
   void Run(BlockingPool& pool, Callback job) {
-    std::unique_lock lock(state_->mutex);
+    MutexLock lock(state_->mutex);
     state_->jobs.push_back(std::move(job));
     if (std::exchange(state_->running, true)) return;
     lock.unlock();
@@ -24,14 +24,14 @@ class SerialExecutor {
   }
 
   size_t waiting() const {
-    std::scoped_lock lock(state_->mutex);
+    MutexLock lock(state_->mutex);
     return state_->jobs.size();
   }
 
  private:
   struct State {
     Callback Take() {
-      std::scoped_lock lock(mutex);
+      MutexLock lock(mutex);
       running = !jobs.empty();
       if (!running) return nullptr;
       Callback job = std::move(jobs.front());
@@ -39,9 +39,9 @@ class SerialExecutor {
       return job;
     }
 
-    std::mutex mutex;
-    std::deque<Callback> jobs;
-    bool running = false;
+    Mutex mutex;
+    std::deque<Callback> jobs ABSL_GUARDED_BY(mutex);
+    bool running ABSL_GUARDED_BY(mutex) = false;
   };
 
   std::shared_ptr<State> state_ = std::make_shared<State>();

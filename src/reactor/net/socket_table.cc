@@ -66,7 +66,7 @@ SocketTable::~SocketTable() {
 SocketTable::Owners SocketTable::Ask(const Endpoint& caller,
                                      const std::optional<Endpoint>& server) {
   Owners owners;
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   AskFamily(caller.ip.family(), caller, server, owners);
   // An IPv6 socket can carry IPv4. A look-up finds it either way, but a listing does not.
   if (!server.has_value() && caller.ip.family() == AF_INET)

@@ -3,10 +3,10 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "reactor/loop/mutex.h"
 #include "reactor/net/subnet.h"
 
 namespace feedline {
@@ -35,11 +35,11 @@ class SocketTable {
 
  private:
   void AskFamily(int family, const Endpoint& caller, const std::optional<Endpoint>& server,
-                 Owners& owners);
+                 Owners& owners) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   const int netlink_;
-  uint32_t sequence_ = 0;
+  uint32_t sequence_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

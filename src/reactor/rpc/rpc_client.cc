@@ -43,7 +43,7 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
   void Start() {
     on_cancel_.emplace(options_.cancel, Canceller{weak_from_this()});
     on_close_.emplace(client_.closing_.get_token(), Canceller{weak_from_this()});
-    Attempt(std::unique_lock(mutex_));
+    Attempt();
   }
 
  private:
@@ -54,7 +54,8 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
     std::weak_ptr<Outbound> call;
   };
 
-  void Attempt(std::unique_lock<std::mutex> lock) {
+  void Attempt() {
+    MutexLock lock(mutex_);
     if (cancelled_) {
       lock.unlock();
       End(CallCancelled());
@@ -84,7 +85,7 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
     }
     const absl::Time now = client_.loop_.Now();
     give_up_at_ = std::min(give_up_at_, now + options_.retry_for);
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (cancelled_ || now >= give_up_at_) {
       lock.unlock();
       End(std::move(status));
@@ -99,29 +100,33 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
     // Jitter keeps the clients of a restarted server from returning all at once.
     const absl::Duration pause = next_pause_ * absl::Uniform(absl::InsecureBitGen(), 0.5, 1.0);
     next_pause_ = std::min(2 * next_pause_, kLongestPause);
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (cancelled_) {
       lock.unlock();
       End(CallCancelled());
       return;
     }
-    pause_ = client_.loop_.StartTimer(
-        pause, [self = shared_from_this()] { self->EndPause(std::unique_lock(self->mutex_)); });
+    pause_ = client_.loop_.StartTimer(pause, [self = shared_from_this()] { self->EndPause(); });
   }
 
-  void EndPause(std::unique_lock<std::mutex> lock) {
+  // Starts the next attempt, unless another thread has ended the pause already.
+  void EndPause() {
+    MutexLock lock(mutex_);
     if (!pause_.has_value()) return;
     pause_.reset();
-    Attempt(std::move(lock));
+    lock.unlock();
+    Attempt();
   }
 
   void Cancel() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     cancelled_ = true;
-    if (pause_.has_value()) {
-      EndPause(std::move(lock));
-    } else if (const auto context = context_) {
-      lock.unlock();
+    const bool is_pausing = pause_.has_value();
+    const auto context = context_;
+    lock.unlock();
+    if (is_pausing) {
+      EndPause();
+    } else if (context != nullptr) {
       context->TryCancel();
     }
   }
@@ -141,10 +146,10 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
   absl::Time give_up_at_ = absl::InfiniteFuture();
   absl::Duration next_pause_ = kFirstPause;
 
-  std::mutex mutex_;
-  std::shared_ptr<grpc::ClientContext> context_;
-  std::optional<EventLoop::Timer> pause_;
-  bool cancelled_ = false;
+  Mutex mutex_;
+  std::shared_ptr<grpc::ClientContext> context_ ABSL_GUARDED_BY(mutex_);
+  std::optional<EventLoop::Timer> pause_ ABSL_GUARDED_BY(mutex_);
+  bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::optional<std::stop_callback<Canceller>> on_cancel_;
   std::optional<std::stop_callback<Canceller>> on_close_;
@@ -159,7 +164,7 @@ void RpcClient::SendMessage(const Channel& channel, const char* path,
     return;
   }
   {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     ++calls_under_way_;
   }
   std::make_shared<Outbound>(*this, channel, path, bytes, std::move(options), std::move(done))
@@ -167,13 +172,14 @@ void RpcClient::SendMessage(const Channel& channel, const char* path,
 }
 
 void RpcClient::OnCallEnded() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (--calls_under_way_ == 0) call_ended_.notify_all();
 }
 
 void RpcClient::Close(absl::Duration grace) {
-  const auto idle = [this] { return calls_under_way_ == 0; };
-  std::unique_lock lock(mutex_);
+  const auto idle = [this]()
+                        ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return calls_under_way_ == 0; };
+  MutexLock lock(mutex_);
   call_ended_.wait_for(lock, absl::ToChronoNanoseconds(grace), idle);
   lock.unlock();
   closing_.request_stop();

@@ -5,7 +5,6 @@
 #include <functional>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <utility>
@@ -16,6 +15,7 @@
 #include "feedline/event_loop.h"
 #include "feedline/service.h"
 #include "reactor/access/credentials.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/rpc/codec.h"
 
 namespace feedline {
@@ -84,9 +84,9 @@ class RpcClient {
 
   EventLoop& loop_;
   std::stop_source closing_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable call_ended_;
-  size_t calls_under_way_ = 0;
+  size_t calls_under_way_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

@@ -70,7 +70,7 @@ absl::Status ServerBase::Start() {
 }
 
 void ServerBase::Stop() {
-  if (std::scoped_lock lock(mutex_); phase_ == Phase::kStopped) return;
+  if (MutexLock lock(mutex_); phase_ == Phase::kStopped) return;
   Await([this] { StopOnce(); });
 }
 
@@ -85,7 +85,7 @@ void ServerBase::Await(absl::FunctionRef<void()> wait) {
 }
 
 absl::Status ServerBase::StartOnce() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   WaitOutTransition(lock);
   if (phase_ == Phase::kServing || !start_error_.ok()) return start_error_;
   if (phase_ == Phase::kStopped) {
@@ -110,7 +110,7 @@ absl::Status ServerBase::StartOnce() {
 
 void ServerBase::StopOnce() {
   stop_.request_stop();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   WaitOutTransition(lock);
   if (phase_ == Phase::kStopped) return;
   phase_ = Phase::kStopping;
@@ -124,26 +124,27 @@ void ServerBase::StopOnce() {
 }
 
 void ServerBase::StopSoon() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!stopper_.joinable()) stopper_ = std::thread([this] { StopOnce(); });
 }
 
 absl::Status ServerBase::AwaitEnd() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (phase_ == Phase::kNew) {
     return absl::FailedPreconditionError("The server has not been started. Call Start first.");
   }
-  phase_changed_.wait(lock, [this] { return phase_ == Phase::kStopped; });
+  phase_changed_.wait(
+      lock, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return phase_ == Phase::kStopped; });
   return start_error_;
 }
 
 int ServerBase::BoundPort() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return bound_.port;
 }
 
 std::string ServerBase::BoundAddress() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return bound_.port == 0 ? "" : bound_.ToString();
 }
 
@@ -163,7 +164,7 @@ absl::Status ServerBase::JoinHost(HostPort address) {
         "before Start.");
   }
   MethodTable::Of(service_).Open();
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   bound_ = {std::move(address.host), *host_port_};
   return absl::OkStatus();
 }
@@ -193,7 +194,7 @@ absl::Status ServerBase::Listen(HostPort address) {
     return absl::FailedPreconditionError(absl::StrCat("gRPC cannot serve on ", address.ToString(),
                                                       ", and has logged why. Check tls_cert."));
   }
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   bound_ = std::move(address);
   entrance_->Open();
   return absl::OkStatus();
@@ -209,7 +210,10 @@ void ServerBase::Close() {
     const auto deadline = std::chrono::system_clock::now() + kDrainTime;
     const std::future<void> closed =
         std::async(std::launch::async, [&] { server_->Shutdown(deadline); });
-    if (closed.wait_for(2 * kDrainTime) == std::future_status::timeout) CutConnections(bound_);
+    if (closed.wait_for(2 * kDrainTime) == std::future_status::timeout) {
+      MutexLock lock(mutex_);
+      CutConnections(bound_);
+    }
   }
   service_.Close();
   AfterClose();
@@ -218,9 +222,10 @@ void ServerBase::Close() {
   server_.reset();
 }
 
-void ServerBase::WaitOutTransition(std::unique_lock<std::mutex>& lock) {
-  phase_changed_.wait(lock,
-                      [this] { return phase_ != Phase::kStarting && phase_ != Phase::kStopping; });
+void ServerBase::WaitOutTransition(MutexLock& lock) {
+  phase_changed_.wait(lock, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return phase_ != Phase::kStarting && phase_ != Phase::kStopping;
+  });
 }
 
 }  // namespace feedline

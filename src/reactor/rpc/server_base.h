@@ -3,7 +3,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -16,6 +15,7 @@
 #include "feedline/server.h"
 #include "feedline/service.h"
 #include "reactor/access/entrance.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/net/address.h"
 
 namespace grpc {
@@ -92,7 +92,7 @@ class ServerBase : public virtual Server {
   absl::Status JoinHost(HostPort address);
   absl::Status Listen(HostPort address);
   void Close();
-  void WaitOutTransition(std::unique_lock<std::mutex>& lock);
+  void WaitOutTransition(MutexLock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Null unless the server is a guest on a host's gRPC server, or on its loop.
   const int* const host_port_;
@@ -102,13 +102,13 @@ class ServerBase : public virtual Server {
   std::unique_ptr<Entrance> entrance_;
   std::stop_source stop_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable phase_changed_;
-  Phase phase_ = Phase::kNew;
+  Phase phase_ ABSL_GUARDED_BY(mutex_) = Phase::kNew;
   // Not OK if Start failed by itself, without being interrupted.
-  absl::Status start_error_;
-  HostPort bound_;
-  std::thread stopper_;
+  absl::Status start_error_ ABSL_GUARDED_BY(mutex_);
+  HostPort bound_ ABSL_GUARDED_BY(mutex_);
+  std::thread stopper_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -8,10 +8,10 @@
 
 #include <atomic>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "reactor/loop/mutex.h"
 #include "reactor/rpc/codec.h"
 #include "reactor/rpc/stream_ends.h"
 
@@ -34,7 +34,7 @@ template <typename Reactor>
 class Stream::Duplex : public Core, public Reactor {
  public:
   void Read(Reader reader) final {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!end_.ok()) {
       const absl::Status end = end_;
       lock.unlock();
@@ -47,40 +47,40 @@ class Stream::Duplex : public Core, public Reactor {
 
   void Write(absl::Cord message, Callback on_sent) final {
     Outgoing outgoing{ToByteBuffer(std::move(message)), std::move(on_sent)};
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (closed_) return;
     outgoing_.push_back(std::move(outgoing));
     if (outgoing_.size() == 1) this->StartWrite(&outgoing_.front().bytes);
   }
 
   bool ended() final {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     return closed_;
   }
 
  protected:
   // The stream is broken, or the peer has ended it.
   virtual void OnReadFailed() = 0;
-  // No more operations will start, and no write is under way. Runs once, under the lock.
-  virtual void OnQuiet() = 0;
+  // No more operations will start, and no write is under way. It runs once.
+  virtual void OnQuiet() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) = 0;
 
-  // Starts no more operations. Needs the lock.
-  void Close() {
+  // Starts no more operations.
+  void Close() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!std::exchange(closed_, true) && outgoing_.empty()) OnQuiet();
   }
 
   // Gives `end` to the waiting reader and to later ones.
   void TellReaders(const absl::Status& end) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     end_.Update(end);
     Reader reader = std::exchange(reader_, nullptr);
     lock.unlock();
     if (reader != nullptr) std::move(reader)(end);
   }
 
-  bool writing() const { return !outgoing_.empty(); }
-  bool closed() const { return closed_; }
-  std::mutex& mutex() { return mutex_; }
+  bool writing() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !outgoing_.empty(); }
+  bool closed() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return closed_; }
+  Mutex& mutex() ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
 
  private:
   struct Outgoing {
@@ -93,7 +93,7 @@ class Stream::Duplex : public Core, public Reactor {
       OnReadFailed();
       return;
     }
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     Reader reader = std::exchange(reader_, nullptr);
     grpc::ByteBuffer bytes;
     bytes.Swap(&incoming_);
@@ -103,7 +103,7 @@ class Stream::Duplex : public Core, public Reactor {
 
   void OnWriteDone(bool ok) final {
     std::deque<Outgoing> dropped;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     Outgoing sent = std::move(outgoing_.front());
     outgoing_.pop_front();
     if (!ok || closed_) dropped.swap(outgoing_);
@@ -113,13 +113,13 @@ class Stream::Duplex : public Core, public Reactor {
     if (ok && sent.on_sent != nullptr) std::move(sent.on_sent)();
   }
 
-  std::mutex mutex_;
-  grpc::ByteBuffer incoming_;
-  Reader reader_;
+  Mutex mutex_;
+  grpc::ByteBuffer incoming_ ABSL_GUARDED_BY(mutex_);
+  Reader reader_ ABSL_GUARDED_BY(mutex_);
   // The first is being written.
-  std::deque<Outgoing> outgoing_;
-  bool closed_ = false;
-  absl::Status end_;
+  std::deque<Outgoing> outgoing_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status end_ ABSL_GUARDED_BY(mutex_);
 };
 
 class Stream::ServerEnd final : public Duplex<StreamEnds::ServerReactor> {
@@ -127,7 +127,7 @@ class Stream::ServerEnd final : public Duplex<StreamEnds::ServerReactor> {
   explicit ServerEnd(grpc::CallbackServerContext& context) : context_(context) {}
 
   void End(const absl::Status& status) override {
-    std::scoped_lock lock(mutex());
+    MutexLock lock(mutex());
     if (closed()) return;
     status_ = ToGrpcStatus(status);
     if (writing() && !status.ok()) context_.TryCancel();
@@ -151,7 +151,7 @@ class Stream::ServerEnd final : public Duplex<StreamEnds::ServerReactor> {
     if (allows_half_close) End(absl::OkStatus());
     OnCancel();
   }
-  void OnQuiet() override { Finish(status_); }
+  void OnQuiet() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex()) { Finish(status_); }
 
   void OnCancel() override {
     const absl::Status gone = absl::CancelledError("The stream was cancelled.");
@@ -166,7 +166,7 @@ class Stream::ServerEnd final : public Duplex<StreamEnds::ServerReactor> {
 
   // Valid until Finish.
   grpc::CallbackServerContext& context_;
-  grpc::Status status_;
+  grpc::Status status_ ABSL_GUARDED_BY(mutex());
   std::optional<std::stop_callback<Canceller>> on_closing_;
 };
 
@@ -192,7 +192,7 @@ class Stream::ClientEnd final
 
  private:
   void OnReadFailed() override {
-    std::scoped_lock lock(mutex());
+    MutexLock lock(mutex());
     Close();
   }
   // Outside a reaction, gRPC runs the OnDone that this may cause on one of its own threads.

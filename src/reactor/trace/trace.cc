@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <array>
 #include <deque>
-#include <mutex>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
 #include "absl/time/clock.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/macros.h"
 #include "reactor/trace/span_recording.h"
 
@@ -20,9 +20,9 @@ namespace {
 
 // Threads are spread over these, so they seldom meet at a lock, and their spans outlive them.
 struct alignas(64) SpanShard {
-  std::mutex mutex;
-  std::deque<RecordedSpan> spans;
-  RecordedThreads threads;
+  Mutex mutex;
+  std::deque<RecordedSpan> spans ABSL_GUARDED_BY(mutex);
+  RecordedThreads threads ABSL_GUARDED_BY(mutex);
 };
 
 struct SpanStore {
@@ -57,7 +57,7 @@ void Record(const char* name, int64_t began, int64_t task_id, bool on_one_thread
   thread_local const auto thread = static_cast<int32_t>(syscall(SYS_gettid));
   SpanStore& store = TheSpanStore();
   SpanShard& shard = store.shards[static_cast<size_t>(thread) % store.shards.size()];
-  std::scoped_lock lock(shard.mutex);
+  MutexLock lock(shard.mutex);
   // Under the lock, so that nothing is added to a shard that has been emptied.
   if (!capturing) return;
   const size_t earlier = store.offered++;
@@ -91,7 +91,7 @@ RecordedSpans SpanRecording::Take() && {
   SpanStore& store = TheSpanStore();
   RecordedSpans taken{.began = began_, .ended = ended_};
   for (SpanShard& shard : store.shards) {
-    std::unique_lock lock(shard.mutex);
+    MutexLock lock(shard.mutex);
     const std::deque<RecordedSpan> spans = std::exchange(shard.spans, {});
     taken.threads.merge(std::exchange(shard.threads, {}));
     lock.unlock();

@@ -56,7 +56,7 @@ absl::Status Admin::Start(const std::string& address) {
   loops_->control().Post([this, address] { address_ = address; });
   if (!host_.http_port.has_value()) return absl::OkStatus();
   FL_ASSIGN_OR_RETURN(const HostPort main_port, HostPort::Parse(address));
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   FL_ASSIGN_OR_RETURN(http_, HttpServer::Start({main_port.host, *host_.http_port},
                                                MethodTable::Of(service_).gate(), MakeRoutes()));
   http_url_ = http_->url();
@@ -68,7 +68,7 @@ absl::Status Admin::Start(const std::string& address) {
 }
 
 std::string Admin::http_url() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return http_url_;
 }
 
@@ -80,7 +80,7 @@ void Admin::Summarize(absl::AnyInvocable<void(std::string) &&> done) {
 
 void Admin::Close() {
   loops_->control().RunAndWait([this] { health_.Close(); });
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   http_.reset();
 }
 

@@ -2,12 +2,12 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/functional/any_invocable.h"
 #include "feedline/service.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/trace/histogram.h"
 #include "services/admin/activity.h"
 #include "services/admin/health.h"
@@ -64,9 +64,9 @@ class Admin {
   StatusSource source_;
   Health health_;
 
-  mutable std::mutex mutex_;
-  std::unique_ptr<HttpServer> http_;
-  std::string http_url_;
+  mutable Mutex mutex_;
+  std::unique_ptr<HttpServer> http_ ABSL_GUARDED_BY(mutex_);
+  std::string http_url_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -27,12 +27,12 @@ static int accept4(int listener, std::nullptr_t /*caller*/, std::nullptr_t /*siz
 #include <chrono>
 #include <csignal>
 #include <list>
-#include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "feedline/blocking_pool.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/loop/thread_name.h"
 
 namespace feedline {
@@ -65,7 +65,7 @@ class HttpConnections final : public httplib::TaskQueue {
 
   bool enqueue(std::function<void()> serve) override {
     const auto now = std::chrono::steady_clock::now();
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (accepted_at_.size() == HttpServer::kMaxConnections) {
       if (now - accepted_at_.front() > kLongestStay) CutConnections(address_);
       return false;
@@ -73,7 +73,7 @@ class HttpConnections final : public httplib::TaskQueue {
     pool_.Run(
         [this, serve = std::move(serve), entry = accepted_at_.insert(accepted_at_.end(), now)] {
           serve();
-          std::scoped_lock leaving(mutex_);
+          MutexLock leaving(mutex_);
           accepted_at_.erase(entry);
         });
     return true;
@@ -86,9 +86,9 @@ class HttpConnections final : public httplib::TaskQueue {
   static constexpr std::chrono::seconds kLongestStay{5};
 
   const HostPort address_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // Of those that are open, oldest first.
-  std::list<std::chrono::steady_clock::time_point> accepted_at_;
+  std::list<std::chrono::steady_clock::time_point> accepted_at_ ABSL_GUARDED_BY(mutex_);
   BlockingPool pool_{{.name = "fl-http", .max_threads = HttpServer::kMaxConnections}};
 };
 

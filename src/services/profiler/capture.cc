@@ -19,24 +19,20 @@ namespace {
 // How often a capture looks at its callers, at TensorFlow's memory, and for a module just loaded.
 constexpr absl::Duration kCaptureTick = absl::Milliseconds(25);
 
-struct CaptureSlot {
-  std::mutex mutex;
-  std::weak_ptr<Capture> current;
-};
-
-CaptureSlot& TheCaptureSlot() {
-  static absl::NoDestructor<CaptureSlot> slot;
-  return *slot;
-}
-
 }  // namespace
+
+constinit Mutex Capture::mutex_;
+
+std::weak_ptr<Capture>& Capture::Current() {
+  static absl::NoDestructor<std::weak_ptr<Capture>> current;
+  return *current;
+}
 
 std::shared_ptr<Capture> Capture::Join(const Plan& plan, Call<wire::ProfileResponse> call,
                                        EventLoop& loop, BlockingPool& pool) {
-  CaptureSlot& slot = TheCaptureSlot();
-  std::scoped_lock lock(slot.mutex);
-  std::shared_ptr<Capture> capture = slot.current.lock();
-  if (capture == nullptr) slot.current = capture = std::make_shared<Capture>(plan, loop, pool);
+  MutexLock lock(mutex_);
+  std::shared_ptr<Capture> capture = Current().lock();
+  if (capture == nullptr) Current() = capture = std::make_shared<Capture>(plan, loop, pool);
   if (const absl::Status refusal = capture->Admit(plan); !refusal.ok()) {
     std::move(call).Fail(refusal);
     return nullptr;
@@ -47,8 +43,8 @@ std::shared_ptr<Capture> Capture::Join(const Plan& plan, Call<wire::ProfileRespo
 }
 
 void Capture::Terminate(std::string_view session) {
-  std::scoped_lock lock(TheCaptureSlot().mutex);
-  const std::shared_ptr<Capture> capture = TheCaptureSlot().current.lock();
+  MutexLock lock(mutex_);
+  const std::shared_ptr<Capture> capture = Current().lock();
   if (capture != nullptr && capture->plan_.session == session) capture->EndLocked();
 }
 
@@ -56,7 +52,7 @@ Capture::Capture(Plan plan, EventLoop& loop, BlockingPool& pool)
     : plan_(std::move(plan)), loop_(loop), pool_(pool), next_step_at_(loop.Now() + plan_.delay) {}
 
 void Capture::End() {
-  std::scoped_lock lock(TheCaptureSlot().mutex);
+  MutexLock lock(mutex_);
   EndLocked();
 }
 
@@ -75,35 +71,38 @@ void Capture::Advance() {
   if (ended_) return;
   std::erase_if(calls_, [](const UntypedCall& call) { return call.cancelled(); });
   const absl::Time now = loop_.Now();
-  if (calls_.empty() || (spans_.has_value() && now >= next_step_at_)) {
+  if (calls_.empty() || (spans_ != nullptr && now >= next_step_at_)) {
     EndLocked();
     return;
   }
   if (now >= next_step_at_) {
-    spans_.emplace(kMaxSpans);
+    spans_ = std::make_unique<SpanRecording>(kMaxSpans);
     next_step_at_ = now + plan_.duration;
   }
-  if (spans_.has_value() && plan_.tracer_level > 0 && TensorFlowModuleIsLoaded() && !tending_) {
+  if (spans_ != nullptr && plan_.tracer_level > 0 && TensorFlowModuleIsLoaded() && !tending_) {
     tending_ = true;
     pool_.Run([self = shared_from_this()] { self->TendTracer(); });
   }
   timer_ =
       loop_.StartTimer(std::min(kCaptureTick, next_step_at_ - now), [self = shared_from_this()] {
-        std::scoped_lock lock(TheCaptureSlot().mutex);
+        MutexLock lock(mutex_);
         self->Advance();
       });
 }
 
 void Capture::EndLocked() {
   if (std::exchange(ended_, true)) return;
-  if (spans_.has_value()) spans_->Stop();
-  pool_.Run([self = shared_from_this()] { self->Answer(); });
+  if (spans_ != nullptr) spans_->Stop();
+  pool_.Run(
+      [self = shared_from_this(), calls = std::move(calls_), spans = std::move(spans_)]() mutable {
+        self->Answer(std::move(calls), std::move(spans));
+      });
   timer_ = {};
 }
 
 void Capture::TendTracer() {
   {
-    std::scoped_lock lock(tracer_mutex_);
+    MutexLock lock(tracer_mutex_);
     if (tracer_ != nullptr) {
       tracer_->EnforceLimit();
     } else if (std::exchange(may_start_tracer_, false)) {
@@ -114,19 +113,20 @@ void Capture::TendTracer() {
       }
     }
   }
-  std::scoped_lock lock(TheCaptureSlot().mutex);
+  MutexLock lock(mutex_);
   tending_ = false;
 }
 
-void Capture::Answer() {
+void Capture::Answer(Calls calls, std::unique_ptr<SpanRecording> recording) {
   grpc::ByteBuffer reply;
-  const absl::Status status = Serialize(Collect(/*wanted=*/!calls_.empty()), reply);
+  const absl::Status status =
+      Serialize(Collect(std::move(recording), /*wanted=*/!calls.empty()), reply);
   {
     // First, so that whoever gets the answer can start the next capture.
-    std::scoped_lock lock(TheCaptureSlot().mutex);
-    TheCaptureSlot().current.reset();
+    MutexLock lock(mutex_);
+    Current().reset();
   }
-  for (Call<wire::ProfileResponse>& call : calls_) {
+  for (Call<wire::ProfileResponse>& call : calls) {
     if (status.ok()) {
       grpc::ByteBuffer shared = reply;
       std::move(call).FinishEncoded(shared);
@@ -136,11 +136,11 @@ void Capture::Answer() {
   }
 }
 
-wire::ProfileResponse Capture::Collect(bool wanted) {
-  RecordedSpans spans = spans_.has_value() ? std::move(*spans_).Take() : RecordedSpans();
-  spans_.reset();
+wire::ProfileResponse Capture::Collect(std::unique_ptr<SpanRecording> recording, bool wanted) {
+  RecordedSpans spans = recording != nullptr ? std::move(*recording).Take() : RecordedSpans();
+  recording.reset();
   TensorFlowTracer::Result events;
-  std::scoped_lock lock(tracer_mutex_);
+  MutexLock lock(tracer_mutex_);
   may_start_tracer_ = false;
   if (tracer_ != nullptr && wanted) events = tracer_->Finish(spans.began, spans.ended);
   tracer_.reset();

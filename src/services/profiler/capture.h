@@ -2,8 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +10,7 @@
 #include "feedline/blocking_pool.h"
 #include "feedline/event_loop.h"
 #include "feedline/service.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/trace/span_recording.h"
 #include "services/profiler/methods.h"
 
@@ -50,34 +49,39 @@ class Capture : public std::enable_shared_from_this<Capture> {
   void End();
 
  private:
-  // These need the lock that all captures share.
-  absl::Status Admit(const Plan& plan) const;
-  void Advance();
-  void EndLocked();
+  using Calls = std::vector<Call<wire::ProfileResponse>>;
+
+  // The capture that is under way in this process, if there is one.
+  static std::weak_ptr<Capture>& Current() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Status Admit(const Plan& plan) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // These run on the pool.
   void TendTracer();
-  void Answer();
-  wire::ProfileResponse Collect(bool wanted);
+  void Answer(Calls calls, std::unique_ptr<SpanRecording> recording);
+  wire::ProfileResponse Collect(std::unique_ptr<SpanRecording> recording, bool wanted);
 
   const Plan plan_;
   EventLoop& loop_;
   BlockingPool& pool_;
 
-  // Under the shared lock. Once `ended_`, the loop and the pool are left alone, and only Answer
-  // touches the calls and the spans.
-  bool ended_ = false;
-  bool tending_ = false;
+  // All captures share this lock.
+  static Mutex mutex_;
+  // Once this is set, the capture leaves the loop and the pool alone.
+  bool ended_ ABSL_GUARDED_BY(mutex_) = false;
+  bool tending_ ABSL_GUARDED_BY(mutex_) = false;
   // When to begin, and from then on when to end.
-  absl::Time next_step_at_;
-  EventLoop::Timer timer_;
-  std::vector<Call<wire::ProfileResponse>> calls_;
-  std::optional<SpanRecording> spans_;
+  absl::Time next_step_at_ ABSL_GUARDED_BY(mutex_);
+  EventLoop::Timer timer_ ABSL_GUARDED_BY(mutex_);
+  Calls calls_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<SpanRecording> spans_ ABSL_GUARDED_BY(mutex_);
 
-  std::mutex tracer_mutex_;
-  bool may_start_tracer_ = true;
-  bool tracer_was_busy_ = false;
-  std::unique_ptr<TensorFlowTracer> tracer_;
+  Mutex tracer_mutex_;
+  bool may_start_tracer_ ABSL_GUARDED_BY(tracer_mutex_) = true;
+  bool tracer_was_busy_ ABSL_GUARDED_BY(tracer_mutex_) = false;
+  std::unique_ptr<TensorFlowTracer> tracer_ ABSL_GUARDED_BY(tracer_mutex_);
 };
 
 }  // namespace feedline

@@ -44,7 +44,7 @@ Profiler::Profiler(Service& service, const std::shared_ptr<LoopGroup>& loops, Bl
   service.Handle(
       methods::kProfile, [this, &loop = loops->control(), &pool](const auto& request, auto call) {
         absl::StatusOr<Capture::Plan> plan = PlanCapture(request);
-        std::scoped_lock lock(mutex_);
+        MutexLock lock(mutex_);
         if (closed_) plan = absl::UnavailableError("The server is stopping.");
         if (!plan.ok()) {
           std::move(call).Fail(plan.status());
@@ -67,7 +67,7 @@ Profiler::Profiler(Service& service, const std::shared_ptr<LoopGroup>& loops, Bl
 }
 
 void Profiler::Close() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   closed_ = true;
   if (const auto capture = capture_.lock()) capture->End();
 }

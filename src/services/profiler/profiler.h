@@ -2,13 +2,13 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/functional/any_invocable.h"
 #include "feedline/blocking_pool.h"
 #include "feedline/service.h"
 #include "reactor/loop/loop_group.h"
+#include "reactor/loop/mutex.h"
 
 namespace feedline {
 
@@ -28,10 +28,10 @@ class Profiler {
   void Close();
 
  private:
-  std::mutex mutex_;
-  bool closed_ = false;
+  Mutex mutex_;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   // The last that was asked of this server.
-  std::weak_ptr<Capture> capture_;
+  std::weak_ptr<Capture> capture_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -50,7 +50,7 @@ Admission::Admission(Capacity totals, EventLoop& loop)
 
 absl::StatusOr<bool> Admission::Request(Id id, Claim claim) {
   Allocation allocation = ToAllocation(claim.needs);
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (admitted_.contains(id) || waiting_.contains(id)) return admitted_.contains(id);
   FL_ASSIGN_OR_RETURN(const bool possible, tracker_.CouldEverFit(allocation));
   if (!possible) return absl::ResourceExhaustedError(Describe(claim.needs, {}));
@@ -65,7 +65,7 @@ absl::StatusOr<bool> Admission::Request(Id id, Claim claim) {
 }
 
 void Admission::Waive(Id id) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto found = waiting_.find(id);
   if (found == waiting_.end()) return;
   found->second.waived = true;
@@ -73,7 +73,7 @@ void Admission::Waive(Id id) {
 }
 
 void Admission::Release(Id id) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   waiting_.erase(id);
   if (admitted_.erase(id) == 0) return;
   stale_ = true;
@@ -81,7 +81,7 @@ void Admission::Release(Id id) {
 }
 
 std::string Admission::Shortage(Id id) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto found = waiting_.find(id);
   if (found == waiting_.end()) return "";
   Recount();
@@ -89,13 +89,13 @@ std::string Admission::Shortage(Id id) {
 }
 
 Capacity Admission::reserved() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Recount();
   return UsedIn(tracker_);
 }
 
 size_t Admission::waiting() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return waiting_.size();
 }
 
@@ -129,7 +129,7 @@ void Admission::ReviewSoon() {
 
 void Admission::Review(bool periodic) {
   std::vector<std::function<void()>> granted;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   (periodic ? timer_runs_ : review_is_posted_) = false;
   Recount();
   std::vector<const Allocation*> moving;

@@ -5,12 +5,12 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "feedline/event_loop.h"
+#include "reactor/loop/mutex.h"
 #include "services/resources/resource_tracker.h"
 
 namespace feedline {
@@ -74,10 +74,9 @@ class Admission : public std::enable_shared_from_this<Admission> {
     bool waived = false;
   };
 
-  // These need the lock.
-  void Recount();
+  void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::string Describe(const Capacity& needs, const Capacity& reserved) const;
-  void ReviewSoon();
+  void ReviewSoon() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void Review(bool periodic);
 
@@ -85,15 +84,15 @@ class Admission : public std::enable_shared_from_this<Admission> {
   EventLoop& loop_;
   std::atomic<Id> next_id_ = 0;
 
-  mutable std::mutex mutex_;
-  ResourceTracker tracker_;
+  mutable Mutex mutex_;
+  ResourceTracker tracker_ ABSL_GUARDED_BY(mutex_);
   // The tracker may still count tasks that have gone. Recounting at each release would take time
   // in proportion to the square of their number.
-  bool stale_ = false;
-  std::map<Id, Entry> admitted_;
-  std::map<Id, Entry> waiting_;
-  bool review_is_posted_ = false;
-  bool timer_runs_ = false;
+  bool stale_ ABSL_GUARDED_BY(mutex_) = false;
+  std::map<Id, Entry> admitted_ ABSL_GUARDED_BY(mutex_);
+  std::map<Id, Entry> waiting_ ABSL_GUARDED_BY(mutex_);
+  bool review_is_posted_ ABSL_GUARDED_BY(mutex_) = false;
+  bool timer_runs_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace feedline

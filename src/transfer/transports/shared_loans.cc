@@ -29,17 +29,18 @@ class Loans::Registry {
   }
 
   void Add(Loans* loans) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     all_.insert(loans);
   }
 
   void Remove(Loans* loans) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     all_.erase(loans);
   }
 
  private:
-  void BeforeFork() {
+  // The analysis cannot follow a varying set of locks from one function to the other.
+  void BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     mutex_.lock();
     for (Loans* loans : all_) {
       loans->mutex_.lock();
@@ -47,7 +48,7 @@ class Loans::Registry {
     }
   }
 
-  void AfterFork(bool in_child) {
+  void AfterFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     for (Loans* loans : all_) {
       if (in_child && loans->shared_) loans->BecomeTwin();
       loans->mutex_.unlock();
@@ -55,8 +56,8 @@ class Loans::Registry {
     mutex_.unlock();
   }
 
-  std::mutex mutex_;
-  std::set<Loans*> all_;
+  Mutex mutex_;
+  std::set<Loans*> all_ ABSL_GUARDED_BY(mutex_);
 };
 
 Loans::Loans(Region region) : region_(std::move(region)) { Registry::Get().Add(this); }
@@ -67,7 +68,7 @@ absl::StatusOr<absl::Cord> Loans::Lend(const wire::SharedBlock& block) {
   const size_t offset = block.offset();
   const size_t size = block.size();
   {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (size == 0 || size > kRegionBytes || offset > kRegionBytes - size ||
         offset % kPageBytes != 0 || !lent_.emplace(offset, Loan{WholePages(size)}).second) {
       return absl::DataLossError(absl::StrCat("The worker named ", size, " bytes at ", offset,
@@ -79,12 +80,12 @@ absl::StatusOr<absl::Cord> Loans::Lend(const wire::SharedBlock& block) {
 }
 
 std::string Loans::TakeReleased() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return std::exchange(released_, {}).SerializeAsString();
 }
 
 void Loans::Disconnect() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   connected_ = false;
   if (lent_.empty()) return;
   size_t gap = 0;
@@ -96,7 +97,7 @@ void Loans::Disconnect() {
 }
 
 void Loans::Return(size_t offset) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Loan loan = lent_.extract(offset).mapped();
   if (loan.in_twin && twin_ != nullptr) madvise(twin_.get() + offset, loan.size, MADV_DONTNEED);
   if (connected_) {

@@ -3,12 +3,12 @@
 #include <cstddef>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "feedline/wire/stream.pb.h"
+#include "reactor/loop/mutex.h"
 #include "transfer/transports/shared_region.h"
 
 namespace feedline::shm {
@@ -45,21 +45,20 @@ class Loans : public std::enable_shared_from_this<Loans> {
 
   void Return(size_t offset);
 
-  // These need mutex_.
-  void Discard(size_t offset, size_t size) const;
-  void UpdateTwin();
-  void BecomeTwin();
+  void Discard(size_t offset, size_t size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void UpdateTwin() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void BecomeTwin() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Region region_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // By offset.
-  std::map<size_t, Loan> lent_;
-  wire::ReleasedBlocks released_;
-  bool connected_ = true;
+  std::map<size_t, Loan> lent_ ABSL_GUARDED_BY(mutex_);
+  wire::ReleasedBlocks released_ ABSL_GUARDED_BY(mutex_);
+  bool connected_ ABSL_GUARDED_BY(mutex_) = true;
   // False in a forked child.
-  bool shared_ = true;
+  bool shared_ ABSL_GUARDED_BY(mutex_) = true;
   // Null until a fork finds something lent.
-  Region twin_;
+  Region twin_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::shm

@@ -7,10 +7,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <mutex>
 #include <utility>
 
 #include "feedline/wire/stream.pb.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/macros.h"
 #include "transfer/transports/block_allocator.h"
 #include "transfer/transports/descriptor_socket.h"
@@ -55,15 +55,16 @@ class SharingSender final : public Transport::Sender {
 
   absl::Status OnNote(std::string_view note) override {
     wire::ReleasedBlocks released;
-    std::scoped_lock lock(mutex_);
-    if (released.ParseFromString(note) &&
-        std::ranges::all_of(released.offsets(), [this](size_t at) { return blocks_.Free(at); }))
+    MutexLock lock(mutex_);
+    const auto release = [this](size_t at)
+                             ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return blocks_.Free(at); };
+    if (released.ParseFromString(note) && std::ranges::all_of(released.offsets(), release))
       return absl::OkStatus();
     return absl::InvalidArgumentError("The reader released shared memory that it did not hold.");
   }
 
   size_t Trim() override {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const BlockAllocator::Ranges idle = blocks_.TakeIdle();
     lock.unlock();
     size_t bytes = 0;
@@ -78,7 +79,7 @@ class SharingSender final : public Transport::Sender {
 
  private:
   std::optional<size_t> Allocate(size_t bytes) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (const std::optional<size_t> offset = blocks_.Allocate(bytes)) return offset;
     if (!blocks_.CanGrow(bytes) || !reserve_(bytes)) return std::nullopt;
     blocks_.Grow(bytes);
@@ -93,8 +94,8 @@ class SharingSender final : public Transport::Sender {
   const Region region_;
   const std::string nonce_;
   const Transport::Reserve reserve_;
-  std::mutex mutex_;
-  BlockAllocator blocks_{kRegionBytes};
+  Mutex mutex_;
+  BlockAllocator blocks_ ABSL_GUARDED_BY(mutex_){kRegionBytes};
 };
 
 // Feedline calls it from one thread, and payloads reach only its Loans.

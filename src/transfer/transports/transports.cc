@@ -1,7 +1,6 @@
 #include "transfer/transports/transports.h"
 
 #include <map>
-#include <mutex>
 #include <string>
 #include <utility>
 
@@ -9,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "reactor/loop/mutex.h"
 #include "transfer/transports/shared_memory.h"
 
 namespace feedline {
@@ -41,9 +41,9 @@ struct Registry {
     return *registry;
   }
 
-  std::mutex mutex;
+  Mutex mutex;
   // Null for a name that is only reserved.
-  std::map<std::string, std::shared_ptr<Transport>, std::less<>> by_name = {
+  std::map<std::string, std::shared_ptr<Transport>, std::less<>> by_name ABSL_GUARDED_BY(mutex) = {
       {std::string(kAutoTransport), nullptr},
       {std::string(kUnaryTransport), nullptr},
       {std::string(kStreamTransport), std::make_shared<InStream>()},
@@ -60,7 +60,7 @@ absl::Status RegisterTransport(const std::string& name,
                                                    "'. It needs a lower-case name and an object."));
   }
   Registry& registry = Registry::Get();
-  std::scoped_lock lock(registry.mutex);
+  MutexLock lock(registry.mutex);
   if (registry.by_name.try_emplace(name, transport).second) return absl::OkStatus();
   return absl::AlreadyExistsError(
       absl::StrCat("The transport name '", name, "' is taken. Choose another."));
@@ -68,7 +68,7 @@ absl::Status RegisterTransport(const std::string& name,
 
 absl::StatusOr<std::shared_ptr<Transport>> FindTransport(std::string_view name) {
   Registry& registry = Registry::Get();
-  std::scoped_lock lock(registry.mutex);
+  MutexLock lock(registry.mutex);
   const auto found = registry.by_name.find(name);
   if (found != registry.by_name.end() && found->second != nullptr) return found->second;
   std::string names;
