@@ -32,13 +32,13 @@ TEST(StallTest, ConnectionToAWorkerIsLetGoOnceItsTaskIsNoLongerListed) {
     const std::string worker = NobodysAddress();
     const auto runtime = Must(ClientRuntime::Create({NobodysAddress()}));
     Inbox inbox(SystemClock());
-    const Reading reading{*runtime, inbox, {.transport = transport}};
+    const ReaderContext context{*runtime, inbox, {.transport = transport}};
     std::unique_ptr<TaskSet> tasks;
     Channel channel;
     runtime->loop()->RunAndWait([&] {
       wire::ClientHeartbeatResponse news;
       news.add_task_info()->set_worker_address(worker);
-      tasks = MakeFirstComeTasks(reading, [] {});
+      tasks = MakeFirstComeTasks(context, [] {});
       tasks->Update(news);
       channel = runtime->WorkerChannel(worker);
       EXPECT_GT(channel.use_count(), 2);
