@@ -12,6 +12,7 @@ namespace {
 std::string KindOf(const google::protobuf::FieldDescriptor* field) {
   if (field->name() == "current_tasks") return "task_id";
   if (field->name() == "previous_lease") return "lease_id";
+  if (field->name() == "epoch_id") return "iteration_id";
   return std::string(field->name());
 }
 

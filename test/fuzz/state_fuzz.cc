@@ -82,13 +82,13 @@ class StateFuzzer {
     Learn(state_->GetOrCreateJob(maker_.Make<wire::GetOrCreateJobRequest>(), now_));
     const auto request = maker_.Make<wire::GetOrCreateIterationRequest>();
     if (!state_->AdmitToEpoch(request, now_).ok()) return;
-    const auto opening = state_->Pin(request, state_->DatasetToSplit(request) == nullptr
-                                                  ? 0
-                                                  : input_.ConsumeIntegralInRange(1, 2));
-    if (!opening.ok()) return;
-    for (const wire::TaskDef& task : opening->new_tasks) maker_.Learn(task);
-    Learn(state_->AddClient(opening->iteration_id, now_, request.trainer()));
-    state_->Unpin(opening->iteration_id, now_);
+    const auto pinned = state_->Pin(request, state_->DatasetToSplit(request) == nullptr
+                                                 ? 0
+                                                 : input_.ConsumeIntegralInRange(1, 2));
+    if (!pinned.ok()) return;
+    for (const wire::TaskDef& task : pinned->new_tasks) maker_.Learn(task);
+    Learn(state_->AddClient(pinned->epoch_id, now_, request.trainer()));
+    state_->Unpin(pinned->epoch_id, now_);
   }
 
   void Lease() {
@@ -106,7 +106,7 @@ class StateFuzzer {
     const Effects::SplitFetch fetch = fetches_.back();
     fetches_.pop_back();
     state_->OnFetched(
-        fetch.iteration_id, fetch.source,
+        fetch.epoch_id, fetch.source,
         {.size = input_.ConsumeIntegralInRange(-2, 40),
          .bookmark = input_.ConsumeRandomLengthString(1),
          .splits = std::vector<Split>(

@@ -66,9 +66,9 @@ class ModelDispatcher {
   }
 
   // `reply` runs once the answer is durable.
-  DispatcherState::Ticket Park(SplitReply reply) {
-    parked_[++tickets_] = std::move(reply);
-    return {tickets_};
+  SplitRequestHandle Park(SplitReply reply) {
+    parked_[++requests_taken_] = std::move(reply);
+    return {requests_taken_};
   }
 
   void Crash(absl::Duration downtime) {
@@ -120,7 +120,7 @@ class ModelDispatcher {
       for (const std::string& line : *lines) world_.Note(line);
     }
     for (const Effects::SplitAnswer& answer : effects.split_answers) {
-      WhenDurable([reply = parked_.extract(answer.ticket).mapped(), result = answer.result] {
+      WhenDurable([reply = parked_.extract(answer.request_id).mapped(), result = answer.result] {
         reply(result);
       });
     }
@@ -129,7 +129,7 @@ class ModelDispatcher {
       Later(20, [this, order](DispatcherState& state) {
         SplitFetch fetch(order.order);
         fetch.Run(*source_, [] {});
-        state.OnFetched(order.iteration_id, order.source, fetch.TakePart(), world_.now());
+        state.OnFetched(order.epoch_id, order.source, fetch.TakePart(), world_.now());
       });
     }
     if (!committing_ && state_->has_changes()) Commit();
@@ -169,7 +169,7 @@ class ModelDispatcher {
   bool committing_ = false;
   std::vector<World::Event> waiting_;
   std::map<int64_t, SplitReply> parked_;
-  int64_t tickets_ = 0;
+  int64_t requests_taken_ = 0;
 };
 
 }  // namespace feedline::simulation

@@ -103,13 +103,13 @@ class History {
       if (coordinated_) job.set_num_consumers(readers);
       wire::GetOrCreateIterationRequest epoch;
       epoch.set_job_id(Must(state.GetOrCreateJob(job, world_.now())).job_id());
-      const auto opening = Must(state.Pin(epoch, sharding_ == Sharding::DYNAMIC ? 1 : 0));
-      iteration_id_ = opening.iteration_id;
+      const auto pinned = Must(state.Pin(epoch, sharding_ == Sharding::DYNAMIC ? 1 : 0));
+      epoch_id_ = pinned.epoch_id;
       for (int i = 0; i < readers; ++i)
-        trainers_.emplace_back(
-            world_, dispatcher_,
-            Must(state.AddClient(iteration_id_, world_.now())).iteration_client_id(), coordinated_);
-      state.Unpin(iteration_id_, world_.now());
+        trainers_.emplace_back(world_, dispatcher_,
+                               Must(state.AddClient(epoch_id_, world_.now())).iteration_client_id(),
+                               coordinated_);
+      state.Unpin(epoch_id_, world_.now());
     });
     world_.After(absl::Seconds(1), [this] {
       for (ModelTrainer& trainer : trainers_) Train(trainer);
@@ -187,8 +187,8 @@ class History {
     Pass(absl::Seconds(10));
     stored::Record record;
     ABSL_CHECK(
-        record.ParseFromString(*dispatcher_.disk().at(ChangeLog::Key("iteration", iteration_id_))));
-    const int64_t counted = record.iteration().splits_at_risk();
+        record.ParseFromString(*dispatcher_.disk().at(ChangeLog::Key("iteration", epoch_id_))));
+    const int64_t counted = record.epoch().splits_at_risk();
     int64_t missing = 0;
     for (const int64_t times : deliveries_) {
       missing += std::max<int64_t>(pipeline_.passes - times, 0);
@@ -233,7 +233,7 @@ class History {
   std::map<std::string, std::shared_ptr<ModelWorker>> workers_;
   std::deque<ModelTrainer> trainers_;
   std::vector<int64_t> deliveries_ = std::vector<int64_t>(pipeline_.size);
-  int64_t iteration_id_ = 0;
+  int64_t epoch_id_ = 0;
 };
 
 TEST(SimulationTest, NoSplitIsRepeatedOrLostUncountedAndEveryEpochEnds) {

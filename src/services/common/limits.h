@@ -18,10 +18,10 @@ inline constexpr size_t kJobs = 1'000'000;
 // Named jobs with no epoch in memory. Beyond these, the ones that have rested longest are
 // forgotten.
 inline constexpr size_t kRestingJobs = 1000;
-inline constexpr size_t kIterations = 100'000;
+inline constexpr size_t kEpochs = 100'000;
 inline constexpr size_t kClients = 1'000'000;
 inline constexpr size_t kTasks = 10'000'000;
-inline constexpr size_t kTasksPerWorker = kIterations;
+inline constexpr size_t kTasksPerWorker = kEpochs;
 // Graphs ride along in TaskDefs up to this many bytes for each event. Workers fetch the others.
 inline constexpr size_t kInlineGraphBytes = size_t{1} << 20U;
 // Ids survive a trip through JSON.
@@ -34,7 +34,7 @@ inline constexpr int64_t kConsumers = 100'000;
 // Splits in one lease, and those kept for a task that has served nothing.
 inline constexpr int64_t kLeaseSplits = 8192;
 inline constexpr int64_t kReclaimableSplits = 1 << 17;
-// Calls waiting on one task, one source of splits, one iteration's start, the dispatcher's loop or
+// Calls waiting on one task, one source of splits, one epoch's start, the dispatcher's loop or
 // its journal.
 inline constexpr size_t kParkedCalls = 100'000;
 // How many deleted tasks a worker remembers, to tell late readers that they ended.

@@ -13,7 +13,7 @@ namespace feedline {
 
 using Policy = wire::ProcessingModeDef;
 
-struct Joined : DispatcherState::Opening {
+struct Joined : DispatcherState::PinnedEpoch {
   int64_t client_id = 0;
 };
 
@@ -45,25 +45,24 @@ class DispatcherStateTest : public testing::Test {
     return request;
   }
 
-  wire::GetOrCreateIterationRequest Epoch(const std::string& name,
-                                          Policy::ShardingPolicy policy = Policy::OFF,
-                                          int64_t repetition = 1) {
+  wire::GetOrCreateIterationRequest EpochRequest(const std::string& name,
+                                                 Policy::ShardingPolicy policy = Policy::OFF,
+                                                 int64_t ordinal = 1) {
     wire::GetOrCreateIterationRequest request;
     request.set_job_id(Must(state_->GetOrCreateJob(JobRequest(name, policy), now_)).job_id());
-    request.set_repetition(repetition);
+    request.set_repetition(ordinal);
     return request;
   }
 
   Joined Join(const std::string& name, Policy::ShardingPolicy policy = Policy::OFF,
-              int64_t repetition = 1) {
-    return Admit(Epoch(name, policy, repetition), policy == Policy::DYNAMIC ? 1 : 0);
+              int64_t ordinal = 1) {
+    return Admit(EpochRequest(name, policy, ordinal), policy == Policy::DYNAMIC ? 1 : 0);
   }
 
   Joined Admit(const wire::GetOrCreateIterationRequest& epoch, int64_t num_split_sources) {
     Joined admission{Must(state_->Pin(epoch, num_split_sources))};
-    admission.client_id =
-        Must(state_->AddClient(admission.iteration_id, now_)).iteration_client_id();
-    state_->Unpin(admission.iteration_id, now_);
+    admission.client_id = Must(state_->AddClient(admission.epoch_id, now_)).iteration_client_id();
+    state_->Unpin(admission.epoch_id, now_);
     return admission;
   }
 

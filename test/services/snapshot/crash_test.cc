@@ -1,11 +1,12 @@
-// A snapshot's writers and its dispatcher's book, stopped at each of their file operations in turn.
+// A snapshot's writers and its dispatcher's split log, stopped at each of their file operations in
+// turn.
 
 #include <atomic>
 #include <condition_variable>
 #include <thread>
 
 #include "absl/log/globals.h"
-#include "services/snapshot/coordinator/opening.h"
+#include "services/snapshot/coordinator/open_snapshot.h"
 #include "services/snapshot/format/snapshot_folder.h"
 #include "services/snapshot/memory_files.h"
 #include "services/snapshot/saved_numbers.h"
@@ -39,7 +40,7 @@ struct Fuse {
 };
 
 // One snapshot, with a dispatcher that is restarted whenever it dies.
-class Site final : public SplitDesk {
+class Site final : public SplitClient {
  public:
   Site(int seed, int64_t count) : random(seed), count_(count) {
     dispatcher_fuse.Fit(*dispatcher_files_);
@@ -49,17 +50,17 @@ class Site final : public SplitDesk {
   std::future<Lease> Ask(const wire::LeaseSnapshotSplitsRequest& request,
                          std::stop_token /*cancel*/) override {
     std::promise<Lease> answer;
-    answer.set_value(Retry([&] { return book_->Deal(request); }));
+    answer.set_value(Retry([&] { return log_->Deal(request); }));
     return answer.get_future();
   }
 
   absl::Status Sync(const wire::SyncSnapshotSplitsRequest& request,
                     std::stop_token /*cancel*/) override {
-    return Retry([&] { return book_->Sync(request); });
+    return Retry([&] { return log_->Sync(request); });
   }
 
   void Assign(int64_t stream, const std::string& owner) {
-    ABSL_CHECK_OK(Retry([&] { return book_->Assign(stream, owner); }));
+    ABSL_CHECK_OK(Retry([&] { return log_->Assign(stream, owner); }));
   }
 
   void CutAllPower() {
@@ -74,7 +75,7 @@ class Site final : public SplitDesk {
     task.set_stream_index(stream);
     task.set_owner(owner);
     StreamWriter writer({.engine = std::make_shared<EngineOnFiles>(through, can_save),
-                         .desk = {std::shared_ptr<void>(), this},
+                         .dispatcher = {std::shared_ptr<void>(), this},
                          .clock = &clock,
                          .task = task,
                          .max_chunk_bytes = 150,
@@ -119,8 +120,9 @@ class Site final : public SplitDesk {
       build();
       return absl::OkStatus();
     };
-    Opened opened = Must(OpenSnapshot({layout.base, std::move(request), false, unguarded}, engine));
-    book_ = opened.book;
+    OpenedSnapshot opened =
+        Must(OpenSnapshot({layout.base, std::move(request), false, unguarded}, engine));
+    log_ = opened.log;
     definition_ = opened.definition;
   }
 
@@ -141,7 +143,7 @@ class Site final : public SplitDesk {
   const int64_t count_;
   const std::shared_ptr<MemoryFiles> dispatcher_files_ =
       std::make_shared<MemoryFiles>(disk, "dispatcher");
-  std::shared_ptr<SplitBook> book_;
+  std::shared_ptr<SplitLog> log_;
   wire::SnapshotTaskDef definition_;
 };
 
@@ -239,17 +241,17 @@ class Baton {
 
   void MaybePass(int runner) {
     if (alone_ || random_() % odds_ != 0) return;
-    Pass(runner);
+    PipelineRun(runner);
     Await(runner);
   }
 
   void Leave(int runner) {
     alone_ = true;
-    Pass(runner);
+    PipelineRun(runner);
   }
 
  private:
-  void Pass(int runner) {
+  void PipelineRun(int runner) {
     std::scoped_lock lock(mutex_);
     holder_ = 1 - runner;
     changed_.notify_all();

@@ -62,13 +62,13 @@ class SnapshotServiceTest : public testing::Test {
 
   // "local index:split", or "local index:end".
   absl::StatusOr<std::string> AskSplit(const wire::SnapshotTaskDef& task, const std::string& worker,
-                                       int64_t repetition = 0, int64_t source = 0) {
+                                       int64_t pass = 0, int64_t source = 0) {
     wire::GetSnapshotSplitRequest request;
     request.set_base_path(task.base_path());
     request.set_stream_index(task.stream_index());
     request.set_worker_address(worker);
     request.set_source_index(source);
-    request.set_repetition_index(repetition);
+    request.set_repetition_index(pass);
     FL_ASSIGN_OR_RETURN(const auto response,
                         cluster_.client().Call(methods::kGetSnapshotSplit, request,
                                                {.retry_for = absl::Minutes(1)}));
@@ -120,7 +120,7 @@ TEST_F(SnapshotServiceTest, ADrainedWorkersStreamIsAdoptedAcrossARestartOfTheDis
   EXPECT_EQ(SavedNumbers(*files_, layout), UpTo(kSlow.count));
 }
 
-TEST_F(SnapshotServiceTest, SplitsFollowTheProtocolThroughAnAbandonedRepetitionAndARestart) {
+TEST_F(SnapshotServiceTest, SplitsFollowTheProtocolThroughAnAbandonedPassAndARestart) {
   const Layout layout = At("splits");
   ASSERT_TRUE(IsOk(Save({.count = 3}, layout)));
   const wire::SnapshotTaskDef a = Enlist(a_);
@@ -129,7 +129,7 @@ TEST_F(SnapshotServiceTest, SplitsFollowTheProtocolThroughAnAbandonedRepetitionA
   EXPECT_EQ(Must(AskSplit(b, b_, 2)), "0:0");
   EXPECT_EQ(Must(AskSplit(a, a_)), "1:end");
   EXPECT_TRUE(Must(files_->Exists(layout.SplitFile({1, 0, 2, 0, 1}))));
-  EXPECT_TRUE(Must(files_->Exists(layout.Repetition(0, 0, 1))));
+  EXPECT_TRUE(Must(files_->Exists(layout.Pass(0, 0, 1))));
   cluster_.RestartDispatcher(config_);
   EXPECT_EQ(Must(AskSplit(a, a_, 2)), "1:1");
   EXPECT_EQ(Must(AskSplit(a, a_, 2)), "2:2");
@@ -139,8 +139,8 @@ TEST_F(SnapshotServiceTest, SplitsFollowTheProtocolThroughAnAbandonedRepetitionA
   EXPECT_TRUE(Fails(AskSplit(a, b_), Code::kInternal, "no longer available"));
   for (const int64_t source : {-1, 1})
     EXPECT_TRUE(Fails(AskSplit(a, a_, 2, source), Code::kInvalidArgument, "source_index"));
-  for (const int64_t repetition : {int64_t{-1}, int64_t{1003}, INT64_MAX})
-    EXPECT_TRUE(Fails(AskSplit(a, a_, repetition), Code::kInvalidArgument, "repetition_index"));
+  for (const int64_t pass : {int64_t{-1}, int64_t{1003}, INT64_MAX})
+    EXPECT_TRUE(Fails(AskSplit(a, a_, pass), Code::kInvalidArgument, "repetition_index"));
   EXPECT_TRUE(Fails(AskSplit({}, a_), Code::kInvalidArgument, "does not know"));
   wire::SnapshotPath path;
   EXPECT_TRUE(
@@ -349,7 +349,7 @@ TEST_F(SnapshotServiceTest, ALogOfVersionOneRestoresItsSplitAndALaterOneIsRefuse
   std::filesystem::create_directory(layout.Stream(7));
   std::ofstream(layout.Owner(7)) << a_;
   const auto resume_with = [&](const std::string& version) {
-    // Stream 7 has the split "s", in repetition 2.
+    // Stream 7 has the split "s", in pass 2.
     const std::string log = "\x0a\x07\x08\x07\x18\x02\x32\x01s\x10" + version;
     std::ofstream(layout.Scratch() + "/source_0/deals_0") << EncodeRecords({log}, Codec::kSnappy);
     return cluster_.client().Call(methods::kSnapshot, request);
@@ -357,7 +357,7 @@ TEST_F(SnapshotServiceTest, ALogOfVersionOneRestoresItsSplitAndALaterOneIsRefuse
   EXPECT_TRUE(Fails(resume_with("\x02"), Code::kFailedPrecondition, "newer Feedline"));
   EXPECT_EQ(Must(ReadOutcome(*files_, layout)), std::nullopt);
   ASSERT_TRUE(IsOk(resume_with("\x01")));
-  EXPECT_EQ(Must(ReadSplit(*files_, layout, {.stream = 7, .repetition = 2})), "s");
+  EXPECT_EQ(Must(ReadSplit(*files_, layout, {.stream = 7, .pass = 2})), "s");
 }
 
 // The file system is in memory, and misbehaves.

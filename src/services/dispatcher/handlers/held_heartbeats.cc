@@ -12,10 +12,10 @@ void HeldHeartbeats::Arrive(const wire::ClientHeartbeatRequest& request, Heartbe
   Held held{request, std::move(call)};
   const int64_t client = request.iteration_client_id();
   const bool awaits_news = request.known_edition() != 0;
-  const std::optional<int64_t> iteration =
-      awaits_news ? control_.state->AwaitNews(request, control_.Now())
-                  : control_.state->HoldHeartbeat(client, control_.Now());
-  if (!iteration.has_value()) {
+  const std::optional<int64_t> epoch = awaits_news
+                                           ? control_.state->AwaitNews(request, control_.Now())
+                                           : control_.state->HoldHeartbeat(client, control_.Now());
+  if (!epoch.has_value()) {
     Answer(held);
     return;
   }
@@ -23,16 +23,16 @@ void HeldHeartbeats::Arrive(const wire::ClientHeartbeatRequest& request, Heartbe
   const bool holds_long = awaits_news && !control_.state->watched(control_.Now());
   held.timeout = control_.loop().StartTimer(
       holds_long ? DispatcherState::kLongestWaitForNews : EndWatch::kLongestHold,
-      [this, id = *iteration, client] {
+      [this, id = *epoch, client] {
         auto& clients = held_.at(id);
         Answer(clients.extract(client).mapped());
         if (clients.empty()) held_.erase(id);
       });
-  held_[*iteration].insert_or_assign(client, std::move(held));
+  held_[*epoch].insert_or_assign(client, std::move(held));
 }
 
-void HeldHeartbeats::Release(int64_t iteration_id) {
-  const auto released = held_.extract(iteration_id);
+void HeldHeartbeats::Release(int64_t epoch_id) {
+  const auto released = held_.extract(epoch_id);
   if (released.empty()) return;
   for (auto& [client, held] : released.mapped()) Answer(held);
 }

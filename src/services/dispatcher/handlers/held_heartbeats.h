@@ -21,8 +21,8 @@ class HeldHeartbeats {
 
   void Arrive(const wire::ClientHeartbeatRequest& request, HeartbeatCall call);
 
-  // Answers the calls of an iteration that has news.
-  void Release(int64_t iteration_id);
+  // Answers the calls of an epoch that has news.
+  void Release(int64_t epoch_id);
 
   // Cancels the parked calls.
   void Clear() { held_.clear(); }
@@ -37,7 +37,7 @@ class HeldHeartbeats {
   void Answer(Held& held);
 
   Control& control_;
-  // By iteration, and then by client.
+  // By epoch, and then by client.
   absl::flat_hash_map<int64_t, absl::flat_hash_map<int64_t, Held>> held_;
 };
 

@@ -30,24 +30,24 @@ void RemovalBarrier::Arrive(const wire::MaybeRemoveTaskRequest& request, Removal
   if (!harmless.ok() || *harmless) {
     if (harmless.ok()) control_.state->RemoveTask(task_id, control_.Now());
     // After an error, the others hear of it when they vote again.
-    if (gatherings_.contains(task_id)) ReleaseAll(task_id, harmless.ok());
+    if (open_votes_.contains(task_id)) ReleaseAll(task_id, harmless.ok());
     harmless.ok() ? Answer(std::move(call), true) : std::move(call).Fail(harmless.status());
     return;
   }
 
-  Gathering& gathering = gatherings_.try_emplace(task_id, request.round()).first->second;
-  if (gathering.round != request.round()) {
+  OpenVote& vote = open_votes_.try_emplace(task_id, request.round()).first->second;
+  if (vote.round != request.round()) {
     // Somebody got an answer from the worker in the earlier round, so the others need theirs.
     ReleaseAll(task_id, false);
     Answer(std::move(call), false);
     return;
   }
-  gathering.by_consumer.insert_or_assign(
+  vote.by_consumer.insert_or_assign(
       consumer,
       Waiter{std::move(call), control_.loop().StartTimer(kPatience, [this, task_id, consumer] {
                GiveUp(task_id, consumer);
              })});
-  if (std::ssize(gathering.by_consumer) < consumers) return;
+  if (std::ssize(vote.by_consumer) < consumers) return;
   control_.state->RemoveTask(task_id, control_.Now());
   ReleaseAll(task_id, true);
 }
@@ -96,15 +96,15 @@ void RemovalBarrier::Answer(RemovalCall call, bool removed) {
 }
 
 void RemovalBarrier::ReleaseAll(int64_t task_id, bool removed) {
-  const auto released = gatherings_.extract(task_id);
+  const auto released = open_votes_.extract(task_id);
   for (auto& [consumer, waiter] : released.mapped().by_consumer)
     Answer(std::move(waiter.call), removed);
 }
 
 void RemovalBarrier::GiveUp(int64_t task_id, int64_t consumer) {
-  auto& waiters = gatherings_.at(task_id).by_consumer;
+  auto& waiters = open_votes_.at(task_id).by_consumer;
   Answer(std::move(waiters.extract(consumer).mapped().call), false);
-  if (waiters.empty()) gatherings_.erase(task_id);
+  if (waiters.empty()) open_votes_.erase(task_id);
 }
 
 }  // namespace feedline

@@ -29,7 +29,7 @@ class RemovalBarrier {
   void Arrive(const wire::MaybeRemoveTaskRequest& request, RemovalCall call);
 
   // Cancels the parked calls.
-  void Clear() { gatherings_.clear(); }
+  void Clear() { open_votes_.clear(); }
 
  private:
   struct Waiter {
@@ -37,7 +37,7 @@ class RemovalBarrier {
     EventLoop::Timer timeout;
   };
 
-  struct Gathering {
+  struct OpenVote {
     int64_t round = 0;
     absl::flat_hash_map<int64_t, Waiter> by_consumer;
   };
@@ -61,7 +61,7 @@ class RemovalBarrier {
 
   Control& control_;
   // By task. None is empty.
-  absl::flat_hash_map<int64_t, Gathering> gatherings_;
+  absl::flat_hash_map<int64_t, OpenVote> open_votes_;
   // By task.
   absl::flat_hash_map<int64_t, LastVotes> last_votes_;
 };

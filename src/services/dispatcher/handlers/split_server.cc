@@ -8,20 +8,20 @@
 
 namespace feedline {
 
-void SplitServer::Open(int64_t iteration_id, SplitSources sources) {
+void SplitServer::Open(int64_t epoch_id, SplitSources sources) {
   Sources shared(std::make_move_iterator(sources.begin()), std::make_move_iterator(sources.end()));
-  if (control_.state->DatasetOfSplits(iteration_id) == nullptr || open_.contains(iteration_id)) {
+  if (control_.state->DatasetOfSplits(epoch_id) == nullptr || open_.contains(epoch_id)) {
     Dispose(std::move(shared));
   } else {
-    open_[iteration_id] = std::move(shared);
+    open_[epoch_id] = std::move(shared);
   }
 }
 
 void SplitServer::GetSplit(const wire::GetSplitRequest& request,
                            Call<wire::GetSplitResponse> call) {
-  const DispatcherState::Ticket ticket{tickets_issued_++, call.cancellation()};
-  parked_[ticket.number] = [this, request, call = std::move(call)](
-                               absl::StatusOr<wire::LeaseSplitsResponse> dealt) mutable {
+  const SplitRequestHandle handle{requests_taken_++, call.cancellation()};
+  parked_[handle.id] = [this, request, call = std::move(call)](
+                           absl::StatusOr<wire::LeaseSplitsResponse> dealt) mutable {
     if (!dealt.ok()) {
       control_.Reply(std::move(call), dealt.status());
       return;
@@ -37,26 +37,26 @@ void SplitServer::GetSplit(const wire::GetSplitRequest& request,
     }
     control_.Reply(std::move(call), std::move(response), std::move(undo));
   };
-  control_.state->GetSplit(request, ticket, control_.Now());
+  control_.state->GetSplit(request, handle, control_.Now());
 }
 
 void SplitServer::LeaseSplits(const wire::LeaseSplitsRequest& request,
                               Call<wire::LeaseSplitsResponse> call) {
-  const DispatcherState::Ticket ticket{tickets_issued_++, call.cancellation()};
-  parked_[ticket.number] =
+  const SplitRequestHandle handle{requests_taken_++, call.cancellation()};
+  parked_[handle.id] =
       [this, call = std::move(call)](absl::StatusOr<wire::LeaseSplitsResponse> lease) mutable {
         control_.Reply(std::move(call), std::move(lease));
       };
-  control_.state->LeaseSplits(request, ticket, control_.Now());
+  control_.state->LeaseSplits(request, handle, control_.Now());
 }
 
 void SplitServer::Answer(Effects::SplitAnswer answer) {
-  if (const auto parked = parked_.extract(answer.ticket))
+  if (const auto parked = parked_.extract(answer.request_id))
     std::move(parked.mapped())(std::move(answer.result));
 }
 
 void SplitServer::Fetch(Effects::SplitFetch fetch) {
-  const int64_t id = fetch.iteration_id;
+  const int64_t id = fetch.epoch_id;
   const RegisteredDataset* dataset = control_.state->DatasetOfSplits(id);
   if (dataset == nullptr) return;
   const auto open = open_.find(id);
@@ -87,8 +87,8 @@ void SplitServer::Fetch(Effects::SplitFetch fetch) {
       });
 }
 
-void SplitServer::Close(int64_t iteration_id) {
-  if (const auto closed = open_.extract(iteration_id)) Dispose(std::move(closed.mapped()));
+void SplitServer::Close(int64_t epoch_id) {
+  if (const auto closed = open_.extract(epoch_id)) Dispose(std::move(closed.mapped()));
 }
 
 void SplitServer::CloseAll() {
@@ -96,10 +96,10 @@ void SplitServer::CloseAll() {
   for (auto& [id, sources] : std::exchange(open_, {})) Dispose(std::move(sources));
 }
 
-void SplitServer::OnRebuilt(int64_t iteration_id, absl::StatusOr<SplitSources> sources) {
+void SplitServer::OnRebuilt(int64_t epoch_id, absl::StatusOr<SplitSources> sources) {
   const absl::Status built = sources.status();
-  if (built.ok()) Open(iteration_id, *std::move(sources));
-  const auto waiting = waiting_for_rebuild_.extract(iteration_id);
+  if (built.ok()) Open(epoch_id, *std::move(sources));
+  const auto waiting = waiting_for_rebuild_.extract(epoch_id);
   for (Effects::SplitFetch& fetch : waiting.mapped()) {
     if (built.ok()) {
       Fetch(std::move(fetch));
@@ -111,7 +111,7 @@ void SplitServer::OnRebuilt(int64_t iteration_id, absl::StatusOr<SplitSources> s
 
 void SplitServer::FailFetch(const Effects::SplitFetch& fetch, absl::Status error) {
   control_.state->OnFetched(
-      fetch.iteration_id, fetch.source,
+      fetch.epoch_id, fetch.source,
       {.then = SplitDealer::Fetched::Then::kCouldNotReposition, .error = std::move(error)},
       control_.Now());
 }

@@ -19,8 +19,8 @@ class SplitServer {
  public:
   SplitServer(Control& control, SourceBuilder& builder) : control_(control), builder_(builder) {}
 
-  // An iteration from before a restart is never opened. Its sources are built at its first fetch.
-  void Open(int64_t iteration_id, SplitSources sources);
+  // An epoch from before a restart is never opened. Its sources are built at its first fetch.
+  void Open(int64_t epoch_id, SplitSources sources);
 
   void GetSplit(const wire::GetSplitRequest& request, Call<wire::GetSplitResponse> call);
   void LeaseSplits(const wire::LeaseSplitsRequest& request, Call<wire::LeaseSplitsResponse> call);
@@ -28,7 +28,7 @@ class SplitServer {
   // These three carry out the effects of the same names.
   void Answer(Effects::SplitAnswer answer);
   void Fetch(Effects::SplitFetch fetch);
-  void Close(int64_t iteration_id);
+  void Close(int64_t epoch_id);
 
   // Cancels every source and parked call.
   void CloseAll();
@@ -38,14 +38,14 @@ class SplitServer {
   // Shared with the fetches under way.
   using Sources = std::vector<std::shared_ptr<SplitSource>>;
 
-  void OnRebuilt(int64_t iteration_id, absl::StatusOr<SplitSources> sources);
+  void OnRebuilt(int64_t epoch_id, absl::StatusOr<SplitSources> sources);
   void FailFetch(const Effects::SplitFetch& fetch, absl::Status error);
   void Dispose(Sources sources);
 
   Control& control_;
   SourceBuilder& builder_;
   absl::flat_hash_map<int64_t, Reply> parked_;
-  int64_t tickets_issued_ = 0;
+  int64_t requests_taken_ = 0;
   absl::flat_hash_map<int64_t, Sources> open_;
   absl::flat_hash_map<int64_t, std::vector<Effects::SplitFetch>> waiting_for_rebuild_;
 };

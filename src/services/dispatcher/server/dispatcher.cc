@@ -51,26 +51,26 @@ Records ExtractPrefix(Records& records, std::string_view prefix) {
 
 }  // namespace
 
-absl::StatusOr<Dispatcher::Memory> Dispatcher::Recall(const DispatcherConfig& config,
-                                                      const Clock& clock) {
-  Memory memory{std::make_unique<DispatcherState>(StateOptions(config, clock))};
-  if (!config.fault_tolerant_mode) return memory;
-  FL_ASSIGN_OR_RETURN(memory.store, FolderStore::Open(config.work_dir, [&](Records records) {
-                        memory.cluster = ExtractPrefix(records, Rendezvous::kKeyPrefix);
-                        memory.snapshots = ExtractPrefix(records, SnapshotManager::kKeyPrefix);
-                        return memory.state->Restore(records, clock.Now());
+absl::StatusOr<Dispatcher::LoadedState> Dispatcher::Load(const DispatcherConfig& config,
+                                                         const Clock& clock) {
+  LoadedState loaded{std::make_unique<DispatcherState>(StateOptions(config, clock))};
+  if (!config.fault_tolerant_mode) return loaded;
+  FL_ASSIGN_OR_RETURN(loaded.store, FolderStore::Open(config.work_dir, [&](Records records) {
+                        loaded.cluster = ExtractPrefix(records, Rendezvous::kKeyPrefix);
+                        loaded.snapshots = ExtractPrefix(records, SnapshotManager::kKeyPrefix);
+                        return loaded.state->Restore(records, clock.Now());
                       }));
-  return memory;
+  return loaded;
 }
 
 Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& environment,
-                       Memory memory, Service& service, std::function<void()> on_idle_exit)
+                       LoadedState loaded, Service& service, std::function<void()> on_idle_exit)
     : deployment_mode_(static_cast<wire::DeploymentMode>(config.deployment_mode)),
       housekeeping_interval_(
           MillisecondsOr(config.job_gc_check_interval_ms, kDefaultHousekeepingInterval)),
       control_(std::make_shared<LoopGroup>("fl-dispatch", std::max(config.loops, 1),
                                            *environment.clock, environment.loop),
-               std::move(memory.state), std::move(memory.store)),
+               std::move(loaded.state), std::move(loaded.store)),
       datasets_(control_),
       builder_(control_, environment.engine),
       splits_(control_, builder_),
@@ -80,8 +80,8 @@ Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& enviro
       removals_(control_),
       attendance_(control_),
       waiting_room_(control_),
-      rendezvous_(control_, service, config, memory.cluster),
-      snapshots_(control_, service, config, environment.engine, memory.snapshots,
+      rendezvous_(control_, service, config, loaded.cluster),
+      snapshots_(control_, service, config, environment.engine, loaded.snapshots,
                  [this](const std::string& address) {
                    const auto found = state().workers().all().find(address);
                    return found == state().workers().all().end() || found->second.absent();
@@ -197,7 +197,7 @@ void Dispatcher::AddCatalogHandlers(Service& service) {
 
 void Dispatcher::AddTrainerHandlers(Service& service) {
   service.HandleWithPeer(methods::kGetVersion, [this](const auto&, auto call, PeerLookup peer) {
-    snapshots_.NoteGreeting(peer());
+    snapshots_.NoteVersionRequest(peer());
     wire::GetVersionResponse response;
     response.set_version(methods::kServiceVersion);
     std::move(call).Finish(response);
@@ -306,8 +306,8 @@ void Dispatcher::ApplyEffects() {
     for (const std::string& line : effects.warnings) Warn(line);
     for (Effects::SplitAnswer& answer : effects.split_answers) splits_.Answer(std::move(answer));
     for (Effects::SplitFetch& fetch : effects.fetches) splits_.Fetch(std::move(fetch));
-    for (const int64_t id : effects.closed_iterations) splits_.Close(id);
-    for (const int64_t id : effects.iterations_with_news) heartbeats_.Release(id);
+    for (const int64_t id : effects.closed_epochs) splits_.Close(id);
+    for (const int64_t id : effects.epochs_with_news) heartbeats_.Release(id);
     for (const uint64_t trainer : effects.roll_call) attendance_.RollCall(trainer);
     if (effects.new_tasks.empty() && effects.dropped_tasks.empty()) continue;
     control_.journal.WhenDurable(

@@ -17,8 +17,8 @@
 #include "services/dispatcher/effects/worker_watch.h"
 #include "services/dispatcher/handlers/attendance.h"
 #include "services/dispatcher/handlers/dataset_server.h"
+#include "services/dispatcher/handlers/epoch_starter.h"
 #include "services/dispatcher/handlers/held_heartbeats.h"
-#include "services/dispatcher/handlers/iteration_starter.h"
 #include "services/dispatcher/handlers/removal_barrier.h"
 #include "services/dispatcher/handlers/split_server.h"
 #include "services/dispatcher/handlers/waiting_room.h"
@@ -31,7 +31,7 @@ namespace feedline {
 // carry out the effects. Public methods are thread-safe.
 class Dispatcher {
  public:
-  struct Memory {
+  struct LoadedState {
     std::unique_ptr<DispatcherState> state;
     // Null without a journal.
     std::unique_ptr<Store> store;
@@ -40,10 +40,10 @@ class Dispatcher {
   };
 
   // Makes a fresh state, or restores the one in the work_dir. Blocks. `config` is valid.
-  static absl::StatusOr<Memory> Recall(const DispatcherConfig& config, const Clock& clock);
+  static absl::StatusOr<LoadedState> Load(const DispatcherConfig& config, const Clock& clock);
 
   // Adds its methods to `service`. `environment` is complete. `on_idle_exit` must not block.
-  Dispatcher(const DispatcherConfig& config, const Environment& environment, Memory memory,
+  Dispatcher(const DispatcherConfig& config, const Environment& environment, LoadedState loaded,
              Service& service, std::function<void()> on_idle_exit);
 
   int num_workers() const { return num_workers_; }
@@ -79,7 +79,7 @@ class Dispatcher {
   SourceBuilder builder_;
   SplitServer splits_;
   TaskPusher pusher_;
-  IterationStarter starter_;
+  EpochStarter starter_;
   HeldHeartbeats heartbeats_;
   RemovalBarrier removals_;
   Attendance attendance_;

@@ -46,10 +46,10 @@ absl::Status Validate(const DispatcherConfig& config) {
 class DispatcherServerImpl final : public ServerBase, public DispatcherServer {
  public:
   DispatcherServerImpl(const DispatcherConfig& config, const Environment& environment,
-                       Credentials credentials, Dispatcher::Memory memory)
+                       Credentials credentials, Dispatcher::LoadedState loaded)
       : ServerBase(ServerOptions(environment, std::move(credentials))),
         config_(config),
-        dispatcher_(config, environment, std::move(memory), service(), [this] { StopSoon(); }) {}
+        dispatcher_(config, environment, std::move(loaded), service(), [this] { StopSoon(); }) {}
   ~DispatcherServerImpl() override { Stop(); }
 
   int NumWorkers() const override { return dispatcher_.num_workers(); }
@@ -113,11 +113,11 @@ absl::StatusOr<std::unique_ptr<DispatcherServer>> NewDispatcherServer(
   FL_ASSIGN_OR_RETURN(Credentials credentials,
                       Credentials::Load(config.security, Credentials::Role::kServer));
   FL_RETURN_IF_ERROR(LoadOpLibraries(*complete.engine, config.op_library));
-  FL_ASSIGN_OR_RETURN(Dispatcher::Memory memory, Dispatcher::Recall(config, *complete.clock));
-  if (memory.store != nullptr && wrap_store != nullptr)
-    memory.store = wrap_store(std::move(memory.store));
+  FL_ASSIGN_OR_RETURN(Dispatcher::LoadedState loaded, Dispatcher::Load(config, *complete.clock));
+  if (loaded.store != nullptr && wrap_store != nullptr)
+    loaded.store = wrap_store(std::move(loaded.store));
   return std::make_unique<DispatcherServerImpl>(config, complete, std::move(credentials),
-                                                std::move(memory));
+                                                std::move(loaded));
 }
 
 absl::StatusOr<std::unique_ptr<DispatcherServer>> NewDispatcherServer(

@@ -32,8 +32,8 @@ wire::LeaseSplitsResponse RevokedLease() {
 void SplitLedger::Ask(Request request, absl::Time now) {
   Source& source = SourceAt(request.source);
   if (source.waiting.size() >= limits::kParkedCalls) {
-    books_.effects.split_answers.push_back(
-        {request.ticket,
+    context_.effects.split_answers.push_back(
+        {request.request_id,
          limits::Busy(limits::kParkedCalls, "calls waiting for one source's splits")});
     return;
   }
@@ -59,28 +59,28 @@ void SplitLedger::TakeBack(int64_t index, Split split, absl::Time now) {
 
 void SplitLedger::NoteServed(int64_t task_id, int64_t elements) {
   // Stored with the task's next change. An older count only makes the loss look larger.
-  stored::Holding& record = HoldingOf(task_id).record;
+  stored::TaskLeases& record = LeasesOf(task_id).record;
   record.set_elements_served(std::max(record.elements_served(), elements));
 }
 
-void SplitLedger::Expose(int64_t task_id) {
-  Holding& holding = HoldingOf(task_id);
-  if (holding.record.exposed()) return;
-  holding.record.set_exposed(true);
-  Save(holding);
-  for (auto& [index, leases] : holding.leases) KeepLast(leases, 1);
+void SplitLedger::MarkMayHaveServed(int64_t task_id) {
+  TaskLeases& task = LeasesOf(task_id);
+  if (task.record.may_have_served()) return;
+  task.record.set_may_have_served(true);
+  Save(task);
+  for (auto& [index, leases] : task.leases) KeepLast(leases, 1);
 }
 
-bool SplitLedger::IsExposed(int64_t task_id) const {
-  const auto found = holdings_.find(task_id);
-  return found != holdings_.end() && found->second.record.exposed();
+bool SplitLedger::MayHaveServed(int64_t task_id) const {
+  const auto found = tasks_.find(task_id);
+  return found != tasks_.end() && found->second.record.may_have_served();
 }
 
 void SplitLedger::StopLeasing(const wire::TaskReport& report, absl::Time now) {
-  Holding& holding = HoldingOf(report.task_id());
-  if (holding.record.closed()) return;
-  holding.record.set_closed(true);
-  for (auto& [index, leases] : holding.leases) {
+  TaskLeases& task = LeasesOf(report.task_id());
+  if (task.record.closed()) return;
+  task.record.set_closed(true);
+  for (auto& [index, leases] : task.leases) {
     if (index >= report.leases_size()) continue;
     const wire::TaskReport::LeaseUse& use = report.leases(static_cast<int>(index));
     stored::Lease& last = leases.rbegin()->second;
@@ -93,11 +93,11 @@ void SplitLedger::StopLeasing(const wire::TaskReport& report, absl::Time now) {
     unused.mutable_splits()->Add(last.splits().begin() + used, last.splits().end());
     last.mutable_splits()->erase(last.splits().begin() + used, last.splits().end());
     Save(last);
-    holding.record.set_taken(holding.record.taken() - unused.splits_size());
+    task.record.set_taken(task.record.taken() - unused.splits_size());
     Return(SourceAt(index), std::move(unused));
     AnswerWaiting(SourceAt(index), now);
   }
-  Save(holding);
+  Save(task);
 }
 
 int64_t SplitLedger::CountAtRisk(int64_t task_id, std::optional<int64_t> unanswered_reads) {
@@ -106,26 +106,26 @@ int64_t SplitLedger::CountAtRisk(int64_t task_id, std::optional<int64_t> unanswe
                   absl::UnavailableError("The worker is presumed dead until its next heartbeat."),
                   task_id);
   }
-  if (!IsExposed(task_id)) return 0;
-  Holding& holding = holdings_.at(task_id);
-  stored::Holding& record = holding.record;
+  if (!MayHaveServed(task_id)) return 0;
+  TaskLeases& task = tasks_.at(task_id);
+  stored::TaskLeases& record = task.record;
   const int64_t delivered = unanswered_reads.has_value()
                                 ? std::max<int64_t>(record.elements_served() - *unanswered_reads, 0)
                                 : 0;
   const int64_t more = std::max<int64_t>(
       record.taken() - std::min(delivered, record.taken()) - record.counted_at_risk(), 0);
   record.set_counted_at_risk(record.counted_at_risk() + more);
-  Save(holding);
+  Save(task);
   return more;
 }
 
 void SplitLedger::Release(int64_t task_id, bool reclaim, absl::Time now) {
   for (auto& [index, source] : sources_) RefuseWaiting(source, RevokedLease(), task_id);
-  const auto released = holdings_.extract(task_id);
+  const auto released = tasks_.extract(task_id);
   if (released.empty()) return;
-  books_.changes.Erase("holding", task_id);
+  context_.changes.Erase("holding", task_id);
   for (auto& [index, leases] : released.mapped().leases) {
-    if (reclaim && !released.mapped().record.exposed()) {
+    if (reclaim && !released.mapped().record.may_have_served()) {
       for (const auto& [id, lease] : leases) Return(SourceAt(index), lease);
       AnswerWaiting(SourceAt(index), now);
     }
@@ -137,11 +137,11 @@ void SplitLedger::Close() {
   for (auto& [index, source] : sources_) {
     RefuseWaiting(source, absl::CancelledError("The iteration has ended."), std::nullopt);
     KeepLast(source.returned, 0);
-    books_.changes.Erase("source", KeyOf(source));
+    context_.changes.Erase("source", KeyOf(source));
   }
-  for (auto& [task_id, holding] : holdings_) {
-    for (auto& [index, leases] : holding.leases) KeepLast(leases, 0);
-    books_.changes.Erase("holding", task_id);
+  for (auto& [task_id, task] : tasks_) {
+    for (auto& [index, leases] : task.leases) KeepLast(leases, 0);
+    context_.changes.Erase("holding", task_id);
   }
 }
 
@@ -191,11 +191,11 @@ SplitLedger::Source& SplitLedger::SourceAt(int64_t index) {
   return source;
 }
 
-SplitLedger::Holding& SplitLedger::HoldingOf(int64_t task_id) {
-  Holding& holding = holdings_[task_id];
-  holding.record.set_iteration_id(iteration_id_);
-  holding.record.set_task_id(task_id);
-  return holding;
+SplitLedger::TaskLeases& SplitLedger::LeasesOf(int64_t task_id) {
+  TaskLeases& task = tasks_[task_id];
+  task.record.set_epoch_id(epoch_id_);
+  task.record.set_task_id(task_id);
+  return task;
 }
 
 void SplitLedger::AnswerWaiting(Source& source, absl::Time now) {
@@ -207,39 +207,38 @@ void SplitLedger::AnswerWaiting(Source& source, absl::Time now) {
           request.task_id == 0 ? TryDeal(source, request, now) : TryLease(source, request, now);
     }
     if (!answer.has_value()) break;
-    books_.effects.split_answers.push_back({request.ticket, *std::move(answer)});
+    context_.effects.split_answers.push_back({request.request_id, *std::move(answer)});
   }
   if (std::optional<SplitDealer::Fetch> order = source.dealer.TakeFetch()) {
-    books_.effects.fetches.push_back({iteration_id_, source.index, *std::move(order)});
+    context_.effects.fetches.push_back({epoch_id_, source.index, *std::move(order)});
   }
 }
 
 std::optional<SplitLedger::Answer> SplitLedger::TryLease(Source& source, const Request& request,
                                                          absl::Time now) {
-  Holding& holding = HoldingOf(request.task_id);
-  const auto held = holding.leases.find(source.index);
-  const stored::Lease* last =
-      held == holding.leases.end() ? nullptr : &held->second.rbegin()->second;
-  if (holding.record.closed()) return RevokedLease();
+  TaskLeases& task = LeasesOf(request.task_id);
+  const auto held = task.leases.find(source.index);
+  const stored::Lease* last = held == task.leases.end() ? nullptr : &held->second.rbegin()->second;
+  if (task.record.closed()) return RevokedLease();
   if (last != nullptr && request.previous_lease == last->previous_id()) return Grant(*last);
   if (request.previous_lease != (last == nullptr ? 0 : last->id())) return RevokedLease();
 
   std::optional<Answer> dealt = TryDeal(source, request, now);
   if (!dealt.has_value() || !dealt->ok() || (*dealt)->splits().empty()) return dealt;
-  const int64_t id = books_.NewId();
-  Leases& leases = holding.leases[source.index];
+  const int64_t id = context_.NewId();
+  Leases& leases = task.leases[source.index];
   stored::Lease& lease = leases[id];
   lease.set_id(id);
-  lease.set_iteration_id(iteration_id_);
+  lease.set_epoch_id(epoch_id_);
   lease.set_task_id(request.task_id);
   lease.set_source(source.index);
   lease.set_previous_id(request.previous_lease);
   *lease.mutable_splits() = (*dealt)->splits();
   Save(lease);
-  holding.record.set_taken(holding.record.taken() + lease.splits_size());
-  Save(holding);
-  if (holding.record.exposed()) KeepLast(leases, 1);
-  if (holding.record.taken() > limits::kReclaimableSplits) Expose(request.task_id);
+  task.record.set_taken(task.record.taken() + lease.splits_size());
+  Save(task);
+  if (task.record.may_have_served()) KeepLast(leases, 1);
+  if (task.record.taken() > limits::kReclaimableSplits) MarkMayHaveServed(request.task_id);
   (*dealt)->set_lease_id(id);
   return dealt;
 }
@@ -264,7 +263,7 @@ std::optional<SplitLedger::Answer> SplitLedger::TryDeal(Source& source, const Re
     Forecast(source, std::ssize(splits), now);
     if (request.pass < pass) return wire::LeaseSplitsResponse();
   }
-  for (SplitTally* tally : {&tally_, &books_.splits}) tally->dealt += std::ssize(splits);
+  for (SplitTally* tally : {&tally_, &context_.splits}) tally->dealt += std::ssize(splits);
   if (request.task_id == 0) source.dealt_to_stock += std::ssize(splits);
   Save(source);
   wire::LeaseSplitsResponse response;
@@ -298,10 +297,10 @@ void SplitLedger::Forecast(Source& source, int64_t dealt, absl::Time now) {
 // Under a new id, so that it goes to the back.
 void SplitLedger::Return(Source& source, stored::Lease lease) {
   if (lease.splits().empty()) return;
-  for (SplitTally* tally : {&tally_, &books_.splits}) tally->returned += lease.splits_size();
-  const int64_t id = books_.NewId();
+  for (SplitTally* tally : {&tally_, &context_.splits}) tally->returned += lease.splits_size();
+  const int64_t id = context_.NewId();
   lease.set_id(id);
-  lease.set_iteration_id(iteration_id_);
+  lease.set_epoch_id(epoch_id_);
   lease.set_source(source.index);
   lease.clear_task_id();
   Save(source.returned[id] = std::move(lease));
@@ -309,14 +308,14 @@ void SplitLedger::Return(Source& source, stored::Lease lease) {
 
 void SplitLedger::KeepLast(Leases& leases, size_t count) {
   for (; leases.size() > count; leases.erase(leases.begin()))
-    books_.changes.Erase("lease", leases.begin()->first);
+    context_.changes.Erase("lease", leases.begin()->first);
 }
 
 void SplitLedger::RefuseWaiting(Source& source, const Answer& answer,
                                 std::optional<int64_t> task_id) {
   source.waiting.remove_if([&](const Request& request) {
     if (task_id.value_or(request.task_id) != request.task_id) return false;
-    books_.effects.split_answers.push_back({request.ticket, answer});
+    context_.effects.split_answers.push_back({request.request_id, answer});
     return true;
   });
 }

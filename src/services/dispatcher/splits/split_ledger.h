@@ -10,11 +10,11 @@
 #include "absl/time/time.h"
 #include "services/common/end_forecast.h"
 #include "services/dispatcher/splits/split_dealer.h"
-#include "services/dispatcher/tables/bookkeeping.h"
+#include "services/dispatcher/tables/state_context.h"
 
 namespace feedline {
 
-// Knows where each split of one iteration is: undealt, leased to a task, or returned. A split is
+// Knows where each split of one epoch is: undealt, leased to a task, or returned. A split is
 // dealt again only if its holder gave it back or provably served nothing.
 //
 // A state machine with no I/O, clock or lock. Answers and fetches go to the effects. Callers check
@@ -23,7 +23,7 @@ class SplitLedger {
  public:
   struct Request {
     // Every request gets one answer under this number. One that is cancelled takes no split.
-    int64_t ticket = 0;
+    int64_t request_id = 0;
     std::stop_token cancel;
     int64_t source = 0;
     int64_t pass = 0;
@@ -35,8 +35,8 @@ class SplitLedger {
     int64_t sharers = 1;
   };
 
-  SplitLedger(Bookkeeping& books, int64_t iteration_id, int64_t num_sources)
-      : books_(books), iteration_id_(iteration_id), num_sources_(num_sources) {}
+  SplitLedger(StateContext& context, int64_t epoch_id, int64_t num_sources)
+      : context_(context), epoch_id_(epoch_id), num_sources_(num_sources) {}
 
   // Each source answers in arrival order.
   void Ask(Request request, absl::Time now);
@@ -48,9 +48,9 @@ class SplitLedger {
   void NoteServed(int64_t task_id, int64_t elements);
 
   // From now on, anything that the task takes or has taken may reach a trainer.
-  void Expose(int64_t task_id);
-  bool IsExposed(int64_t task_id) const;
-  bool HasDealtWith(int64_t task_id) const { return holdings_.contains(task_id); }
+  void MarkMayHaveServed(int64_t task_id);
+  bool MayHaveServed(int64_t task_id) const;
+  bool HasDealtWith(int64_t task_id) const { return tasks_.contains(task_id); }
 
   // Takes back what `report` leaves unused, and grants the task nothing more.
   void StopLeasing(const wire::TaskReport& report, absl::Time now);
@@ -59,7 +59,7 @@ class SplitLedger {
   // earlier calls said. If `unanswered_reads` is set, each element is known to be one split.
   int64_t CountAtRisk(int64_t task_id, std::optional<int64_t> unanswered_reads);
 
-  // Forgets a task. If `reclaim` is set and it was never exposed, its splits are dealt again.
+  // Forgets a task. If `reclaim` is set and it cannot have served, its splits are dealt again.
   void Release(int64_t task_id, bool reclaim, absl::Time now);
 
   // Fails the waiting requests and erases the records. Nothing may be called afterwards.
@@ -82,7 +82,7 @@ class SplitLedger {
 
   // In this order. False if the record does not fit the others.
   [[nodiscard]] bool Restore(const stored::Source& saved);
-  [[nodiscard]] bool Restore(const stored::Holding& saved);
+  [[nodiscard]] bool Restore(const stored::TaskLeases& saved);
   [[nodiscard]] bool Restore(const stored::Lease& saved);
   [[nodiscard]] bool IsConsistent() const;
 
@@ -101,14 +101,14 @@ class SplitLedger {
     std::optional<EndForecast> forecast;
   };
 
-  struct Holding {
-    stored::Holding record;
-    // By source. Only the last of each is kept once the task is exposed.
+  struct TaskLeases {
+    stored::TaskLeases record;
+    // By source. Once the task may have served, only the last of each is kept.
     std::map<int64_t, Leases> leases;
   };
 
   Source& SourceAt(int64_t index);
-  Holding& HoldingOf(int64_t task_id);
+  TaskLeases& LeasesOf(int64_t task_id);
   void AnswerWaiting(Source& source, absl::Time now);
   std::optional<Answer> TryLease(Source& source, const Request& request, absl::Time now);
   std::optional<Answer> TryDeal(Source& source, const Request& request, absl::Time now);
@@ -119,15 +119,15 @@ class SplitLedger {
   void RefuseWaiting(Source& source, const Answer& answer, std::optional<int64_t> task_id);
   std::string KeyOf(const Source& source) const;
   void Save(const Source& source);
-  void Save(const Holding& holding);
+  void Save(const TaskLeases& task);
   void Save(const stored::Lease& lease);
 
-  Bookkeeping& books_;
-  const int64_t iteration_id_;
+  StateContext& context_;
+  const int64_t epoch_id_;
   const int64_t num_sources_;
   // Each is made when it is first asked for.
   std::map<int64_t, Source> sources_;
-  std::map<int64_t, Holding> holdings_;
+  std::map<int64_t, TaskLeases> tasks_;
   std::optional<absl::Time> forecast_;
   SplitTally tally_;
 };

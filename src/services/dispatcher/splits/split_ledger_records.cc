@@ -16,13 +16,13 @@ bool IsCount(int64_t value) { return value >= 0 && value < (int64_t{1} << 46U); 
 }  // namespace
 
 std::string SplitLedger::KeyOf(const Source& source) const {
-  return absl::StrCat(iteration_id_, "/", source.index);
+  return absl::StrCat(epoch_id_, "/", source.index);
 }
 
 void SplitLedger::Save(const Source& source) {
-  books_.changes.Put("source", KeyOf(source), [&](stored::Record& record) {
+  context_.changes.Put("source", KeyOf(source), [&](stored::Record& record) {
     stored::Source& saved = *record.mutable_source();
-    saved.set_iteration_id(iteration_id_);
+    saved.set_epoch_id(epoch_id_);
     saved.set_index(source.index);
     saved.set_dealt_to_stock(source.dealt_to_stock);
     saved.set_redealt(source.redealt);
@@ -30,14 +30,15 @@ void SplitLedger::Save(const Source& source) {
   });
 }
 
-void SplitLedger::Save(const Holding& holding) {
-  books_.changes.Put("holding", holding.record.task_id(),
-                     [&](stored::Record& record) { *record.mutable_holding() = holding.record; });
+void SplitLedger::Save(const TaskLeases& task) {
+  context_.changes.Put("holding", task.record.task_id(), [&](stored::Record& record) {
+    *record.mutable_task_leases() = task.record;
+  });
 }
 
 void SplitLedger::Save(const stored::Lease& lease) {
-  books_.changes.Put("lease", lease.id(),
-                     [&](stored::Record& record) { *record.mutable_lease() = lease; });
+  context_.changes.Put("lease", lease.id(),
+                       [&](stored::Record& record) { *record.mutable_lease() = lease; });
 }
 
 bool SplitLedger::Restore(const stored::Source& saved) {
@@ -55,8 +56,8 @@ bool SplitLedger::Restore(const stored::Source& saved) {
   return true;
 }
 
-bool SplitLedger::Restore(const stored::Holding& saved) {
-  holdings_[saved.task_id()].record = saved;
+bool SplitLedger::Restore(const stored::TaskLeases& saved) {
+  tasks_[saved.task_id()].record = saved;
   return IsCount(saved.taken()) && IsCount(saved.counted_at_risk()) && saved.elements_served() >= 0;
 }
 
@@ -67,9 +68,9 @@ bool SplitLedger::Restore(const stored::Lease& saved) {
     source->second.returned[saved.id()] = saved;
     return !saved.splits().empty();
   }
-  const auto holding = holdings_.find(saved.task_id());
-  if (holding == holdings_.end()) return false;
-  holding->second.leases[saved.source()][saved.id()] = saved;
+  const auto task = tasks_.find(saved.task_id());
+  if (task == tasks_.end()) return false;
+  task->second.leases[saved.source()][saved.id()] = saved;
   return true;
 }
 

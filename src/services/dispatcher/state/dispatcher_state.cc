@@ -27,76 +27,75 @@ absl::Status CheckRounds(const wire::ClientHeartbeatRequest& request) {
 
 }  // namespace
 
-std::string DispatcherState::Iteration::Name() const {
-  return absl::StrCat("epoch ", epoch(), " of job ",
+std::string DispatcherState::Epoch::Name() const {
+  return absl::StrCat("epoch ", number(), " of job ",
                       job->named() ? absl::StrCat("'", absl::Utf8SafeCEscape(job->user_name()), "'")
                                    : absl::StrCat(job->id));
 }
 
 DispatcherState::DispatcherState(const Options& options)
     : options_(options),
-      books_{.next_id = options.first_id,
-             .calendar_offset = options.calendar_offset,
-             .changes = ChangeLog(options.stored)},
-      datasets_(books_, options.max_dataset_bytes),
-      jobs_(books_),
-      workers_(books_, options.worker_addresses) {
+      context_{.next_id = options.first_id,
+               .calendar_offset = options.calendar_offset,
+               .changes = ChangeLog(options.stored)},
+      datasets_(context_, options.max_dataset_bytes),
+      jobs_(context_),
+      workers_(context_, options.worker_addresses) {
   header_.set_first_id(options.first_id);
   header_.set_last_task_id((options.first_task_id - 1) % limits::kLargestTaskId);
 }
 
-Effects DispatcherState::TakeEffects() { return std::exchange(books_.effects, {}); }
+Effects DispatcherState::TakeEffects() { return std::exchange(context_.effects, {}); }
 
 size_t DispatcherState::num_records() const {
-  return jobs_.size() + iterations_.size() + clients_.size() + tasks_.size();
+  return jobs_.size() + epochs_.size() + clients_.size() + tasks_.size();
 }
 
 const RegisteredDataset* DispatcherState::DatasetToSplit(
     const wire::GetOrCreateIterationRequest& request) {
   const Job* job = jobs_.Find(request.job_id());
   const bool needed = job != nullptr && job->dynamic() &&
-                      !job->iterations.contains(request.repetition()) &&
+                      !job->epochs.contains(request.repetition()) &&
                       !job->IsOver(request.repetition());
   return needed ? datasets_.Find(job->dataset_key).value_or(nullptr) : nullptr;
 }
 
-absl::StatusOr<DispatcherState::Opening> DispatcherState::Pin(
+absl::StatusOr<DispatcherState::PinnedEpoch> DispatcherState::Pin(
     const wire::GetOrCreateIterationRequest& request, int64_t num_split_sources) {
   Job* job = jobs_.Find(request.job_id());
   if (job == nullptr)
     return UnknownId("Job id not found: ", request.job_id(),
                      "Its last reader has left, or a new run has begun it again.");
-  Opening opening;
-  if (!job->iterations.contains(request.repetition())) {
-    FL_ASSIGN_OR_RETURN(const Iteration* begun, Begin(*job, request, num_split_sources));
+  PinnedEpoch pinned;
+  if (!job->epochs.contains(request.repetition())) {
+    FL_ASSIGN_OR_RETURN(const Epoch* begun, Begin(*job, request, num_split_sources));
     size_t inline_budget = limits::kInlineGraphBytes;
     for (const int64_t id : begun->tasks) {
       if (tasks_.at(id).worker->takes_tasks())
-        opening.new_tasks.push_back(DescribeTask(id, inline_budget));
+        pinned.new_tasks.push_back(DescribeTask(id, inline_budget));
     }
   }
-  opening.iteration_id = job->iterations.at(request.repetition());
-  ++iterations_.at(opening.iteration_id).holders;
-  return opening;
+  pinned.epoch_id = job->epochs.at(request.repetition());
+  ++epochs_.at(pinned.epoch_id).holders;
+  return pinned;
 }
 
-absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t iteration_id,
-                                                                   absl::Time now,
+absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t epoch_id, absl::Time now,
                                                                    uint64_t trainer) {
   if (clients_.size() >= limits::kClients) return limits::Busy(limits::kClients, "clients");
-  const auto found = iterations_.find(iteration_id);
-  if (found == iterations_.end())
-    return UnknownId("Iteration id not found: ", iteration_id, "Its job was just removed.");
-  Iteration& iteration = found->second;
-  ++iteration.holders;
-  Job& job = *iteration.job;
-  if (iteration.clients_ever.has_value())
-    job.usual_readers = std::max(job.usual_readers, ++*iteration.clients_ever);
+  const auto found = epochs_.find(epoch_id);
+  if (found == epochs_.end())
+    return UnknownId("Iteration id not found: ", epoch_id, "Its job was just removed.");
+  Epoch& epoch = found->second;
+  ++epoch.holders;
+  Job& job = *epoch.job;
+  if (epoch.clients_ever.has_value())
+    job.usual_readers = std::max(job.usual_readers, ++*epoch.clients_ever);
   NoteSign(job, now);
   if (trainer == 0) job.run.only_feedline_readers = false;
   if (job.named()) jobs_.Save(job);
-  const int64_t id = books_.NewId();
-  clients_[id] = {.iteration = &iteration, .added = now, .trainer = trainer};
+  const int64_t id = context_.NewId();
+  clients_[id] = {.epoch = &epoch, .added = now, .trainer = trainer};
   header_.set_had_trainer(true);
   SaveClient(id);
   wire::IterationClientId response;
@@ -104,23 +103,23 @@ absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t itera
   return response;
 }
 
-// Even an unnamed job's iteration stays for now, since a caller whose reply was lost will retry.
-void DispatcherState::Unpin(int64_t iteration_id, absl::Time now) {
-  const auto found = iterations_.find(iteration_id);
-  if (found == iterations_.end()) return;
-  Iteration& iteration = found->second;
-  --iteration.holders;
-  iteration.last_release = now;
+// Even an unnamed job's epoch stays for now, since a caller whose reply was lost will retry.
+void DispatcherState::Unpin(int64_t epoch_id, absl::Time now) {
+  const auto found = epochs_.find(epoch_id);
+  if (found == epochs_.end()) return;
+  Epoch& epoch = found->second;
+  --epoch.holders;
+  epoch.last_release = now;
   last_trainer_seen_ = now;
 }
 
 void DispatcherState::WithdrawClient(int64_t client_id, absl::Time now) {
   const auto client = clients_.extract(client_id);
   if (client.empty()) return;
-  books_.changes.Erase("client", client_id);
-  client.mapped().iteration->vote.Forget(client_id);
+  context_.changes.Erase("client", client_id);
+  client.mapped().epoch->vote.Forget(client_id);
   CountAsReader(client.mapped(), -1);
-  Unpin(client.mapped().iteration->id(), now);
+  Unpin(client.mapped().epoch->id(), now);
 }
 
 absl::StatusOr<absl::Cord> DispatcherState::ClientHeartbeat(
@@ -129,38 +128,38 @@ absl::StatusOr<absl::Cord> DispatcherState::ClientHeartbeat(
   if (found == clients_.end())
     return UnknownId(kClientId, request.iteration_client_id(), kClientLapsed);
   FL_RETURN_IF_ERROR(CheckRounds(request));
-  FL_RETURN_IF_ERROR(found->second.iteration->failure);
+  FL_RETURN_IF_ERROR(found->second.epoch->failure);
   Client& client = found->second;
-  Iteration& iteration = *client.iteration;
+  Epoch& epoch = *client.epoch;
   NoteHeartbeat(found->first, client, now);
   client.element_ns = request.target_processing_time_nsec();
-  if (!iteration.pending_tasks.empty()) CountVote(iteration, request, now);
+  if (!epoch.pending_tasks.empty()) CountVote(epoch, request, now);
 
-  if (std::exchange(iteration.listed_at, workers_.edition()) != workers_.edition())
-    iteration.listing = ListTasks(iteration);
-  FL_DCHECK(iteration.listing == ListTasks(iteration));
+  if (std::exchange(epoch.listed_at, workers_.edition()) != workers_.edition())
+    epoch.listing = ListTasks(epoch);
+  FL_DCHECK(epoch.listing == ListTasks(epoch));
 
   wire::ClientHeartbeatResponse response;
-  client.edition_told = iteration.edition;
-  response.set_edition(iteration.edition);
-  if (!iteration.pending_tasks.empty()) response.set_block_round(iteration.vote.round());
-  response.set_iteration_finished(iteration.finished());
+  client.edition_told = epoch.edition;
+  response.set_edition(epoch.edition);
+  if (!epoch.pending_tasks.empty()) response.set_block_round(epoch.vote.round());
+  response.set_iteration_finished(epoch.finished());
   response.set_deployment_mode(options_.deployment_mode);
-  absl::Cord reply = iteration.listing;
+  absl::Cord reply = epoch.listing;
   reply.Append(response.SerializeAsString());
   return reply;
 }
 
-absl::Cord DispatcherState::ListTasks(const Iteration& iteration) const {
+absl::Cord DispatcherState::ListTasks(const Epoch& epoch) const {
   wire::ClientHeartbeatResponse response;
-  for (const int64_t id : iteration.tasks) {
+  for (const int64_t id : epoch.tasks) {
     const Task& task = tasks_.at(id);
     if (task.stage == stored::Task::RETIRED ||
         (task.worker->absent() && !task.known_to_consumers()))
       continue;
     wire::TaskInfo& info = *response.add_task_info() = task.worker->record.info();
     info.set_task_id(id);
-    info.set_iteration_id(iteration.id());
+    info.set_iteration_id(epoch.id());
     info.set_starting_round(task.starting_round);
     info.set_worker_is_absent(task.worker->absent());
   }
@@ -171,59 +170,59 @@ absl::Cord DispatcherState::ListTasks(const Iteration& iteration) const {
 absl::StatusOr<wire::Empty> DispatcherState::ReleaseClient(int64_t client_id, absl::Time now) {
   const auto client = clients_.find(client_id);
   if (client == clients_.end()) return UnknownId(kClientId, client_id, kClientLapsed);
-  Iteration& iteration = *client->second.iteration;
-  NoteSign(*iteration.job, now);
-  if (iteration.job->named()) jobs_.Save(*iteration.job);
+  Epoch& epoch = *client->second.epoch;
+  NoteSign(*epoch.job, now);
+  if (epoch.job->named()) jobs_.Save(*epoch.job);
   RemoveClient(client_id, now);
   return wire::Empty();
 }
 
 void DispatcherState::RemoveClient(int64_t client_id, absl::Time now) {
-  Iteration& iteration = *clients_.at(client_id).iteration;
+  Epoch& epoch = *clients_.at(client_id).epoch;
   WithdrawClient(client_id, now);
-  if (iteration.holders > 0) return;
+  if (epoch.holders > 0) return;
   const bool collects = options_.gc_timeout != absl::InfiniteDuration();
-  if (collects) DropLeftEpochs(iteration, now);
+  if (collects) DropLeftEpochs(epoch, now);
   // Nobody can come back to an unnamed job, so it need not wait for the time-out.
-  if (iteration.finished() || (collects && !iteration.job->named())) Drop(iteration, now);
+  if (epoch.finished() || (collects && !epoch.job->named())) Drop(epoch, now);
 }
 
 // A training loop with a fixed number of steps leaves every epoch half read, and each holds a
 // pipeline on every worker. Once all the job's readers have been to a later epoch, nobody will come
 // back. The newest is spared, for a reader so slow that the job does not know of it yet.
-void DispatcherState::DropLeftEpochs(const Iteration& later, absl::Time now) {
+void DispatcherState::DropLeftEpochs(const Epoch& later, absl::Time now) {
   const Job& job = *later.job;
   if (!later.record.read() || later.clients_ever < job.usual_readers) return;
-  std::vector<Iteration*> left;
-  for (const auto& [repetition, id] : job.iterations) {
-    if (repetition >= later.record.repetition()) break;
-    Iteration& earlier = iterations_.at(id);
+  std::vector<Epoch*> left;
+  for (const auto& [ordinal, id] : job.epochs) {
+    if (ordinal >= later.record.ordinal()) break;
+    Epoch& earlier = epochs_.at(id);
     if (earlier.holders == 0 && earlier.clients_ever.has_value() &&
         earlier.clients_ever <= later.clients_ever)
       left.push_back(&earlier);
   }
   if (!left.empty()) left.pop_back();
-  for (Iteration* earlier : left) Drop(*earlier, now);
+  for (Epoch* earlier : left) Drop(*earlier, now);
 }
 
 void DispatcherState::CountAsReader(const Client& client, int sign) {
   if (!client.heard()) return;
-  client.iteration->readers += sign;
-  if (client.trainer == 0) client.iteration->job->run.stock_readers += sign;
+  client.epoch->readers += sign;
+  if (client.trainer == 0) client.epoch->job->run.stock_readers += sign;
 }
 
 std::optional<int64_t> DispatcherState::HoldHeartbeat(int64_t client_id, absl::Time now) {
   const auto found = clients_.find(client_id);
   if (found == clients_.end()) return std::nullopt;
   Client& client = found->second;
-  Iteration& iteration = *client.iteration;
-  NoteSign(*iteration.job, now);
-  const bool has_news = iteration.finished() || client.edition_told != iteration.edition;
-  const bool endless = iteration.job->coordinated() ||
-                       iteration.job->dataset->record.metadata().cardinality() == kEndlessSize;
-  if (has_news || endless || !iteration.end_watch.TryHold(now)) return std::nullopt;
+  Epoch& epoch = *client.epoch;
+  NoteSign(*epoch.job, now);
+  const bool has_news = epoch.finished() || client.edition_told != epoch.edition;
+  const bool endless = epoch.job->coordinated() ||
+                       epoch.job->dataset->record.metadata().cardinality() == kEndlessSize;
+  if (has_news || endless || !epoch.end_watch.TryHold(now)) return std::nullopt;
   client.last_heard = now + EndWatch::kLongestHold;
-  return iteration.id();
+  return epoch.id();
 }
 
 std::optional<int64_t> DispatcherState::AwaitNews(const wire::ClientHeartbeatRequest& request,
@@ -231,25 +230,25 @@ std::optional<int64_t> DispatcherState::AwaitNews(const wire::ClientHeartbeatReq
   const auto found = clients_.find(request.iteration_client_id());
   if (found == clients_.end()) return std::nullopt;
   Client& client = found->second;
-  const Iteration& iteration = *client.iteration;
-  NoteSign(*iteration.job, now);
+  const Epoch& epoch = *client.epoch;
+  NoteSign(*epoch.job, now);
   // Editions start over with the dispatcher, and a reply can be lost, so both sides must agree.
   const bool up_to_date =
-      request.known_edition() == iteration.edition && client.edition_told == iteration.edition;
-  if (!up_to_date || !iteration.pending_tasks.empty()) return std::nullopt;
+      request.known_edition() == epoch.edition && client.edition_told == epoch.edition;
+  if (!up_to_date || !epoch.pending_tasks.empty()) return std::nullopt;
   client.last_heard = now + kLongestWaitForNews;
-  return iteration.id();
+  return epoch.id();
 }
 
-void DispatcherState::ExpectEnd(int64_t iteration_id, absl::Time end) {
-  if (const auto found = iterations_.find(iteration_id); found != iterations_.end()) {
+void DispatcherState::ExpectEnd(int64_t epoch_id, absl::Time end) {
+  if (const auto found = epochs_.find(epoch_id); found != epochs_.end()) {
     found->second.end_watch.ExpectFromProgress(end);
   }
 }
 
 absl::Status DispatcherState::UnknownId(std::string_view what, int64_t id,
                                         std::string_view usual_cause) const {
-  const bool from_this_run = id >= header_.first_id() && id < books_.next_id;
+  const bool from_this_run = id >= header_.first_id() && id < context_.next_id;
   return absl::NotFoundError(absl::StrCat(
       what, id, ". ",
       from_this_run ? usual_cause
@@ -258,10 +257,10 @@ absl::Status DispatcherState::UnknownId(std::string_view what, int64_t id,
       " Create the ", from_this_run ? "iterator" : "dataset", " again."));
 }
 
-absl::StatusOr<DispatcherState::Iteration*> DispatcherState::Begin(
+absl::StatusOr<DispatcherState::Epoch*> DispatcherState::Begin(
     Job& job, const wire::GetOrCreateIterationRequest& request, int64_t num_split_sources) {
-  const int64_t repetition = request.repetition();
-  if (job.abandoned.Contains(repetition)) {
+  const int64_t ordinal = request.repetition();
+  if (job.abandoned.Contains(ordinal)) {
     return absl::FailedPreconditionError(absl::StrCat(
         "This epoch of the job '", absl::Utf8SafeCEscape(job.user_name()),
         "' was garbage collected half read, since its readers had all left it. Beginning it again "
@@ -281,48 +280,47 @@ absl::StatusOr<DispatcherState::Iteration*> DispatcherState::Begin(
         absl::StrCat("The dataset has ", num_split_sources, " sources, but the limit is ",
                      limits::kSplitSources, ". Read them through one interleave."));
   }
-  const bool too_many_epochs = iterations_.size() >= limits::kIterations;
+  const bool too_many_epochs = epochs_.size() >= limits::kEpochs;
   if (too_many_epochs || tasks_.size() + workers.size() > limits::kTasks) {
-    books_.effects.warnings.emplace_back(
+    context_.effects.warnings.emplace_back(
         "A trainer is waiting, since there is no room for another epoch. 'feedline list' shows "
         "which jobs hold them");
-    return too_many_epochs ? limits::Busy(limits::kIterations, "running epochs")
+    return too_many_epochs ? limits::Busy(limits::kEpochs, "running epochs")
                            : limits::Busy(limits::kTasks, "tasks");
   }
 
-  stored::Iteration record;
-  record.set_id(books_.NewId());
+  stored::Epoch record;
+  record.set_id(context_.NewId());
   record.set_job_id(job.id);
-  record.set_repetition(repetition);
-  if (request.has_epoch()) record.set_epoch(request.epoch());
+  record.set_ordinal(ordinal);
+  if (request.has_epoch()) record.set_number(request.epoch());
   record.set_num_split_sources(num_split_sources);
-  record.set_finished(job.finished.Contains(repetition));
-  Iteration& iteration = InsertIteration(std::move(record), job, std::move(dataset));
-  iteration.clients_ever = 0;
-  Save(iteration);
-  if (iteration.finished()) return &iteration;
+  record.set_finished(job.finished.Contains(ordinal));
+  Epoch& epoch = InsertEpoch(std::move(record), job, std::move(dataset));
+  epoch.clients_ever = 0;
+  Save(epoch);
+  if (epoch.finished()) return &epoch;
   for (auto& [address, worker] : workers) {
     if (job.statically_sharded() && !job.coordinated() &&
         worker.record.index() != Worker::kReplaced && !worker.takes_tasks()) {
-      WarnOfWaitingShard(AddTask(iteration, worker));
+      WarnOfWaitingShard(AddTask(epoch, worker));
     } else if (worker.takes_tasks()) {
-      AddTask(iteration, worker);
+      AddTask(epoch, worker);
     }
   }
-  return &iteration;
+  return &epoch;
 }
 
-DispatcherState::Iteration& DispatcherState::InsertIteration(stored::Iteration record, Job& job,
-                                                             DatasetUse dataset) {
-  jobs_.AddIteration(job, record.repetition(), record.id(), std::move(dataset));
-  Iteration& iteration = iterations_[record.id()];
-  iteration.job = &job;
-  iteration.vote = JoinVote(record.join_round(), record.join_floor());
+DispatcherState::Epoch& DispatcherState::InsertEpoch(stored::Epoch record, Job& job,
+                                                     DatasetUse dataset) {
+  jobs_.AddEpoch(job, record.ordinal(), record.id(), std::move(dataset));
+  Epoch& epoch = epochs_[record.id()];
+  epoch.job = &job;
+  epoch.vote = JoinVote(record.join_round(), record.join_floor());
   if (job.dynamic() && !record.finished())
-    iteration.splits =
-        std::make_unique<SplitLedger>(books_, record.id(), record.num_split_sources());
-  iteration.record = std::move(record);
-  return iteration;
+    epoch.splits = std::make_unique<SplitLedger>(context_, record.id(), record.num_split_sources());
+  epoch.record = std::move(record);
+  return epoch;
 }
 
 void DispatcherState::NoteHeartbeat(int64_t client_id, Client& client, absl::Time now) {
@@ -330,92 +328,91 @@ void DispatcherState::NoteHeartbeat(int64_t client_id, Client& client, absl::Tim
     CountAsReader(client, 1);
     SaveClient(client_id);
   }
-  Iteration& iteration = *client.iteration;
-  if (iteration.record.read()) return;
-  iteration.record.set_read(true);
-  Save(iteration);
-  iteration.first_heartbeat = now;
-  Job& job = *iteration.job;
+  Epoch& epoch = *client.epoch;
+  if (epoch.record.read()) return;
+  epoch.record.set_read(true);
+  Save(epoch);
+  epoch.first_heartbeat = now;
+  Job& job = *epoch.job;
   if (std::exchange(job.run.unread, false) && job.named()) jobs_.Save(job);
   if (job.dataset->last_epoch_time != absl::InfiniteDuration())
-    iteration.end_watch.ExpectFromHistory(now + job.dataset->last_epoch_time);
+    epoch.end_watch.ExpectFromHistory(now + job.dataset->last_epoch_time);
   if (workers_.present() == 0)
-    books_.effects.log.emplace_back("A trainer is waiting, since there is no worker");
+    context_.effects.log.emplace_back("A trainer is waiting, since there is no worker");
 }
 
 // All pending tasks join together, so that many new workers cost the consumers one pause.
-void DispatcherState::CountVote(Iteration& iteration, const wire::ClientHeartbeatRequest& request,
+void DispatcherState::CountVote(Epoch& epoch, const wire::ClientHeartbeatRequest& request,
                                 absl::Time now) {
-  iteration.vote.Count(
+  epoch.vote.Count(
       request.iteration_client_id(), request.current_round(),
       request.has_blocked_round() ? std::optional(request.blocked_round()) : std::nullopt);
-  const int64_t consumers = iteration.job->spec.num_consumers();
-  if (std::cmp_greater_equal(iteration.vote.ready(), consumers)) {
-    for (const int64_t id : std::exchange(iteration.pending_tasks, {})) {
+  const int64_t consumers = epoch.job->spec.num_consumers();
+  if (std::cmp_greater_equal(epoch.vote.ready(), consumers)) {
+    for (const int64_t id : std::exchange(epoch.pending_tasks, {})) {
       Task& task = tasks_.at(id);
-      task.starting_round = iteration.vote.round();
-      task.order = books_.NewId();
-      iteration.tasks.push_back(id);
+      task.starting_round = epoch.vote.round();
+      task.order = context_.NewId();
+      epoch.tasks.push_back(id);
       SetStage(id, stored::Task::RUNNING);
     }
-    iteration.vote = iteration.vote.Next();
-  } else if (iteration.vote.JustBecameOverdue(now)) {
-    books_.effects.warnings.push_back(
-        absl::StrCat("Cannot add workers to ", iteration.Name(), ", since only ",
-                     iteration.vote.ready(), " of its ", consumers,
-                     " consumers are reading. Check that each consumer_index has a trainer"));
+    epoch.vote = epoch.vote.Next();
+  } else if (epoch.vote.JustBecameOverdue(now)) {
+    context_.effects.warnings.push_back(absl::StrCat(
+        "Cannot add workers to ", epoch.Name(), ", since only ", epoch.vote.ready(), " of its ",
+        consumers, " consumers are reading. Check that each consumer_index has a trainer"));
   }
-  SaveVote(iteration);
+  SaveVote(epoch);
 }
 
-void DispatcherState::SaveVote(Iteration& iteration) {
-  if (iteration.record.join_round() == iteration.vote.round()) return;
-  iteration.record.set_join_floor(iteration.vote.floor());
-  iteration.record.set_join_round(iteration.vote.round());
-  Save(iteration);
+void DispatcherState::SaveVote(Epoch& epoch) {
+  if (epoch.record.join_round() == epoch.vote.round()) return;
+  epoch.record.set_join_floor(epoch.vote.floor());
+  epoch.record.set_join_round(epoch.vote.round());
+  Save(epoch);
 }
 
-void DispatcherState::Announce(Iteration& iteration) {
-  ++iteration.edition;
-  iteration.failure = absl::OkStatus();
-  iteration.listed_at = 0;
-  if (iteration.record.read()) books_.effects.iterations_with_news.push_back(iteration.id());
+void DispatcherState::NotifyClients(Epoch& epoch) {
+  ++epoch.edition;
+  epoch.failure = absl::OkStatus();
+  epoch.listed_at = 0;
+  if (epoch.record.read()) context_.effects.epochs_with_news.push_back(epoch.id());
 }
 
-void DispatcherState::CloseSplits(Iteration& iteration) {
-  if (iteration.splits == nullptr) return;
-  std::exchange(iteration.splits, nullptr)->Close();
-  books_.effects.closed_iterations.push_back(iteration.id());
+void DispatcherState::CloseSplits(Epoch& epoch) {
+  if (epoch.splits == nullptr) return;
+  std::exchange(epoch.splits, nullptr)->Close();
+  context_.effects.closed_epochs.push_back(epoch.id());
 }
 
-void DispatcherState::Drop(Iteration& iteration, absl::Time now) {
-  FL_DCHECK(iteration.holders == 0);
-  Job& job = *iteration.job;
-  const int64_t repetition = iteration.record.repetition();
+void DispatcherState::Drop(Epoch& epoch, absl::Time now) {
+  FL_DCHECK(epoch.holders == 0);
+  Job& job = *epoch.job;
+  const int64_t ordinal = epoch.record.ordinal();
   // Where nothing was read, or every reader may see any element, an epoch can begin again.
   const bool endless = job.dataset->record.metadata().cardinality() == kEndlessSize;
-  const bool may_begin_again = !iteration.record.read() || job.coordinated() ||
+  const bool may_begin_again = !epoch.record.read() || job.coordinated() ||
                                job.spec.use_cross_trainer_cache() || (endless && !job.dynamic());
-  if (job.named() && !iteration.finished() && !may_begin_again) {
-    job.abandoned.Insert(repetition);
+  if (job.named() && !epoch.finished() && !may_begin_again) {
+    job.abandoned.Insert(ordinal);
     jobs_.Save(job);
   }
-  Announce(iteration);
-  CloseSplits(iteration);
-  for (const auto* ids : {&iteration.tasks, &iteration.pending_tasks}) {
+  NotifyClients(epoch);
+  CloseSplits(epoch);
+  for (const auto* ids : {&epoch.tasks, &epoch.pending_tasks}) {
     for (const int64_t id : *ids) {
       const Task& task = tasks_.at(id);
       if (task.unfinished() && task.worker->record.is_feedline() && !task.worker->absent()) {
-        wire::DeleteTasksRequest& notice = books_.effects.dropped_tasks[task.worker->address()];
+        wire::DeleteTasksRequest& notice = context_.effects.dropped_tasks[task.worker->address()];
         notice.set_worker_uid(task.worker->uid());
         notice.add_task_ids(id);
       }
       UnlinkTask(id);
     }
   }
-  books_.changes.Erase("iteration", iteration.id());
-  iterations_.erase(iterations_.find(iteration.id()));
-  jobs_.RemoveIteration(job, repetition, now);
+  context_.changes.Erase("iteration", epoch.id());
+  epochs_.erase(epochs_.find(epoch.id()));
+  jobs_.RemoveEpoch(job, ordinal, now);
 }
 
 }  // namespace feedline

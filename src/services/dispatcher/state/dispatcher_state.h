@@ -21,17 +21,17 @@
 #include "services/dispatcher/splits/split_ledger.h"
 #include "services/dispatcher/state/end_watch.h"
 #include "services/dispatcher/state/join_vote.h"
-#include "services/dispatcher/tables/bookkeeping.h"
 #include "services/dispatcher/tables/dataset_registry.h"
 #include "services/dispatcher/tables/job_table.h"
+#include "services/dispatcher/tables/state_context.h"
 #include "services/dispatcher/tables/worker_table.h"
 
 namespace feedline {
 
 struct Survey;
 
-// Who reads what from where: iterations (one epoch of a job), their clients, their tasks (one
-// iteration on one worker) and their splits. Each group of methods below names its file.
+// Who reads what from where: epochs (one epoch of a job), their clients, their tasks (one
+// epoch on one worker) and their splits. Each group of methods below names its file.
 //
 // A state machine with no I/O, clock or lock. Requests and the time go in; replies, Effects and
 // changes to store come out. A request that fails changes nothing.
@@ -51,7 +51,7 @@ class DispatcherState {
     size_t max_dataset_bytes = SIZE_MAX;
     std::vector<std::string> worker_addresses;
     wire::DeploymentMode deployment_mode = wire::DEPLOYMENT_MODE_UNSPECIFIED;
-    // Infinite keeps every client and iteration.
+    // Infinite keeps every client and epoch.
     absl::Duration gc_timeout = absl::Minutes(5);
     absl::Duration client_timeout = absl::Minutes(5);
     absl::Duration worker_timeout = absl::Seconds(10);
@@ -59,16 +59,10 @@ class DispatcherState {
     absl::Duration calendar_offset;
   };
 
-  struct Opening {
-    int64_t iteration_id = 0;
-    // Set if the iteration is new. Workers should get these before its clients hear back.
+  struct PinnedEpoch {
+    int64_t epoch_id = 0;
+    // Set if the epoch is new. Workers should get these before its clients hear back.
     std::vector<wire::TaskDef> new_tasks;
-  };
-
-  // Names a request for splits in Effects::split_answers.
-  struct Ticket {
-    int64_t number = 0;
-    std::stop_token cancel;
   };
 
   explicit DispatcherState(const Options& options);
@@ -80,7 +74,7 @@ class DispatcherState {
   const WorkerTable& workers() const { return workers_; }
   Effects TakeEffects();
 
-  // Jobs, iterations, clients and tasks: everything that should go when it is no longer in use.
+  // Jobs, epochs, clients and tasks: everything that should go when it is no longer in use.
   size_t num_records() const;
 
   // Jobs and their runs: state_jobs.cc.
@@ -99,29 +93,29 @@ class DispatcherState {
 
   // Epochs and their clients: dispatcher_state.cc.
 
-  // The dataset whose split sources must be built before Pin can begin this iteration, or null.
+  // The dataset whose split sources must be built before Pin can begin this epoch, or null.
   const RegisteredDataset* DatasetToSplit(const wire::GetOrCreateIterationRequest& request);
 
-  // Finds or begins an iteration, and keeps it in memory until Unpin, so that clients can be added.
-  absl::StatusOr<Opening> Pin(const wire::GetOrCreateIterationRequest& request,
-                              int64_t num_split_sources);
-  absl::StatusOr<wire::IterationClientId> AddClient(int64_t iteration_id, absl::Time now,
+  // Finds or begins an epoch, and keeps it in memory until Unpin, so that clients can be added.
+  absl::StatusOr<PinnedEpoch> Pin(const wire::GetOrCreateIterationRequest& request,
+                                  int64_t num_split_sources);
+  absl::StatusOr<wire::IterationClientId> AddClient(int64_t epoch_id, absl::Time now,
                                                     uint64_t trainer = 0);
-  void Unpin(int64_t iteration_id, absl::Time now);
+  void Unpin(int64_t epoch_id, absl::Time now);
   // Undoes AddClient for a caller that never got its id, and will ask again.
   void WithdrawClient(int64_t client_id, absl::Time now);
 
-  // Returns a serialized ClientHeartbeatResponse. An iteration's clients share its bytes.
+  // Returns a serialized ClientHeartbeatResponse. An epoch's clients share its bytes.
   absl::StatusOr<absl::Cord> ClientHeartbeat(const wire::ClientHeartbeatRequest& request,
                                              absl::Time now);
   absl::StatusOr<wire::Empty> ReleaseClient(int64_t client_id, absl::Time now);
 
-  // If the client has nothing to learn but its iteration's end, and that is near, returns the
-  // iteration. Call ClientHeartbeat when that has news, or after EndWatch::kLongestHold.
+  // If the client has nothing to learn but its epoch's end, and that is near, returns the
+  // epoch. Call ClientHeartbeat when that has news, or after EndWatch::kLongestHold.
   std::optional<int64_t> HoldHeartbeat(int64_t client_id, absl::Time now);
   // The same for Feedline's client, which waits for any news, for up to kLongestWaitForNews.
   std::optional<int64_t> AwaitNews(const wire::ClientHeartbeatRequest& request, absl::Time now);
-  void ExpectEnd(int64_t iteration_id, absl::Time end);
+  void ExpectEnd(int64_t epoch_id, absl::Time end);
 
   // Tasks, and the end of an epoch: state_tasks.cc.
 
@@ -148,22 +142,23 @@ class DispatcherState {
 
   // Splits: state_splits.cc.
 
-  void GetSplit(const wire::GetSplitRequest& request, Ticket ticket, absl::Time now);
+  void GetSplit(const wire::GetSplitRequest& request, SplitRequestHandle handle, absl::Time now);
   // Undoes a GetSplit whose reply was never sent.
   void TakeBackSplit(const wire::GetSplitRequest& request, Split split, absl::Time now);
-  void LeaseSplits(const wire::LeaseSplitsRequest& request, Ticket ticket, absl::Time now);
+  void LeaseSplits(const wire::LeaseSplitsRequest& request, SplitRequestHandle handle,
+                   absl::Time now);
 
-  // For an iteration that has ordered a fetch. Null once it needs no more splits.
-  const RegisteredDataset* DatasetOfSplits(int64_t iteration_id) const;
-  void OnFetched(int64_t iteration_id, int64_t source, SplitDealer::Fetched part, absl::Time now);
+  // For an epoch that has ordered a fetch. Null once it needs no more splits.
+  const RegisteredDataset* DatasetOfSplits(int64_t epoch_id) const;
+  void OnFetched(int64_t epoch_id, int64_t source, SplitDealer::Fetched part, absl::Time now);
 
   // Time-outs: housekeeping.cc.
 
-  // Releases silent clients, collects the iterations and temporary datasets that nobody has used
+  // Releases silent clients, collects the epochs and temporary datasets that nobody has used
   // for a while, forgets the jobs and workers that are long gone, and renews the estimate.
   void Housekeep(absl::Time now);
 
-  // How many workers the most demanding iteration needed at the last Housekeep. 0 if not known.
+  // How many workers the most demanding epoch needed at the last Housekeep. 0 if not known.
   int64_t estimated_workers() const { return estimated_workers_; }
 
   // How long ago the last trainer left. Zero while there is one, and before the first.
@@ -179,22 +174,22 @@ class DispatcherState {
 
   // For a new object only, which is unusable after an error. Peers count as just heard from.
   absl::Status Restore(const Records& records, absl::Time now);
-  bool has_changes() const { return !books_.changes.empty(); }
+  bool has_changes() const { return !context_.changes.empty(); }
   Records TakeChanges();
 
  private:
   struct SavedState;
 
-  struct Iteration {
+  struct Epoch {
     int64_t id() const { return record.id(); }
     bool finished() const { return record.finished(); }
     // For logs.
     std::string Name() const;
-    int64_t epoch() const {
-      return record.has_epoch() ? record.epoch() : std::max<int64_t>(record.repetition(), 1) - 1;
+    int64_t number() const {
+      return record.has_number() ? record.number() : std::max<int64_t>(record.ordinal(), 1) - 1;
     }
 
-    stored::Iteration record;
+    stored::Epoch record;
     Job* job = nullptr;
     // While it is dynamically sharded and unfinished.
     std::unique_ptr<SplitLedger> splits;
@@ -230,11 +225,10 @@ class DispatcherState {
     }
     // Such a task leaves only when its consumers agree on a round for that.
     bool known_to_consumers() const {
-      return iteration->job->coordinated() && iteration->record.read() &&
-             stage == stored::Task::RUNNING;
+      return epoch->job->coordinated() && epoch->record.read() && stage == stored::Task::RUNNING;
     }
 
-    Iteration* iteration = nullptr;
+    Epoch* epoch = nullptr;
     Worker* worker = nullptr;
     stored::Task::Stage stage = stored::Task::RUNNING;
     int64_t order = 0;
@@ -250,7 +244,7 @@ class DispatcherState {
   struct Client {
     bool heard() const { return last_heard != absl::InfiniteFuture(); }
 
-    Iteration* iteration = nullptr;
+    Epoch* epoch = nullptr;
     // An iterator may sit unread for any time, so the clock starts at the first heartbeat.
     absl::Time last_heard = absl::InfiniteFuture();
     absl::Time added;
@@ -264,19 +258,19 @@ class DispatcherState {
   using TaskIds = absl::flat_hash_set<int64_t>;
 
   absl::Status UnknownId(std::string_view what, int64_t id, std::string_view usual_cause) const;
-  absl::StatusOr<Iteration*> Begin(Job& job, const wire::GetOrCreateIterationRequest& request,
-                                   int64_t num_split_sources);
-  Iteration& InsertIteration(stored::Iteration record, Job& job, DatasetUse dataset);
+  absl::StatusOr<Epoch*> Begin(Job& job, const wire::GetOrCreateIterationRequest& request,
+                               int64_t num_split_sources);
+  Epoch& InsertEpoch(stored::Epoch record, Job& job, DatasetUse dataset);
   void NoteHeartbeat(int64_t client_id, Client& client, absl::Time now);
-  absl::Cord ListTasks(const Iteration& iteration) const;
-  void CountVote(Iteration& iteration, const wire::ClientHeartbeatRequest& request, absl::Time now);
-  void SaveVote(Iteration& iteration);
-  void Announce(Iteration& iteration);
-  void CloseSplits(Iteration& iteration);
-  void Drop(Iteration& iteration, absl::Time now);
+  absl::Cord ListTasks(const Epoch& epoch) const;
+  void CountVote(Epoch& epoch, const wire::ClientHeartbeatRequest& request, absl::Time now);
+  void SaveVote(Epoch& epoch);
+  void NotifyClients(Epoch& epoch);
+  void CloseSplits(Epoch& epoch);
+  void Drop(Epoch& epoch, absl::Time now);
   void CountAsReader(const Client& client, int sign);
   void RemoveClient(int64_t client_id, absl::Time now);
-  void DropLeftEpochs(const Iteration& later, absl::Time now);
+  void DropLeftEpochs(const Epoch& later, absl::Time now);
 
   // Returns the job, which is another if the applicant has begun a new run.
   absl::StatusOr<Job*> AdmitToRun(Job& job, Applicant applicant, const RegisteredDataset& dataset,
@@ -285,13 +279,13 @@ class DispatcherState {
                               absl::Time asked_at) const;
   void NoteSign(Job& job, absl::Time now);
   // Frees all of a job's epochs, and releases their clients.
-  void Empty(Job& job, absl::Time now);
+  void DropEpochsOf(Job& job, absl::Time now);
 
   void OnTaskUnread(int64_t task_id, absl::Time now);
   void OnReachProbed(Worker& worker, const absl::Status& outcome, absl::Time now);
 
   // `avoid` holds ids that the worker has from an earlier dispatcher.
-  int64_t AddTask(Iteration& iteration, Worker& worker, const TaskIds& avoid = {});
+  int64_t AddTask(Epoch& epoch, Worker& worker, const TaskIds& avoid = {});
   int64_t Reissue(int64_t task_id, Worker& worker, absl::Time now);
   void LinkTask(int64_t task_id, const Task& task);
   void CountAsUnfinished(int64_t task_id, const Task& task, bool unfinished);
@@ -303,11 +297,11 @@ class DispatcherState {
   Task* FindOwnTask(int64_t task_id, int64_t worker_uid);
   void FinishTask(int64_t task_id, absl::Time now);
   void AbandonTask(int64_t task_id, absl::Time now);
-  // Ends an iteration that has nothing left to do, or finds workers for what is left.
-  void Settle(Iteration& iteration, absl::Time now);
-  bool NeedsMoreTasks(const Iteration& iteration) const;
-  void Renew(Iteration& iteration);
-  void Finish(Iteration& iteration, absl::Time now);
+  // Ends an epoch that has nothing left to do, or finds workers for what is left.
+  void CheckForEnd(Epoch& epoch, absl::Time now);
+  bool NeedsMoreTasks(const Epoch& epoch) const;
+  void AddFreshTasks(Epoch& epoch);
+  void Finish(Epoch& epoch, absl::Time now);
 
   void UpdatePresence(Worker& worker, const wire::WorkerHeartbeatRequest& request, bool is_new,
                       absl::Time now);
@@ -320,32 +314,31 @@ class DispatcherState {
   bool IsOverdue(const Worker& worker, absl::Time now) const;
   void NoticePause(absl::Time now);
 
-  void NoteForecast(Iteration& iteration);
+  void NoteForecast(Epoch& epoch);
   void CountLoss(int64_t task_id, std::string_view cause);
-  void CountStockLoss(Iteration& iteration, std::string_view cause);
-  void AddLoss(Iteration& iteration, int64_t splits, std::string_view cause,
-               std::string_view basis);
+  void CountStockLoss(Epoch& epoch, std::string_view cause);
+  void AddLoss(Epoch& epoch, int64_t splits, std::string_view cause, std::string_view basis);
 
   bool HasLapsed(const Client& client, absl::Time now) const;
   void ReleaseSilentClients(absl::Time now);
-  void CollectIdleIterations(absl::Time now);
+  void CollectIdleEpochs(absl::Time now);
   void ForgetAbsentWorkers(absl::Time now);
   void EstimateWorkers();
-  // For each unfinished iteration that has clients, the times at which they want elements.
-  absl::flat_hash_map<const Iteration*, std::vector<double>> Demand() const;
+  // For each unfinished epoch that has clients, the times at which they want elements.
+  absl::flat_hash_map<const Epoch*, std::vector<double>> Demand() const;
 
   absl::Status CheckRoster(SavedState& saved);
-  bool RestoreIteration(const stored::Iteration& saved, absl::Time now);
+  bool RestoreEpoch(const stored::Epoch& saved, absl::Time now);
   bool RestoreTask(const stored::Task& saved);
   bool RestoreClient(const stored::Client& saved, absl::Time now);
   bool RestoreSplits(const SavedState& saved);
   void CountSplitsInFlight();
-  void Save(const Iteration& iteration);
+  void Save(const Epoch& epoch);
   void SaveTask(int64_t task_id);
   void SaveClient(int64_t client_id);
 
   const Options options_;
-  Bookkeeping books_;
+  StateContext context_;
   // Its next_id is current only in the store.
   stored::Header header_;
   DatasetRegistry datasets_;
@@ -353,7 +346,7 @@ class DispatcherState {
   WorkerTable workers_;
   TrainerTable trainers_;
   // Ordered where they are walked, so that runs repeat.
-  std::map<int64_t, Iteration> iterations_;
+  std::map<int64_t, Epoch> epochs_;
   absl::btree_map<int64_t, Client> clients_;
   absl::flat_hash_map<int64_t, Task> tasks_;
   int64_t estimated_workers_ = 0;

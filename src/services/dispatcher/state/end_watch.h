@@ -6,7 +6,7 @@
 
 namespace feedline {
 
-// Decides whether an iteration is about to end. Holding a heartbeat at any other time would gain
+// Decides whether an epoch is about to end. Holding a heartbeat at any other time would gain
 // nothing, and a trainer cannot destroy its iterator while a heartbeat is out.
 class EndWatch {
  public:
@@ -27,7 +27,7 @@ class EndWatch {
   // Says whether to hold a heartbeat now, and counts on its being held.
   bool TryHold(absl::Time now) {
     if (!IsNear(from_progress_, now) && !IsNear(from_history_, now)) return false;
-    // All of an iteration's clients count as one.
+    // All of an epoch's clients count as one.
     if (now < hold_ends_) return true;
     if (holds_ == kMostHolds) return false;
     ++holds_;

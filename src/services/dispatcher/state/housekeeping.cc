@@ -34,7 +34,7 @@ void DispatcherState::Housekeep(absl::Time now) {
                     now);
   if (!collects) return;
   ReleaseSilentClients(now);
-  CollectIdleIterations(now);
+  CollectIdleEpochs(now);
   jobs_.ForgetResting(now - std::min(options_.gc_timeout, kShortestRest), now - kLenientTimeout);
 }
 
@@ -53,19 +53,19 @@ absl::Duration DispatcherState::IdleTime(absl::Time now) const {
 }
 
 bool DispatcherState::HasLapsed(const Client& client, absl::Time now) const {
-  const Iteration& iteration = *client.iteration;
+  const Epoch& epoch = *client.epoch;
   const absl::Duration timeout = options_.client_timeout;
   const absl::Time last_heard = client.heard() ? client.last_heard : client.added;
   if (client.trainer != 0 &&
       now - std::max(last_heard, trainers_.Of(client.trainer).gone_since()) > timeout)
     return true;
   if (client.heard())
-    return now - last_heard > (iteration.finished() ? std::max(timeout, kLenientTimeout) : timeout);
+    return now - last_heard > (epoch.finished() ? std::max(timeout, kLenientTimeout) : timeout);
   // TensorFlow's reader says nothing before its first read, so it may be dead. It must not keep
   // alive the pipelines that other readers have built and left.
-  const bool pins_pipelines = client.trainer == 0 && iteration.record.read() &&
-                              !iteration.finished() && iteration.readers == 0;
-  return pins_pipelines ? now - std::max(last_heard, iteration.last_release) > timeout
+  const bool pins_pipelines =
+      client.trainer == 0 && epoch.record.read() && !epoch.finished() && epoch.readers == 0;
+  return pins_pipelines ? now - std::max(last_heard, epoch.last_release) > timeout
                         : now - last_heard > std::max(timeout, kLongestUnreadLife);
 }
 
@@ -76,27 +76,26 @@ void DispatcherState::ReleaseSilentClients(absl::Time now) {
   }
   for (const int64_t id : silent) {
     const Client& client = clients_.at(id);
-    books_.effects.log.push_back(absl::StrCat(
+    context_.effects.log.push_back(absl::StrCat(
         "Releasing client ", id, ", which has been silent for ",
         absl::FormatDuration(now - (client.heard() ? client.last_heard : client.added))));
-    if (client.trainer == 0 && client.heard())
-      client.iteration->job->run.stock_reader_lapsed = true;
+    if (client.trainer == 0 && client.heard()) client.epoch->job->run.stock_reader_lapsed = true;
     RemoveClient(id, now);
   }
 }
 
-void DispatcherState::CollectIdleIterations(absl::Time now) {
-  std::vector<Iteration*> idle;
-  for (auto& [id, iteration] : iterations_) {
-    if (iteration.holders == 0 && now - iteration.last_release >= options_.gc_timeout)
-      idle.push_back(&iteration);
+void DispatcherState::CollectIdleEpochs(absl::Time now) {
+  std::vector<Epoch*> idle;
+  for (auto& [id, epoch] : epochs_) {
+    if (epoch.holders == 0 && now - epoch.last_release >= options_.gc_timeout)
+      idle.push_back(&epoch);
   }
-  for (Iteration* iteration : idle) {
-    books_.effects.log.push_back(
-        absl::StrCat("Collecting ", iteration->Name(), ", which nobody reads"));
+  for (Epoch* epoch : idle) {
+    context_.effects.log.push_back(
+        absl::StrCat("Collecting ", epoch->Name(), ", which nobody reads"));
     // Whoever has not come by now is no longer one of the job's readers.
-    iteration->job->usual_readers = iteration->clients_ever.value_or(0);
-    Drop(*iteration, now);
+    epoch->job->usual_readers = epoch->clients_ever.value_or(0);
+    Drop(*epoch, now);
   }
 }
 
@@ -117,30 +116,30 @@ void DispatcherState::ForgetAbsentWorkers(absl::Time now) {
   }
 }
 
-auto DispatcherState::Demand() const -> absl::flat_hash_map<const Iteration*, std::vector<double>> {
-  absl::flat_hash_map<const Iteration*, std::vector<double>> demand;
+auto DispatcherState::Demand() const -> absl::flat_hash_map<const Epoch*, std::vector<double>> {
+  absl::flat_hash_map<const Epoch*, std::vector<double>> demand;
   for (const auto& [id, client] : clients_) {
-    if (!client.iteration->finished()) demand[client.iteration].push_back(client.element_ns);
+    if (!client.epoch->finished()) demand[client.epoch].push_back(client.element_ns);
   }
   return demand;
 }
 
 void DispatcherState::EstimateWorkers() {
   int64_t needed = 0;
-  for (const auto& [iteration, trainer_times] : Demand()) {
+  for (const auto& [epoch, trainer_times] : Demand()) {
     std::vector<double> worker_times;
-    for (const int64_t id : iteration->tasks) {
+    for (const int64_t id : epoch->tasks) {
       if (const Task& task = tasks_.at(id); !task.worker->absent())
         worker_times.push_back(task.element_ns);
     }
     needed = std::max(needed, WorkersNeeded(trainer_times, worker_times,
-                                            iteration->job->spec.use_cross_trainer_cache()));
+                                            epoch->job->spec.use_cross_trainer_cache()));
   }
   const int64_t registered = static_cast<int64_t>(workers_.present());
   needed = CapEstimate(needed, registered);
   if (std::exchange(estimated_workers_, needed) != needed && needed > 0) {
-    books_.effects.log.push_back(absl::StrCat("Estimated number of workers needed: ", needed, " (",
-                                              registered, " registered)"));
+    context_.effects.log.push_back(absl::StrCat("Estimated number of workers needed: ", needed,
+                                                " (", registered, " registered)"));
   }
 }
 

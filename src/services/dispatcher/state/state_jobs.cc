@@ -66,7 +66,7 @@ absl::StatusOr<wire::GetOrCreateJobResponse> DispatcherState::GetOrCreateJob(
       FL_ASSIGN_OR_RETURN(job, AdmitToRun(*job, applicant, *dataset, /*keep_id=*/false, now));
     }
     // The pipeline is the same, but the old dataset may be gone, or have other seeds.
-    if (job->iterations.empty() && job->dataset_key != dataset->key()) jobs_.Bind(*job, *dataset);
+    if (job->epochs.empty() && job->dataset_key != dataset->key()) jobs_.Bind(*job, *dataset);
     jobs_.Touch(*job, now);
   }
   last_trainer_seen_ = now;
@@ -82,7 +82,7 @@ absl::Status DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterationReque
     return absl::OkStatus();
   // TensorFlow's readers ask for each epoch in turn, so one that skips some is from the last run.
   if (request.repetition() > 1) {
-    const bool skips = request.repetition() - 1 > job->run.highest_repetition;
+    const bool skips = request.repetition() - 1 > job->run.highest_ordinal;
     return skips && job->run.number > 0 ? Refusal(JobRun::Ruling::kSuperseded, *job)
                                         : absl::OkStatus();
   }
@@ -91,7 +91,7 @@ absl::Status DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterationReque
       .asked_at = now - waited,
       // This reader is at least as old as the newest.
       .dataset_made = dataset->last_reader_made,
-      .repetition = request.repetition(),
+      .ordinal = request.repetition(),
       .other_pipeline = dataset->traits.fingerprints.unseeded != job->fingerprint,
       .epoch_is_over = job->IsOver(request.repetition())};
   return AdmitToRun(*job, applicant, *dataset, /*keep_id=*/true, now).status();
@@ -105,7 +105,7 @@ Applicant DispatcherState::DescribeApplicant(const wire::GetOrCreateJobRequest& 
     applicant.trainer_started = asked_at - absl::Microseconds(origin.trainer_age());
     if (origin.has_dataset_age())
       applicant.dataset_made = asked_at - absl::Microseconds(origin.dataset_age());
-    applicant.repetition = origin.repetition();
+    applicant.ordinal = origin.repetition();
     applicant.epoch_is_over = job.IsOver(origin.repetition());
   } else if (!job.named_after_dataset()) {
     // TensorFlow's `distribute` registers its pipeline once for each dataset object, whose first
@@ -125,7 +125,7 @@ absl::StatusOr<Job*> DispatcherState::AdmitToRun(Job& job, Applicant applicant,
                             .endless = dataset.record.metadata().cardinality() == kEndlessSize,
                             .coordinated = job.coordinated()};
   const auto judge = [&] {
-    return job.run.Judge(applicant, terms, trainers_, now, books_.effects.roll_call);
+    return job.run.Judge(applicant, terms, trainers_, now, context_.effects.roll_call);
   };
   JobRun::Ruling ruling = judge();
   // Only now, since it takes a walk over all clients.
@@ -133,7 +133,7 @@ absl::StatusOr<Job*> DispatcherState::AdmitToRun(Job& job, Applicant applicant,
     applicant.trainer_is_reading = std::ranges::any_of(clients_, [&](const auto& entry) {
       const Client& client = entry.second;
       // A cache keeps no members, so any of its trainers counts.
-      return client.iteration->job == &job && client.trainer != 0 &&
+      return client.epoch->job == &job && client.trainer != 0 &&
              (client.trainer == applicant.trainer || terms.open_to_all) &&
              trainers_.Of(client.trainer).open_calls > 0;
     });
@@ -142,10 +142,10 @@ absl::StatusOr<Job*> DispatcherState::AdmitToRun(Job& job, Applicant applicant,
 
   Job* admitted = &job;
   if (ruling == JobRun::Ruling::kNewRun) {
-    books_.effects.log.push_back(absl::StrCat("The readers of the job '",
-                                              absl::Utf8SafeCEscape(job.user_name()),
-                                              "' are gone, so a new run begins it again"));
-    Empty(job, now);
+    context_.effects.log.push_back(absl::StrCat("The readers of the job '",
+                                                absl::Utf8SafeCEscape(job.user_name()),
+                                                "' are gone, so a new run begins it again"));
+    DropEpochsOf(job, now);
     admitted = &jobs_.BeginNewRun(job, /*new_id=*/!keep_id, now);
     jobs_.Bind(*admitted, dataset);
   } else if (ruling != JobRun::Ruling::kJoin) {
@@ -160,19 +160,19 @@ void DispatcherState::NoteSign(Job& job, absl::Time now) {
   job.run.stock_reader_lapsed = false;
 }
 
-void DispatcherState::Empty(Job& job, absl::Time now) {
+void DispatcherState::DropEpochsOf(Job& job, absl::Time now) {
   FL_DCHECK(job.named());
-  if (job.iterations.empty()) return;
+  if (job.epochs.empty()) return;
   std::vector<int64_t> readers;
   for (const auto& [id, client] : clients_) {
-    if (client.iteration->job == &job) readers.push_back(id);
+    if (client.epoch->job == &job) readers.push_back(id);
   }
   for (const int64_t id : readers) WithdrawClient(id, now);
-  while (!job.iterations.empty()) {
-    Iteration& iteration = iterations_.at(job.iterations.begin()->second);
+  while (!job.epochs.empty()) {
+    Epoch& epoch = epochs_.at(job.epochs.begin()->second);
     // What is left are pins, whose callers will hear that the epoch is gone.
-    iteration.holders = 0;
-    Drop(iteration, now);
+    epoch.holders = 0;
+    Drop(epoch, now);
   }
 }
 
@@ -186,10 +186,10 @@ wire::Catalog DispatcherState::List(absl::Time now) const {
     entry.set_dataset_id(dataset.ok() && !job.named_after_dataset() ? (*dataset)->id()
                                                                     : job.spec.dataset_id());
     entry.set_sharding(wire::ProcessingModeDef::ShardingPolicy_Name(job.sharding()));
-    for (const auto& [repetition, iteration_id] : job.iterations) {
-      const Iteration& iteration = iterations_.at(iteration_id);
-      entry.set_running_epochs(entry.running_epochs() + (iteration.finished() ? 0 : 1));
-      entry.set_readers(entry.readers() + static_cast<int64_t>(iteration.holders));
+    for (const auto& [ordinal, epoch_id] : job.epochs) {
+      const Epoch& epoch = epochs_.at(epoch_id);
+      entry.set_running_epochs(entry.running_epochs() + (epoch.finished() ? 0 : 1));
+      entry.set_readers(entry.readers() + static_cast<int64_t>(epoch.holders));
     }
     uint64_t finished = 0;
     for (const auto& [first, last] : job.finished.ranges())
@@ -218,16 +218,15 @@ absl::Status DispatcherState::RemoveJob(const wire::RemoveJobRequest& request, a
                                                    name, ". Give the dataset's id too."));
   }
   Job& job = *jobs_.Find(matches[0]);
-  const bool held = std::ranges::any_of(job.iterations, [this](const auto& entry) {
-    return iterations_.at(entry.second).holders > 0;
-  });
+  const bool held = std::ranges::any_of(
+      job.epochs, [this](const auto& entry) { return epochs_.at(entry.second).holders > 0; });
   if (held && !request.force()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "The job ", name,
         " has readers, or had some that were killed and have not timed out yet. Use force to "
         "remove it anyway. Its readers will then get an error."));
   }
-  Empty(job, now);
+  DropEpochsOf(job, now);
   jobs_.Erase(job);
   return absl::OkStatus();
 }

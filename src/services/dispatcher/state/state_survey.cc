@@ -39,7 +39,7 @@ Survey::Worker SurveyWorker(const Worker& worker, absl::Time now) {
   return seen;
 }
 
-Survey::Job SurveyJob(const Job& job, const stored::Iteration& epoch, const SplitLedger* splits) {
+Survey::Job SurveyJob(const Job& job, const stored::Epoch& epoch, const SplitLedger* splits) {
   Survey::Job seen{.in_lockstep = job.coordinated(),
                    .statically_sharded = job.statically_sharded(),
                    .cached = job.spec.use_cross_trainer_cache()};
@@ -73,28 +73,27 @@ Survey DispatcherState::TakeSurvey(bool watched, absl::Time now) {
   }
 
   auto demand = Demand();
-  std::vector<const Iteration*> running;
-  for (const auto& [id, iteration] : iterations_) {
-    if (!iteration.finished()) running.push_back(&iteration);
+  std::vector<const Epoch*> running;
+  for (const auto& [id, epoch] : epochs_) {
+    if (!epoch.finished()) running.push_back(&epoch);
   }
   wire::ClusterStatus::Totals& totals = *survey.status.mutable_totals();
   totals.set_running_epochs(std::ssize(running));
-  for (const auto& [iteration, times] : demand)
+  for (const auto& [epoch, times] : demand)
     totals.set_trainers(totals.trainers() + std::ssize(times));
-  totals.set_finished_epochs(books_.finished_epochs);
-  *totals.mutable_splits() = ToCounts(books_.splits);
+  totals.set_finished_epochs(context_.finished_epochs);
+  *totals.mutable_splits() = ToCounts(context_.splits);
 
-  std::ranges::stable_partition(running,
-                                [&](const Iteration* one) { return demand.contains(one); });
+  std::ranges::stable_partition(running, [&](const Epoch* one) { return demand.contains(one); });
   running.resize(std::min(running.size(), limits::kListedJobs));
-  for (const Iteration* iteration : running) {
-    Survey::Job& job = survey.jobs.emplace_back(
-        SurveyJob(*iteration->job, iteration->record, iteration->splits.get()));
-    job.status.set_epoch(iteration->epoch());
-    job.trainer_times = std::move(demand[iteration]);
+  for (const Epoch* epoch : running) {
+    Survey::Job& job =
+        survey.jobs.emplace_back(SurveyJob(*epoch->job, epoch->record, epoch->splits.get()));
+    job.status.set_epoch(epoch->number());
+    job.trainer_times = std::move(demand[epoch]);
     job.status.set_trainers(std::ssize(job.trainer_times));
-    job.read_for = std::max(now - iteration->first_heartbeat, absl::ZeroDuration());
-    for (const int64_t id : iteration->tasks) {
+    job.read_for = std::max(now - epoch->first_heartbeat, absl::ZeroDuration());
+    for (const int64_t id : epoch->tasks) {
       const Task& task = tasks_.at(id);
       if (task.unfinished()) job.tasks.push_back({id, places.at(task.worker), task.element_ns});
       if (task.stage == stored::Task::FINISHED) ++job.finished_tasks;

@@ -35,10 +35,10 @@ void DispatcherState::WorkerUpdate(const wire::WorkerUpdateRequest& request, abs
     if (!request.worker_address().empty() &&
         request.worker_address() != found->second.worker->address())
       continue;
-    Iteration& iteration = *found->second.iteration;
-    iteration.record.set_some_task_ended(true);
-    if (iteration.splits != nullptr && iteration.splits->some_pass_ended())
-      iteration.record.set_some_task_ran_dry(true);
+    Epoch& epoch = *found->second.epoch;
+    epoch.record.set_some_task_ended(true);
+    if (epoch.splits != nullptr && epoch.splits->some_pass_ended())
+      epoch.record.set_some_task_ran_dry(true);
     FinishTask(update.task_id(), now);
   }
 }
@@ -51,11 +51,11 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
   wire::TaskReportResponse response;
   response.set_revoked(task == nullptr);
   if (task == nullptr) return response;
-  Iteration& iteration = *task->iteration;
-  if (SplitLedger* splits = iteration.splits.get()) {
+  Epoch& epoch = *task->epoch;
+  if (SplitLedger* splits = epoch.splits.get()) {
     splits->NoteServed(id, report.elements_served());
     if (report.event() == wire::TaskReport::ABOUT_TO_SERVE) {
-      splits->Expose(id);
+      splits->MarkMayHaveServed(id);
     } else {
       splits->StopLeasing(report, now);
     }
@@ -67,10 +67,10 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
   if (leaving && task->worker->takes_tasks()) SetPresence(*task->worker, stored::Worker::DRAINING);
   const bool may_end = task->stage == stored::Task::RUNNING;
   if (report.event() == wire::TaskReport::ENDED && may_end) {
-    iteration.record.set_some_task_ended(true);
-    if (report.ran_dry()) iteration.record.set_some_task_ran_dry(true);
+    epoch.record.set_some_task_ended(true);
+    if (report.ran_dry()) epoch.record.set_some_task_ran_dry(true);
     FinishTask(id, now);
-  } else if (report.event() == wire::TaskReport::FLUSHED && may_end && iteration.job->dynamic()) {
+  } else if (report.event() == wire::TaskReport::FLUSHED && may_end && epoch.job->dynamic()) {
     FinishTask(id, now);
   } else if (leaving) {
     CountLoss(id, "stopped before it had served all that it held");
@@ -81,7 +81,7 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
 
 const Job* DispatcherState::JobOfTask(int64_t task_id) const {
   const auto task = tasks_.find(task_id);
-  return task == tasks_.end() ? nullptr : task->second.iteration->job;
+  return task == tasks_.end() ? nullptr : task->second.epoch->job;
 }
 
 const Worker* DispatcherState::AbsentWorkerOf(int64_t task_id) const {
@@ -91,47 +91,47 @@ const Worker* DispatcherState::AbsentWorkerOf(int64_t task_id) const {
 
 void DispatcherState::RemoveTask(int64_t task_id, absl::Time now) {
   const Task task = tasks_.at(task_id);
-  books_.effects.log.push_back(absl::StrCat("The consumers of ", task.iteration->Name(),
-                                            " go on without worker ", task.worker->address(),
-                                            ", which none of them can read"));
+  context_.effects.log.push_back(absl::StrCat("The consumers of ", task.epoch->Name(),
+                                              " go on without worker ", task.worker->address(),
+                                              ", which none of them can read"));
   CountLoss(task_id, "was left behind by its consumers");
   EraseTask(task_id, now);
   task.worker->may_need_tasks = true;
-  if (task.iteration->job->statically_sharded()) {
-    books_.effects.warnings.push_back(absl::StrCat(
-        "Shard ", task.worker->record.index(), " of ", task.iteration->Name(),
+  if (task.epoch->job->statically_sharded()) {
+    context_.effects.warnings.push_back(absl::StrCat(
+        "Shard ", task.worker->record.index(), " of ", task.epoch->Name(),
         " goes unread until worker ", task.worker->address(), " or a replacement is back"));
   }
 }
 
-int64_t DispatcherState::AddTask(Iteration& iteration, Worker& worker, const TaskIds& avoid) {
+int64_t DispatcherState::AddTask(Epoch& epoch, Worker& worker, const TaskIds& avoid) {
   int64_t id = header_.last_task_id();
   do {
     id = id % limits::kLargestTaskId + 1;
   } while (tasks_.contains(id) || avoid.contains(id));
   header_.set_last_task_id(id);
   // There is nothing to agree on until some consumer has seen the list of tasks.
-  const bool needs_vote = iteration.job->coordinated() && iteration.record.read();
-  LinkTask(id, {&iteration, &worker, needs_vote ? stored::Task::PENDING : stored::Task::RUNNING,
-                books_.NewId()});
+  const bool needs_vote = epoch.job->coordinated() && epoch.record.read();
+  LinkTask(id, {&epoch, &worker, needs_vote ? stored::Task::PENDING : stored::Task::RUNNING,
+                context_.NewId()});
   tasks_.at(id).created = last_tick_;
   SaveTask(id);
-  Announce(iteration);
+  NotifyClients(epoch);
   return id;
 }
 
 // A replay needs a new id. Clients ignore a change of address, and one that was told of the task's
 // end just before its worker died would never read it again.
 int64_t DispatcherState::Reissue(int64_t task_id, Worker& worker, absl::Time now) {
-  Iteration& iteration = *tasks_.at(task_id).iteration;
-  if (iteration.job->coordinated()) return task_id;
+  Epoch& epoch = *tasks_.at(task_id).epoch;
+  if (epoch.job->coordinated()) return task_id;
   EraseTask(task_id, now);
-  return AddTask(iteration, worker);
+  return AddTask(epoch, worker);
 }
 
 void DispatcherState::LinkTask(int64_t task_id, const Task& task) {
   tasks_[task_id] = task;
-  (task.stage == stored::Task::PENDING ? task.iteration->pending_tasks : task.iteration->tasks)
+  (task.stage == stored::Task::PENDING ? task.epoch->pending_tasks : task.epoch->tasks)
       .push_back(task_id);
   task.worker->tasks.insert(task_id);
   CountAsUnfinished(task_id, task, task.unfinished());
@@ -141,47 +141,47 @@ void DispatcherState::CountAsUnfinished(int64_t task_id, const Task& task, bool 
   auto& ids = task.worker->unfinished_tasks;
   if (unfinished ? !ids.insert(task_id).second : ids.erase(task_id) == 0) return;
   const int change = unfinished ? 1 : -1;
-  task.iteration->unfinished_tasks += change;
-  if (task.worker->absent()) task.iteration->suspended_tasks += change;
+  task.epoch->unfinished_tasks += change;
+  if (task.worker->absent()) task.epoch->suspended_tasks += change;
 }
 
 void DispatcherState::SetStage(int64_t task_id, stored::Task::Stage stage) {
   Task& task = tasks_.at(task_id);
   task.stage = stage;
   // Clients are not told that a task has finished, so a large epoch ends without a new listing.
-  if (stage != stored::Task::FINISHED) task.iteration->listed_at = 0;
+  if (stage != stored::Task::FINISHED) task.epoch->listed_at = 0;
   CountAsUnfinished(task_id, task, task.unfinished());
   SaveTask(task_id);
 }
 
 void DispatcherState::EraseTask(int64_t task_id, absl::Time now) {
-  Iteration& iteration = *tasks_.at(task_id).iteration;
-  if (iteration.splits != nullptr) {
-    iteration.splits->Release(task_id, /*reclaim=*/true, now);
+  Epoch& epoch = *tasks_.at(task_id).epoch;
+  if (epoch.splits != nullptr) {
+    epoch.splits->Release(task_id, /*reclaim=*/true, now);
     // The same number of returned splits no longer shows that nobody wanted them.
-    iteration.record.clear_returned_at_renewal();
-    Save(iteration);
+    epoch.record.clear_returned_at_renewal();
+    Save(epoch);
   }
-  std::erase(iteration.tasks, task_id);
+  std::erase(epoch.tasks, task_id);
   // Consumers that hear of no proposal go on, so their votes are void.
-  if (std::erase(iteration.pending_tasks, task_id) > 0 && iteration.pending_tasks.empty()) {
-    iteration.vote = iteration.vote.Next();
-    SaveVote(iteration);
+  if (std::erase(epoch.pending_tasks, task_id) > 0 && epoch.pending_tasks.empty()) {
+    epoch.vote = epoch.vote.Next();
+    SaveVote(epoch);
   }
   UnlinkTask(task_id);
-  Announce(iteration);
+  NotifyClients(epoch);
 }
 
 void DispatcherState::UnlinkTask(int64_t task_id) {
   const Task task = tasks_.extract(task_id).mapped();
   CountAsUnfinished(task_id, task, false);
   task.worker->tasks.erase(task_id);
-  books_.changes.Erase("task", task_id);
+  context_.changes.Erase("task", task_id);
 }
 
 wire::TaskDef DispatcherState::DescribeTask(int64_t task_id, size_t& inline_budget) const {
   const Task& task = tasks_.at(task_id);
-  const Job& job = *task.iteration->job;
+  const Job& job = *task.epoch->job;
   wire::TaskDef definition;
   if (const std::string& graph = *job.dataset->graph; graph.size() <= inline_budget) {
     inline_budget -= graph.size();
@@ -192,9 +192,9 @@ wire::TaskDef DispatcherState::DescribeTask(int64_t task_id, size_t& inline_budg
   // The id may name another dataset by the time that the worker asks about it.
   definition.set_dataset_id(job.dataset_key);
   definition.set_task_id(task_id);
-  definition.set_iteration_id(task.iteration->id());
+  definition.set_iteration_id(task.epoch->id());
   definition.set_worker_address(task.worker->address());
-  definition.set_num_split_providers(task.iteration->record.num_split_sources());
+  definition.set_num_split_providers(task.epoch->record.num_split_sources());
   definition.mutable_processing_mode_def()->set_sharding_policy(job.sharding());
   definition.set_use_cross_trainer_cache(job.spec.use_cross_trainer_cache());
   definition.set_from_feedline(true);
@@ -214,60 +214,60 @@ DispatcherState::Task* DispatcherState::FindOwnTask(int64_t task_id, int64_t wor
 }
 
 void DispatcherState::FinishTask(int64_t task_id, absl::Time now) {
-  Iteration& iteration = *tasks_.at(task_id).iteration;
+  Epoch& epoch = *tasks_.at(task_id).epoch;
   SetStage(task_id, stored::Task::FINISHED);
-  if (iteration.splits != nullptr) iteration.splits->Release(task_id, /*reclaim=*/false, now);
-  iteration.end_watch.OnTaskEnded(now);
-  iteration.first_task_ended = std::min(iteration.first_task_ended, now);
-  Save(iteration);
-  Settle(iteration, now);
+  if (epoch.splits != nullptr) epoch.splits->Release(task_id, /*reclaim=*/false, now);
+  epoch.end_watch.OnTaskEnded(now);
+  epoch.first_task_ended = std::min(epoch.first_task_ended, now);
+  Save(epoch);
+  CheckForEnd(epoch, now);
 }
 
 // The worker will never go on with this unfinished task. Its loss has been counted.
 void DispatcherState::AbandonTask(int64_t task_id, absl::Time now) {
   const Task& task = tasks_.at(task_id);
-  Iteration& iteration = *task.iteration;
+  Epoch& epoch = *task.epoch;
   if (task.known_to_consumers()) {
-    if (iteration.splits != nullptr) iteration.splits->Release(task_id, /*reclaim=*/true, now);
-  } else if (!iteration.job->statically_sharded() || iteration.job->coordinated()) {
+    if (epoch.splits != nullptr) epoch.splits->Release(task_id, /*reclaim=*/true, now);
+  } else if (!epoch.job->statically_sharded() || epoch.job->coordinated()) {
     EraseTask(task_id, now);
-    Settle(iteration, now);
+    CheckForEnd(epoch, now);
   }
 }
 
-void DispatcherState::Settle(Iteration& iteration, absl::Time now) {
-  if (iteration.finished() || iteration.unfinished_tasks > iteration.suspended_tasks ||
-      iteration.job->coordinated())
+void DispatcherState::CheckForEnd(Epoch& epoch, absl::Time now) {
+  if (epoch.finished() || epoch.unfinished_tasks > epoch.suspended_tasks ||
+      epoch.job->coordinated())
     return;
-  if (!NeedsMoreTasks(iteration)) {
-    Finish(iteration, now);
-  } else if (iteration.job->dynamic()) {
-    Renew(iteration);
-  } else if (!iteration.job->statically_sharded()) {
-    books_.effects.warnings.push_back(absl::StrCat("No worker has come to the end of ",
-                                                   iteration.Name(), ", so it waits for one"));
-  } else if (const int64_t missing = workers_.roster_size() - std::ssize(iteration.tasks);
+  if (!NeedsMoreTasks(epoch)) {
+    Finish(epoch, now);
+  } else if (epoch.job->dynamic()) {
+    AddFreshTasks(epoch);
+  } else if (!epoch.job->statically_sharded()) {
+    context_.effects.warnings.push_back(
+        absl::StrCat("No worker has come to the end of ", epoch.Name(), ", so it waits for one"));
+  } else if (const int64_t missing = workers_.roster_size() - std::ssize(epoch.tasks);
              missing > 0) {
-    books_.effects.warnings.push_back(absl::StrCat(
-        missing, " of the ", workers_.roster_size(), " shards of ", iteration.Name(),
+    context_.effects.warnings.push_back(absl::StrCat(
+        missing, " of the ", workers_.roster_size(), " shards of ", epoch.Name(),
         " wait for workers that have never registered. Start all that worker_addresses lists"));
   }
 }
 
-bool DispatcherState::NeedsMoreTasks(const Iteration& iteration) const {
-  const stored::Iteration& record = iteration.record;
+bool DispatcherState::NeedsMoreTasks(const Epoch& epoch) const {
+  const stored::Epoch& record = epoch.record;
   // A shard gets its task when its worker registers.
-  if (iteration.job->statically_sharded() &&
-      (iteration.unfinished_tasks > 0 || std::ssize(iteration.tasks) < workers_.roster_size()))
+  if (epoch.job->statically_sharded() &&
+      (epoch.unfinished_tasks > 0 || std::ssize(epoch.tasks) < workers_.roster_size()))
     return true;
-  if (!iteration.job->dynamic()) return !record.some_task_ended();
+  if (!epoch.job->dynamic()) return !record.some_task_ended();
 
-  const int64_t returned = iteration.splits->returned();
+  const int64_t returned = epoch.splits->returned();
   // Only a pipeline knows how many passes it makes, or that it stops early, as `take` does. So once
   // one has come to its own end, what is undealt is not wanted.
   if (!record.some_task_ended()) {
-    return returned > 0 || iteration.job->dataset->traits.may_repeat ||
-           !iteration.splits->first_passes_dealt();
+    return returned > 0 || epoch.job->dataset->traits.may_repeat ||
+           !epoch.splits->first_passes_dealt();
   }
   // A zip never asks for the surplus of its longer source.
   const bool left_untouched =
@@ -276,48 +276,48 @@ bool DispatcherState::NeedsMoreTasks(const Iteration& iteration) const {
 }
 
 // Clients never go back to a task that has ended, so the survivors need fresh ones.
-void DispatcherState::Renew(Iteration& iteration) {
-  iteration.record.set_some_task_ended(false);
-  iteration.record.set_some_task_ran_dry(false);
-  iteration.record.set_returned_at_renewal(iteration.splits->returned());
-  Save(iteration);
+void DispatcherState::AddFreshTasks(Epoch& epoch) {
+  epoch.record.set_some_task_ended(false);
+  epoch.record.set_some_task_ran_dry(false);
+  epoch.record.set_returned_at_renewal(epoch.splits->returned());
+  Save(epoch);
   size_t inline_budget = limits::kInlineGraphBytes;
   for (auto& [address, worker] : workers_.all()) {
     if (worker.takes_tasks())
-      books_.effects.new_tasks.push_back(DescribeTask(AddTask(iteration, worker), inline_budget));
+      context_.effects.new_tasks.push_back(DescribeTask(AddTask(epoch, worker), inline_budget));
   }
-  if (iteration.unfinished_tasks == iteration.suspended_tasks) {
-    books_.effects.warnings.push_back(
-        absl::StrCat("Splits of ", iteration.Name(), " are left, so it waits for a worker"));
+  if (epoch.unfinished_tasks == epoch.suspended_tasks) {
+    context_.effects.warnings.push_back(
+        absl::StrCat("Splits of ", epoch.Name(), " are left, so it waits for a worker"));
   }
 }
 
-void DispatcherState::Finish(Iteration& iteration, absl::Time now) {
-  for (const int64_t id : iteration.tasks) {
+void DispatcherState::Finish(Epoch& epoch, absl::Time now) {
+  for (const int64_t id : epoch.tasks) {
     if (tasks_.at(id).unfinished()) SetStage(id, stored::Task::RETIRED);
   }
-  if (iteration.record.stock_task_lost() && iteration.splits != nullptr)
-    CountStockLoss(iteration, "A stock worker lost a task");
-  if (iteration.splits != nullptr && iteration.splits->returned() > 0) {
-    books_.effects.log.push_back(
-        absl::StrCat("The pipelines of ", iteration.Name(), " ended by themselves, without ",
-                     iteration.splits->returned(), " splits that were given back"));
+  if (epoch.record.stock_task_lost() && epoch.splits != nullptr)
+    CountStockLoss(epoch, "A stock worker lost a task");
+  if (epoch.splits != nullptr && epoch.splits->returned() > 0) {
+    context_.effects.log.push_back(
+        absl::StrCat("The pipelines of ", epoch.Name(), " ended by themselves, without ",
+                     epoch.splits->returned(), " splits that were given back"));
   }
-  CloseSplits(iteration);
-  iteration.record.set_finished(true);
-  ++books_.finished_epochs;
-  Save(iteration);
-  Announce(iteration);
-  Job& job = *iteration.job;
-  job.finished.Insert(iteration.record.repetition());
+  CloseSplits(epoch);
+  epoch.record.set_finished(true);
+  ++context_.finished_epochs;
+  Save(epoch);
+  NotifyClients(epoch);
+  Job& job = *epoch.job;
+  job.finished.Insert(epoch.record.ordinal());
   jobs_.Save(job);
-  if (iteration.first_heartbeat != absl::InfiniteFuture())
-    job.dataset->last_epoch_time = now - iteration.first_heartbeat;
-  if (const int64_t at_risk = iteration.record.splits_at_risk(); at_risk > 0) {
-    books_.effects.warnings.push_back(
-        absl::StrCat("Ended ", iteration.Name(), " with up to ", at_risk, " splits lost in all"));
+  if (epoch.first_heartbeat != absl::InfiniteFuture())
+    job.dataset->last_epoch_time = now - epoch.first_heartbeat;
+  if (const int64_t at_risk = epoch.record.splits_at_risk(); at_risk > 0) {
+    context_.effects.warnings.push_back(
+        absl::StrCat("Ended ", epoch.Name(), " with up to ", at_risk, " splits lost in all"));
   }
-  if (iteration.holders == 0) Drop(iteration, now);
+  if (epoch.holders == 0) Drop(epoch, now);
 }
 
 }  // namespace feedline

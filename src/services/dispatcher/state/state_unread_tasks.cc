@@ -23,27 +23,27 @@ constexpr int kFailuresIfUnreachable = 2;
 
 void DispatcherState::OnTaskUnread(int64_t task_id, absl::Time now) {
   const Task& task = tasks_.at(task_id);
-  Iteration& iteration = *task.iteration;
+  Epoch& epoch = *task.epoch;
   Worker& worker = *task.worker;
-  if (iteration.job->coordinated() || !iteration.record.read() || worker.absent()) return;
+  if (epoch.job->coordinated() || !epoch.record.read() || worker.absent()) return;
 
   // A task that has taken no split holds nothing, so the epoch is whole without it.
-  if (iteration.splits != nullptr && iteration.record.some_task_ended() &&
-      !iteration.splits->HasDealtWith(task_id)) {
-    iteration.first_task_ended = std::min(iteration.first_task_ended, now);
+  if (epoch.splits != nullptr && epoch.record.some_task_ended() &&
+      !epoch.splits->HasDealtWith(task_id)) {
+    epoch.first_task_ended = std::min(epoch.first_task_ended, now);
     const absl::Duration patience =
-        iteration.record.some_task_ran_dry() ? kPatienceWithNoSplitsLeft : kPatienceWithSplitsLeft;
-    if (now - iteration.first_task_ended < patience) return;
-    books_.effects.warnings.push_back(absl::StrCat(
-        "No trainer has read from worker ", worker.address(), " in ", iteration.Name(),
+        epoch.record.some_task_ran_dry() ? kPatienceWithNoSplitsLeft : kPatienceWithSplitsLeft;
+    if (now - epoch.first_task_ended < patience) return;
+    context_.effects.warnings.push_back(absl::StrCat(
+        "No trainer has read from worker ", worker.address(), " in ", epoch.Name(),
         ", which goes on without it. Nothing is lost. Check that trainers can dial that address"));
     EraseTask(task_id, now);
-    Settle(iteration, now);
+    CheckForEnd(epoch, now);
     return;
   }
 
-  iteration.first_heartbeat = std::min(iteration.first_heartbeat, now);
-  if (now - iteration.first_heartbeat < kUnreadTooLong) return;
+  epoch.first_heartbeat = std::min(epoch.first_heartbeat, now);
+  if (now - epoch.first_heartbeat < kUnreadTooLong) return;
   if (worker.reach.failures > 0 || now - worker.reach.last_probe > kPauseAfterGoodProbe)
     worker.reach.probe_wanted = true;
 
@@ -52,17 +52,16 @@ void DispatcherState::OnTaskUnread(int64_t task_id, absl::Time now) {
     return !other.unfinished() ||
            (other.unread && other.worker->reach.failures >= kFailuresIfUnreachable);
   };
-  if (!iteration.failure.ok() || !is_stuck(task_id) ||
-      !std::ranges::all_of(iteration.tasks, is_stuck))
+  if (!epoch.failure.ok() || !is_stuck(task_id) || !std::ranges::all_of(epoch.tasks, is_stuck))
     return;
   const std::string problem = absl::StrCat(
       "Worker ", worker.address(),
       " sends heartbeats, but neither the trainers nor the dispatcher ",
-      "can reach it at that address (", worker.reach.last_error, "), so ", iteration.Name(),
+      "can reach it at that address (", worker.reach.last_error, "), so ", epoch.Name(),
       " cannot end. Correct its worker_address or the firewall, or stop that worker");
-  books_.effects.warnings.push_back(problem);
-  Announce(iteration);
-  iteration.failure = absl::FailedPreconditionError(absl::StrCat(problem, "."));
+  context_.effects.warnings.push_back(problem);
+  NotifyClients(epoch);
+  epoch.failure = absl::FailedPreconditionError(absl::StrCat(problem, "."));
 }
 
 void DispatcherState::OnReachProbed(Worker& worker, const absl::Status& outcome, absl::Time now) {

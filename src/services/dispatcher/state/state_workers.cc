@@ -25,7 +25,7 @@ bool IsFromEarlierRun(const Heartbeat& request, const Worker& worker, absl::Time
          worker.record.is_feedline() && now - worker.pulse.last_heartbeat() < kLongestDelay;
 }
 
-// For a walk during which tasks, and whole iterations, may go.
+// For a walk during which tasks, and whole epochs, may go.
 std::vector<int64_t> CopyOf(const absl::btree_set<int64_t>& ids) {
   return {ids.begin(), ids.end()};
 }
@@ -41,7 +41,7 @@ absl::StatusOr<wire::WorkerHeartbeatResponse> DispatcherState::WorkerHeartbeat(
                                                ". Give each worker its own worker_address."));
   }
   const bool is_new = known == nullptr;
-  if (is_new && tasks_.size() + iterations_.size() > limits::kTasks)
+  if (is_new && tasks_.size() + epochs_.size() > limits::kTasks)
     return limits::Busy(limits::kTasks, "tasks");
   FL_ASSIGN_OR_RETURN(const WorkerTable::Registration registration, workers_.Admit(request));
   Worker& worker = *registration.worker;
@@ -75,8 +75,8 @@ absl::StatusOr<wire::WorkerHeartbeatResponse> DispatcherState::WorkerHeartbeat(
   for (const int64_t id : request.current_tasks()) {
     if (!worker.unfinished_tasks.contains(id)) {
       response.add_tasks_to_delete(id);
-    } else if (const Iteration& iteration = *tasks_.at(id).iteration;
-               iteration.job->dynamic() && iteration.record.some_task_ended()) {
+    } else if (const Epoch& epoch = *tasks_.at(id).epoch;
+               epoch.job->dynamic() && epoch.record.some_task_ended()) {
       response.add_tasks_near_end(id);
     }
   }
@@ -116,11 +116,11 @@ void DispatcherState::OnProbed(const std::string& address, const absl::Status& o
       absl::FormatDuration(absl::Trunc(now - worker->pulse.last_sign(), absl::Seconds(1)));
   worker->pulse.OnSign(now);
   if (outcome.ok()) {
-    books_.effects.log.push_back(absl::StrCat("Worker ", address, " has sent no heartbeat for ",
-                                              silence, ", but answers a probe"));
+    context_.effects.log.push_back(absl::StrCat("Worker ", address, " has sent no heartbeat for ",
+                                                silence, ", but answers a probe"));
     return;
   }
-  books_.effects.warnings.push_back(
+  context_.effects.warnings.push_back(
       absl::StrCat("Worker ", address, " is presumed dead: it was silent for ", silence,
                    " and failed a probe (", outcome.message(),
                    "). If its host is frozen or cut off, a stock trainer with a call in flight to "
@@ -163,7 +163,7 @@ void DispatcherState::UpdatePresence(Worker& worker, const Heartbeat& request, b
     for (const int64_t id : CopyOf(worker.tasks)) {
       const auto found = tasks_.find(id);
       if (found == tasks_.end()) continue;
-      if (found->second.iteration->job->dynamic() || !found->second.unfinished()) {
+      if (found->second.epoch->job->dynamic() || !found->second.unfinished()) {
         GiveUpTask(id, /*may_return=*/false, now);
       } else {
         Reissue(id, worker, now);
@@ -177,7 +177,7 @@ void DispatcherState::UpdatePresence(Worker& worker, const Heartbeat& request, b
   if (after != before && after == stored::Worker::DRAINING) news = "is draining";
   if (after == stored::Worker::LEFT) news = "has left";
   if (!news.empty())
-    books_.effects.log.push_back(absl::StrCat("Worker ", worker.address(), " ", news));
+    context_.effects.log.push_back(absl::StrCat("Worker ", worker.address(), " ", news));
 
   workers_.Describe(worker, request);
   worker.pulse.OnHeartbeat(now);
@@ -192,9 +192,9 @@ void DispatcherState::SetPresence(Worker& worker, Worker::Presence presence) {
   worker.may_need_tasks = true;
   if (worker.absent() == was_absent) return;
   for (const int64_t id : worker.unfinished_tasks) {
-    Iteration& iteration = *tasks_.at(id).iteration;
-    iteration.suspended_tasks += was_absent ? -1 : 1;
-    Announce(iteration);
+    Epoch& epoch = *tasks_.at(id).epoch;
+    epoch.suspended_tasks += was_absent ? -1 : 1;
+    NotifyClients(epoch);
   }
 }
 
@@ -207,21 +207,21 @@ void DispatcherState::GiveUpTasks(Worker& worker, bool may_return, absl::Time no
 // A task that may return is only suspended, so that a worker wrongly presumed dead loses nothing.
 void DispatcherState::GiveUpTask(int64_t task_id, bool may_return, absl::Time now) {
   const Task& task = tasks_.at(task_id);
-  Iteration& iteration = *task.iteration;
-  const Job& job = *iteration.job;
+  Epoch& epoch = *task.epoch;
+  const Job& job = *epoch.job;
   if (!task.unfinished()) {
     // What remains of an unsharded or static task keeps it from being run again.
     if (job.dynamic()) {
       EraseTask(task_id, now);
     } else {
       SetStage(task_id, stored::Task::RETIRED);
-      Announce(iteration);
+      NotifyClients(epoch);
     }
     return;
   }
   CountLoss(task_id, may_return ? "is presumed dead" : "is gone");
   const bool reclaimable =
-      job.dynamic() && task.worker->record.is_feedline() && !iteration.splits->IsExposed(task_id);
+      job.dynamic() && task.worker->record.is_feedline() && !epoch.splits->MayHaveServed(task_id);
   if (job.coordinated()) {
     if (!may_return || !task.known_to_consumers()) AbandonTask(task_id, now);
   } else if (job.statically_sharded()) {
@@ -229,37 +229,37 @@ void DispatcherState::GiveUpTask(int64_t task_id, bool may_return, absl::Time no
   } else if (reclaimable || !may_return) {
     AbandonTask(task_id, now);
   } else {
-    Settle(iteration, now);
+    CheckForEnd(epoch, now);
   }
 }
 
 void DispatcherState::HandOverShards(Worker& from, Worker& to, absl::Time now) {
-  books_.effects.log.push_back(
+  context_.effects.log.push_back(
       absl::StrCat("Worker ", to.address(), " takes the place of ", from.address()));
   for (const int64_t id : CopyOf(from.tasks)) {
     const Task task = tasks_.at(id);
-    if (!task.iteration->job->statically_sharded() || task.iteration->job->coordinated()) continue;
+    if (!task.epoch->job->statically_sharded() || task.epoch->job->coordinated()) continue;
     const int64_t successor = Reissue(id, to, now);
     if (!task.unfinished()) SetStage(successor, stored::Task::RETIRED);
   }
 }
 
 void DispatcherState::AddMissingTasks(Worker& worker, const TaskIds& held) {
-  absl::flat_hash_set<const Iteration*> covered;
-  for (const int64_t id : worker.tasks) covered.insert(tasks_.at(id).iteration);
-  for (auto& [id, iteration] : iterations_) {
+  absl::flat_hash_set<const Epoch*> covered;
+  for (const int64_t id : worker.tasks) covered.insert(tasks_.at(id).epoch);
+  for (auto& [id, epoch] : epochs_) {
     const bool waits_for_a_worker =
-        iteration.job->dynamic() && iteration.unfinished_tasks == iteration.suspended_tasks;
-    if (!iteration.finished() &&
-        (!covered.contains(&iteration) || (waits_for_a_worker && !iteration.job->coordinated())))
-      AddTask(iteration, worker, held);
+        epoch.job->dynamic() && epoch.unfinished_tasks == epoch.suspended_tasks;
+    if (!epoch.finished() &&
+        (!covered.contains(&epoch) || (waits_for_a_worker && !epoch.job->coordinated())))
+      AddTask(epoch, worker, held);
   }
 }
 
 void DispatcherState::WarnOfWaitingShard(int64_t task_id) {
   const Task& task = tasks_.at(task_id);
-  books_.effects.warnings.push_back(
-      absl::StrCat("Shard ", task.worker->record.index(), " of ", task.iteration->Name(),
+  context_.effects.warnings.push_back(
+      absl::StrCat("Shard ", task.worker->record.index(), " of ", task.epoch->Name(),
                    " waits for a replacement for worker ", task.worker->address(),
                    ", which will read it from the start"));
 }

@@ -93,14 +93,14 @@ std::string RegisteredDataset::key() const {
 absl::StatusOr<Records> DatasetRegistry::Check(Offer& offer, absl::Time now) {
   FL_RETURN_IF_ERROR(Admit(offer, now).status());
   if (graphs_.contains(offer.traits.fingerprints.exact)) return Records();
-  offer.graph_id = books_.NewId();
+  offer.graph_id = context_.NewId();
   return Records{{ChangeLog::Key("graph", offer.graph_id), offer.graph}};
 }
 
 absl::StatusOr<wire::DatasetId> DatasetRegistry::Register(Offer offer, absl::Time now) {
   const absl::StatusOr<RegisteredDataset*> equal = Admit(offer, now);
   if (offer.graph_id != 0 && (!equal.ok() || graphs_.contains(offer.traits.fingerprints.exact)))
-    books_.changes.Erase("graph", offer.graph_id);
+    context_.changes.Erase("graph", offer.graph_id);
   FL_RETURN_IF_ERROR(equal.status());
 
   wire::DatasetId response;
@@ -113,7 +113,7 @@ absl::StatusOr<wire::DatasetId> DatasetRegistry::Register(Offer offer, absl::Tim
   dataset.idle_since = absl::InfiniteFuture();
   response.set_dataset_id(offer.id.empty() ? dataset.id() : offer.id);
   if (offer.id.empty() && !offer.temporary) {
-    last_registration_ = std::max(last_registration_ + 1, books_.ToCalendar(now));
+    last_registration_ = std::max(last_registration_ + 1, context_.ToCalendar(now));
     absl::StrAppend(response.mutable_dataset_id(), "-", last_registration_);
     dataset.record.set_registrations(dataset.record.registrations() + 1);
     Save(dataset);
@@ -186,7 +186,7 @@ RegisteredDataset& DatasetRegistry::Add(Offer offer, absl::Time now) {
   stored::Dataset record;
   // A user may have chosen either text as an id.
   do {
-    record.set_serial(books_.NewId());
+    record.set_serial(context_.NewId());
     record.set_id(offer.id.empty() ? absl::StrCat(record.serial()) : offer.id);
   } while (datasets_.contains(record.id()) ||
            datasets_.contains(absl::StrCat(record.id(), "#", record.serial())));
@@ -232,7 +232,7 @@ absl::StatusOr<DatasetUse> DatasetRegistry::Use(const std::string& id) {
 
 absl::Time DatasetRegistry::RegisteredAt(const std::string& id) const {
   const auto later = datasets_.contains(id) ? std::nullopt : SuffixedId::Parse(id, '-');
-  return later.has_value() ? books_.FromCalendar(later->number) : (*Find(id))->registered;
+  return later.has_value() ? context_.FromCalendar(later->number) : (*Find(id))->registered;
 }
 
 absl::Status DatasetRegistry::Remove(const wire::RemoveDatasetRequest& request) {
@@ -345,7 +345,7 @@ bool DatasetRegistry::Restore(const std::vector<stored::Dataset>& saved, const R
     }
     if (const absl::Status status = CheckNotQuarantined(dataset); !status.ok()) {
       quarantined_.push_back(&dataset);
-      books_.effects.warnings.emplace_back(status.message());
+      context_.effects.warnings.emplace_back(status.message());
     }
   }
   // The others were written for registrations that a crash cut short, before the ids were stored.
@@ -354,8 +354,8 @@ bool DatasetRegistry::Restore(const std::vector<stored::Dataset>& saved, const R
     if (!IsGraphKey(key) || used.contains(key)) continue;
     if (!absl::SimpleAtoi(key.substr(key.find('/') + 1), &id) || id > limits::kLargestId)
       return false;
-    books_.next_id = std::max(books_.next_id, id + 1);
-    books_.changes.Erase("graph", id);
+    context_.next_id = std::max(context_.next_id, id + 1);
+    context_.changes.Erase("graph", id);
   }
   return true;
 }
@@ -378,7 +378,7 @@ RegisteredDataset& DatasetRegistry::Insert(stored::Dataset record,
 
 void DatasetRegistry::Retire(RegisteredDataset& dataset) {
   std::erase(graphs_.at(dataset.traits.fingerprints.exact).unnamed, &dataset);
-  books_.changes.Erase("dataset", dataset.id());
+  context_.changes.Erase("dataset", dataset.id());
   bytes_ -= MemoryFor(dataset.id(), dataset.record.metadata());
   auto node = datasets_.extract(dataset.id());
   node.key() = dataset.key();
@@ -396,16 +396,16 @@ void DatasetRegistry::Erase(RegisteredDataset& dataset) {
   std::erase(graph->second.unnamed, &dataset);
   if (--graph->second.datasets == 0) {
     bytes_ -= dataset.graph->size();
-    books_.changes.Erase("graph", graph->second.id);
+    context_.changes.Erase("graph", graph->second.id);
     graphs_.erase(graph);
   }
   bytes_ -= MemoryFor(dataset.id(), dataset.record.metadata());
-  books_.changes.Erase("dataset", dataset.id());
+  context_.changes.Erase("dataset", dataset.id());
   datasets_.erase(datasets_.find(dataset.id()));
 }
 
 void DatasetRegistry::Save(const RegisteredDataset& dataset) {
-  books_.changes.Put("dataset", dataset.id(), [&dataset](stored::Record& record) {
+  context_.changes.Put("dataset", dataset.id(), [&dataset](stored::Record& record) {
     *record.mutable_dataset() = dataset.record;
   });
 }

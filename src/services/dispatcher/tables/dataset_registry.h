@@ -15,7 +15,7 @@
 #include "engine/graph.h"
 #include "feedline/wire/catalog.pb.h"
 #include "feedline/wire/dispatcher.pb.h"
-#include "services/dispatcher/tables/bookkeeping.h"
+#include "services/dispatcher/tables/state_context.h"
 
 namespace feedline {
 
@@ -68,7 +68,8 @@ class DatasetRegistry {
     int64_t graph_id = 0;
   };
 
-  DatasetRegistry(Bookkeeping& books, size_t max_bytes) : books_(books), max_bytes_(max_bytes) {}
+  DatasetRegistry(StateContext& context, size_t max_bytes)
+      : context_(context), max_bytes_(max_bytes) {}
 
   // Refuses an offer as Register would. Otherwise returns the records that must be durable before
   // Register is called: the graph, unless an equal one is stored.
@@ -131,7 +132,7 @@ class DatasetRegistry {
   void Erase(RegisteredDataset& dataset);
   void Save(const RegisteredDataset& dataset);
 
-  Bookkeeping& books_;
+  StateContext& context_;
   absl::node_hash_map<std::string, RegisteredDataset> datasets_;
   // By exact fingerprint.
   absl::flat_hash_map<std::string, StoredGraph> graphs_;

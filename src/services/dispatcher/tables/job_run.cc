@@ -48,10 +48,10 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
 
 bool JobRun::PlainlyBelongs(const Applicant& applicant, const Member* member) const {
   // It can miss nothing where nothing has been read.
-  if (unread || applicant.repetition > highest_repetition) return true;
+  if (unread || applicant.ordinal > highest_ordinal) return true;
   if (!applicant.dataset_made.has_value()) return member != nullptr;
   return *applicant.dataset_made <= last_sign ||
-         (member != nullptr && applicant.repetition > member->repetition);
+         (member != nullptr && applicant.ordinal > member->ordinal);
 }
 
 JobRun::Ruling JobRun::JudgeWithNobodyLeft(const Applicant& applicant, const Terms& terms,
@@ -77,7 +77,7 @@ std::vector<uint64_t> JobRun::Prune(const TrainerTable& trainers, absl::Time now
   if (members.size() < prune_at_) return pruned;
   const bool too_many = std::cmp_greater_equal(members.size(), limits::kConsumers);
   for (const auto& [trainer, member] : members) {
-    const bool far_behind = member.run != number || member.repetition < highest_repetition - 1;
+    const bool far_behind = member.run != number || member.ordinal < highest_ordinal - 1;
     if ((far_behind || too_many) && trainers.Of(trainer).gone_since() < now)
       pruned.push_back(trainer);
   }

@@ -21,7 +21,7 @@ struct Applicant {
   // Set if a dataset object asks for its first epoch.
   std::optional<absl::Time> dataset_made;
   // TensorFlow's `distribute` says only later which epoch it wants.
-  std::optional<int64_t> repetition;
+  std::optional<int64_t> ordinal;
   bool other_pipeline = false;
   // The epoch that it wants has ended, or was freed.
   bool epoch_is_over = false;
@@ -59,7 +59,7 @@ class JobRun {
   struct Member {
     int64_t run = 0;
     // The highest that it has asked for.
-    int64_t repetition = 0;
+    int64_t ordinal = 0;
   };
 
   // What the job's kind allows.
@@ -87,7 +87,7 @@ class JobRun {
   absl::Time last_sign = absl::InfinitePast();
   // TensorFlow's readers count as alive until then, even without a sign.
   absl::Time stock_expected_until = absl::InfinitePast();
-  int64_t highest_repetition = 0;
+  int64_t highest_ordinal = 0;
   bool unread = true;
   bool only_feedline_readers = true;
   // TensorFlow's readers that send heartbeats, and whether one has timed out since the last sign.

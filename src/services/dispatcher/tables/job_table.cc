@@ -62,7 +62,7 @@ std::string MemberKey(const Job& job, uint64_t trainer) {
   return absl::StrCat(job.id, "/", trainer);
 }
 
-void SaveRanges(const RepetitionSet& set,
+void SaveRanges(const OrdinalSet& set,
                 google::protobuf::RepeatedPtrField<stored::Job::Range>& saved) {
   for (const auto& [first, last] : set.ranges()) {
     stored::Job::Range& range = *saved.Add();
@@ -73,24 +73,24 @@ void SaveRanges(const RepetitionSet& set,
 
 }  // namespace
 
-void RepetitionSet::Insert(int64_t repetition) {
-  if (Contains(repetition)) return;
-  int64_t last = repetition;
-  auto next = ranges_.upper_bound(repetition);
-  if (next != ranges_.end() && next->first - 1 == repetition) {
+void OrdinalSet::Insert(int64_t ordinal) {
+  if (Contains(ordinal)) return;
+  int64_t last = ordinal;
+  auto next = ranges_.upper_bound(ordinal);
+  if (next != ranges_.end() && next->first - 1 == ordinal) {
     last = next->second;
     next = ranges_.erase(next);
   }
-  if (next != ranges_.begin() && std::prev(next)->second + 1 == repetition) {
+  if (next != ranges_.begin() && std::prev(next)->second + 1 == ordinal) {
     std::prev(next)->second = last;
   } else {
-    ranges_.emplace(repetition, last);
+    ranges_.emplace(ordinal, last);
   }
 }
 
-bool RepetitionSet::Contains(int64_t repetition) const {
-  const auto next = ranges_.upper_bound(repetition);
-  return next != ranges_.begin() && std::prev(next)->second >= repetition;
+bool OrdinalSet::Contains(int64_t ordinal) const {
+  const auto next = ranges_.upper_bound(ordinal);
+  return next != ranges_.begin() && std::prev(next)->second >= ordinal;
 }
 
 std::string_view Job::user_name() const {
@@ -111,7 +111,7 @@ absl::StatusOr<Job*> JobTable::Create(const Request& request, const RegisteredDa
   Request spec = request;
   spec.clear_origin();
   spec.DiscardUnknownFields();
-  Job& job = Insert({.id = books_.NewId(), .spec = std::move(spec), .resting_since = now});
+  Job& job = Insert({.id = context_.NewId(), .spec = std::move(spec), .resting_since = now});
   job.run.last_sign = now;
   Bind(job, dataset);
   return &job;
@@ -134,15 +134,15 @@ void JobTable::AddMember(Job& job, const Applicant& applicant, const TrainerTabl
   run.last_sign = now;
   if (applicant.trainer == 0 || job.spec.use_cross_trainer_cache()) return;
   for (const uint64_t trainer : run.Prune(trainers, now))
-    books_.changes.Erase("member", MemberKey(job, trainer));
+    context_.changes.Erase("member", MemberKey(job, trainer));
   JobRun::Member& member = run.members[applicant.trainer];
-  const int64_t before = member.run == run.number ? member.repetition : 0;
-  member = {run.number, std::max(before, applicant.repetition.value_or(0))};
+  const int64_t before = member.run == run.number ? member.ordinal : 0;
+  member = {run.number, std::max(before, applicant.ordinal.value_or(0))};
   SaveMember(job, applicant.trainer);
 }
 
 Job& JobTable::BeginNewRun(Job& job, bool new_id, absl::Time now) {
-  Job next{.id = new_id ? books_.NewId() : job.id,
+  Job next{.id = new_id ? context_.NewId() : job.id,
            .spec = job.spec,
            .dataset_key = job.dataset_key,
            .fingerprint = job.fingerprint,
@@ -159,32 +159,31 @@ Job& JobTable::BeginNewRun(Job& job, bool new_id, absl::Time now) {
   return inserted;
 }
 
-void JobTable::AddIteration(Job& job, int64_t repetition, int64_t iteration_id,
-                            DatasetUse dataset) {
+void JobTable::AddEpoch(Job& job, int64_t ordinal, int64_t epoch_id, DatasetUse dataset) {
   RestingPlace(job).erase({job.resting_since, job.id});
-  job.iterations[repetition] = iteration_id;
+  job.epochs[ordinal] = epoch_id;
   job.dataset = std::move(dataset);
-  job.run.highest_repetition = std::max(job.run.highest_repetition, repetition);
+  job.run.highest_ordinal = std::max(job.run.highest_ordinal, ordinal);
 }
 
-void JobTable::RemoveIteration(Job& job, int64_t repetition, absl::Time now) {
-  job.iterations.erase(repetition);
-  if (!job.iterations.empty()) return;
+void JobTable::RemoveEpoch(Job& job, int64_t ordinal, absl::Time now) {
+  job.epochs.erase(ordinal);
+  if (!job.epochs.empty()) return;
   job.dataset = nullptr;
   job.named() ? Touch(job, now) : Erase(job);
 }
 
 void JobTable::Touch(Job& job, absl::Time now) {
-  if (!job.iterations.empty()) return;
+  if (!job.epochs.empty()) return;
   RestingPlace(job).erase({std::exchange(job.resting_since, now), job.id});
   RestingPlace(job).emplace(now, job.id);
 }
 
 void JobTable::Erase(const Job& job) {
-  FL_DCHECK(job.iterations.empty());
-  books_.changes.Erase("job", job.id);
+  FL_DCHECK(job.epochs.empty());
+  context_.changes.Erase("job", job.id);
   for (const auto& [trainer, member] : job.run.members)
-    books_.changes.Erase("member", MemberKey(job, trainer));
+    context_.changes.Erase("member", MemberKey(job, trainer));
   RestingPlace(job).erase({job.resting_since, job.id});
   if (job.named()) by_name_.erase(job.spec.job_name());
   jobs_.erase(jobs_.find(job.id));
@@ -210,10 +209,10 @@ bool JobTable::Restore(const stored::Job& saved, const DatasetRegistry& datasets
                      .fingerprint = saved.fingerprint(),
                      .resting_since = now});
   JobRun& run = job.run;
-  const auto restore = [&run](const auto& ranges, RepetitionSet& set) {
+  const auto restore = [&run](const auto& ranges, OrdinalSet& set) {
     for (const stored::Job::Range& range : ranges) {
       set.RestoreRange(range.first(), range.last());
-      run.highest_repetition = std::max(run.highest_repetition, range.last());
+      run.highest_ordinal = std::max(run.highest_ordinal, range.last());
     }
   };
   restore(saved.finished(), job.finished);
@@ -222,7 +221,7 @@ bool JobTable::Restore(const stored::Job& saved, const DatasetRegistry& datasets
   run.unread = saved.unread();
   run.only_feedline_readers = saved.only_feedline_readers();
   run.stock_expected_until = now + TrainerTable::kAfterRollCall;
-  run.last_sign = std::min(books_.FromCalendar(saved.last_sign()), now);
+  run.last_sign = std::min(context_.FromCalendar(saved.last_sign()), now);
   if (!saved.dataset_key().empty()) return true;
 
   // The record is from before jobs had these fields.
@@ -236,7 +235,7 @@ bool JobTable::Restore(const stored::Job& saved, const DatasetRegistry& datasets
 bool JobTable::Restore(const stored::Member& saved) {
   Job* job = Find(saved.job_id());
   return job != nullptr &&
-         job->run.members.try_emplace(saved.trainer(), saved.run(), saved.repetition()).second;
+         job->run.members.try_emplace(saved.trainer(), saved.run(), saved.ordinal()).second;
 }
 
 Job& JobTable::Insert(Job job) {
@@ -248,7 +247,7 @@ Job& JobTable::Insert(Job job) {
 }
 
 void JobTable::Save(const Job& job) {
-  books_.changes.Put("job", job.id, [this, &job](stored::Record& record) {
+  context_.changes.Put("job", job.id, [this, &job](stored::Record& record) {
     stored::Job& saved = *record.mutable_job();
     saved.set_id(job.id);
     *saved.mutable_spec() = job.spec;
@@ -259,18 +258,18 @@ void JobTable::Save(const Job& job) {
     saved.set_run(job.run.number);
     saved.set_unread(job.run.unread);
     saved.set_only_feedline_readers(job.run.only_feedline_readers);
-    saved.set_last_sign(books_.ToCalendar(job.run.last_sign));
+    saved.set_last_sign(context_.ToCalendar(job.run.last_sign));
   });
 }
 
 void JobTable::SaveMember(const Job& job, uint64_t trainer) {
-  books_.changes.Put("member", MemberKey(job, trainer), [&](stored::Record& record) {
+  context_.changes.Put("member", MemberKey(job, trainer), [&](stored::Record& record) {
     const JobRun::Member& member = job.run.members.at(trainer);
     stored::Member& saved = *record.mutable_member();
     saved.set_job_id(job.id);
     saved.set_trainer(trainer);
     saved.set_run(member.run);
-    saved.set_repetition(member.repetition);
+    saved.set_ordinal(member.ordinal);
   });
 }
 

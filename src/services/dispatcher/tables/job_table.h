@@ -17,11 +17,12 @@
 
 namespace feedline {
 
-// A set of epoch numbers that takes constant space while they are consecutive.
-class RepetitionSet {
+// An epoch's ordinal is its place in its job, counted from 1, which the wire calls `repetition`.
+// This set of them takes constant space while they are consecutive.
+class OrdinalSet {
  public:
-  void Insert(int64_t repetition);
-  bool Contains(int64_t repetition) const;
+  void Insert(int64_t ordinal);
+  bool Contains(int64_t ordinal) const;
   // First to last, inclusive.
   const absl::btree_map<int64_t, int64_t>& ranges() const { return ranges_; }
   void RestoreRange(int64_t first, int64_t last) { ranges_[first] = last; }
@@ -43,8 +44,8 @@ struct Job {
   // TensorFlow's from_dataset_id puts the dataset's id before the name that the user gave.
   std::string_view user_name() const;
   bool named_after_dataset() const { return user_name().size() != spec.job_name().size(); }
-  bool IsOver(int64_t repetition) const {
-    return finished.Contains(repetition) || abandoned.Contains(repetition);
+  bool IsOver(int64_t ordinal) const {
+    return finished.Contains(ordinal) || abandoned.Contains(ordinal);
   }
 
   int64_t id = 0;
@@ -52,16 +53,16 @@ struct Job {
   std::string dataset_key;
   // The dataset's unseeded one.
   std::string fingerprint;
-  // Set only while the job has iterations, so that a job at rest holds no dataset.
+  // Set only while the job has epochs, so that a job at rest holds no dataset.
   DatasetUse dataset;
-  // When it was created, or last lost its iterations.
+  // When it was created, or last lost its epochs.
   absl::Time resting_since;
-  // The id of each repetition's iteration, while that is in memory.
-  absl::btree_map<int64_t, int64_t> iterations;
-  // These outlive the iterations. A late reader of a finished epoch must get an empty one, and
+  // This maps ordinals to the ids of the epochs that are in memory.
+  absl::btree_map<int64_t, int64_t> epochs;
+  // These outlive the epochs. A late reader of a finished epoch must get an empty one, and
   // that of an epoch that was freed half read must get an error.
-  RepetitionSet finished;
-  RepetitionSet abandoned;
+  OrdinalSet finished;
+  OrdinalSet abandoned;
   // The most clients that one epoch has had, since the last that timed out.
   int64_t usual_readers = 0;
   // Only for a named job.
@@ -74,7 +75,7 @@ class JobTable {
  public:
   using Request = wire::GetOrCreateJobRequest;
 
-  explicit JobTable(Bookkeeping& books) : books_(books) {}
+  explicit JobTable(StateContext& context) : context_(context) {}
 
   // Checks the request, and returns the job of that name, or null if there is none.
   absl::StatusOr<Job*> FindByName(const Request& request);
@@ -90,19 +91,19 @@ class JobTable {
   void Bind(Job& job, const RegisteredDataset& dataset);
   void AddMember(Job& job, const Applicant& applicant, const TrainerTable& trainers,
                  absl::Time now);
-  // Forgets the epochs of a job that has no iterations. With `new_id`, requests that are on their
+  // Forgets the epochs of a job that has no epochs. With `new_id`, requests that are on their
   // way from the last run fail. Returns the job's new place.
   Job& BeginNewRun(Job& job, bool new_id, absl::Time now);
   // Call it after changing a job.
   void Save(const Job& job);
 
-  void AddIteration(Job& job, int64_t repetition, int64_t iteration_id, DatasetUse dataset);
-  // An unnamed job goes with its last iteration.
-  void RemoveIteration(Job& job, int64_t repetition, absl::Time now);
+  void AddEpoch(Job& job, int64_t ordinal, int64_t epoch_id, DatasetUse dataset);
+  // An unnamed job goes with its last epoch.
+  void RemoveEpoch(Job& job, int64_t ordinal, absl::Time now);
   // Puts a job that is about to be used last in line to be forgotten.
   void Touch(Job& job, absl::Time now);
 
-  // It has no iterations.
+  // It has no epochs.
   void Erase(const Job& job);
   // Forgets named jobs beyond limits::kRestingJobs that have rested since `named_cutoff`, and
   // unnamed ones that have since `unnamed_cutoff`, whose client must have died before it began.
@@ -120,10 +121,10 @@ class JobTable {
   Resting& RestingPlace(const Job& job) { return job.named() ? named_resting_ : unnamed_resting_; }
   void SaveMember(const Job& job, uint64_t trainer);
 
-  Bookkeeping& books_;
+  StateContext& context_;
   absl::node_hash_map<int64_t, Job> jobs_;
   absl::flat_hash_map<std::string, Job*> by_name_;
-  // The jobs without iterations, by resting_since.
+  // The jobs without epochs, by resting_since.
   Resting named_resting_;
   Resting unnamed_resting_;
 };

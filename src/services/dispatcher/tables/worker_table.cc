@@ -80,7 +80,7 @@ void WorkerTable::SetPresence(Worker& worker, Worker::Presence presence) {
 void WorkerTable::Erase(const Worker& worker) {
   FL_DCHECK(worker.tasks.empty());
   Count(worker, -1);
-  books_.changes.Erase("worker", worker.address());
+  context_.changes.Erase("worker", worker.address());
   workers_.erase(workers_.find(worker.address()));
 }
 
@@ -104,8 +104,9 @@ void WorkerTable::Replace(Worker& worker, stored::Worker record) {
   Count(worker, -1);
   worker.record = std::move(record);
   Count(worker, 1);
-  books_.changes.Put("worker", worker.address(),
-                     [&worker](stored::Record& saved) { *saved.mutable_worker() = worker.record; });
+  context_.changes.Put("worker", worker.address(), [&worker](stored::Record& saved) {
+    *saved.mutable_worker() = worker.record;
+  });
 }
 
 void WorkerTable::Count(const Worker& worker, int sign) {

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "feedline/wire/dispatcher.pb.h"
-#include "services/dispatcher/tables/bookkeeping.h"
+#include "services/dispatcher/tables/state_context.h"
 #include "services/dispatcher/tables/worker_pulse.h"
 #include "services/dispatcher/tables/worker_roster.h"
 
@@ -35,7 +35,7 @@ struct Worker {
   std::shared_ptr<const std::string> report;
   absl::btree_set<int64_t> tasks;
   absl::btree_set<int64_t> unfinished_tasks;
-  // Some iteration may lack a task here, which its next heartbeat should mend.
+  // Some epoch may lack a task here, which its next heartbeat should mend.
   bool may_need_tasks = true;
 
   // Whether its address can be dialled. That is probed only while a task of its goes unread.
@@ -58,8 +58,8 @@ class WorkerTable {
     Worker* replaced = nullptr;
   };
 
-  WorkerTable(Bookkeeping& books, std::vector<std::string> roster)
-      : books_(books), roster_(std::move(roster)) {}
+  WorkerTable(StateContext& context, std::vector<std::string> roster)
+      : context_(context), roster_(std::move(roster)) {}
 
   // Null if the address is unknown.
   Worker* Find(const std::string& address);
@@ -93,7 +93,7 @@ class WorkerTable {
   void Replace(Worker& worker, stored::Worker record);
   void Count(const Worker& worker, int sign);
 
-  Bookkeeping& books_;
+  StateContext& context_;
   WorkerRoster roster_;
   std::map<std::string, Worker> workers_;
   int64_t edition_ = 1;

@@ -66,53 +66,52 @@ void SnapshotManager::Inspect(wire::SnapshotRequest request, Call<wire::Empty> c
       std::string(kKeyPrefix),
       [this, is_new, engine = engine_, root = root_, count = inspections_, loops = control_.loops,
        request = std::move(request), call = std::move(call)]() mutable {
-        auto application = snapshot::InspectRequest(std::move(request), *engine, root);
+        auto checked = snapshot::InspectRequest(std::move(request), *engine, root);
         --*count;
-        if (!application.ok()) {
-          std::move(call).Fail(application.status());
+        if (!checked.ok()) {
+          std::move(call).Fail(checked.status());
           return;
         }
-        loops->control().Post([this, is_new, application = *std::move(application),
-                               call = std::move(call)]() mutable {
-          Begin(std::move(application), std::move(call), is_new);
-        });
+        loops->control().Post(
+            [this, is_new, checked = *std::move(checked), call = std::move(call)]() mutable {
+              Begin(std::move(checked), std::move(call), is_new);
+            });
       });
 }
 
-void SnapshotManager::Begin(snapshot::Application application, Call<wire::Empty> call,
-                            bool is_new) {
+void SnapshotManager::Begin(snapshot::CheckedRequest checked, Call<wire::Empty> call, bool is_new) {
   if (const absl::Status refusal = control_.why_not_serve(); !refusal.ok()) {
     std::move(call).Fail(refusal);
     return;
   }
-  const std::string path = application.request.path();
-  const bool resume = application.request.resume();
+  const std::string path = checked.request.path();
+  const bool resume = checked.request.resume();
   const auto known = records_.find(path);
   const stored::Snapshot before = known == records_.end() ? stored::Snapshot() : known->second;
-  const bool same = before.fingerprint() == application.fingerprint;
+  const bool same = before.fingerprint() == checked.fingerprint;
   // One that has ended and been deleted leaves its path free.
   if (live_.contains(path) ||
-      (before.accepted() && (application.on_disk || before.owes_error_file()))) {
+      (before.accepted() && (checked.on_disk || before.owes_error_file()))) {
     if (!resume && (is_new || !same)) {
       control_.Reply(std::move(call),
                      absl::AlreadyExistsError(absl::StrCat(
                          "The snapshot at ", path,
                          " is already started or completed. Choose another path, or delete that "
                          "folder once the snapshot has ended.")));
-    } else if (resume && !application.may_resume && !same) {
+    } else if (resume && !checked.may_resume && !same) {
       control_.Reply(std::move(call), snapshot::AnotherPipeline(path));
     } else if (before.accepted()) {
       control_.Reply(std::move(call), wire::Empty());
-    } else if (auto& applicants = live_.at(path).applicants;
-               applicants.size() < limits::kLiveSnapshots) {
-      applicants.push_back(std::move(call));
+    } else if (auto& begin_calls = live_.at(path).begin_calls;
+               begin_calls.size() < limits::kLiveSnapshots) {
+      begin_calls.push_back(std::move(call));
     } else {
       std::move(call).Fail(limits::Busy(limits::kLiveSnapshots, "requests for one snapshot"));
     }
     return;
   }
   const bool interrupted = known != records_.end() && !before.accepted();
-  if (application.on_disk && !resume && !interrupted) {
+  if (checked.on_disk && !resume && !interrupted) {
     std::move(call).Fail(snapshot::AlreadyOnDisk(path));
     return;
   }
@@ -123,17 +122,17 @@ void SnapshotManager::Begin(snapshot::Application application, Call<wire::Empty>
   if (known != records_.end()) ended_.erase(before.sequence());
   stored::Snapshot& record = records_[path] = {};
   record.mutable_status()->set_path(path);
-  record.set_fingerprint(application.fingerprint);
-  *record.mutable_metadata() = application.request.metadata();
+  record.set_fingerprint(checked.fingerprint);
+  *record.mutable_metadata() = checked.request.metadata();
   record.set_crashes(interrupted && same ? before.crashes() : 0);
   record.set_sequence(next_sequence_++);
-  live_[path].applicants.push_back(std::move(call));
-  Open({path, std::move(application.request), interrupted});
+  live_[path].begin_calls.push_back(std::move(call));
+  Open({path, std::move(checked.request), interrupted});
 }
 
-void SnapshotManager::Open(snapshot::OpeningPlan plan) {
+void SnapshotManager::Open(snapshot::OpenPlan plan) {
   if (stopping_) return;
-  board_.Suspend(plan.path);
+  assignments_.Suspend(plan.path);
   if (!ticking_) Tick();
   plan.guard_build = GuardFor(plan.path);
   Live& live = live_.at(plan.path);
@@ -173,15 +172,16 @@ std::function<absl::Status(absl::FunctionRef<void()>)> SnapshotManager::GuardFor
   };
 }
 
-void SnapshotManager::OnOpened(const std::string& path, absl::StatusOr<snapshot::Opened> opened) {
+void SnapshotManager::OnOpened(const std::string& path,
+                               absl::StatusOr<snapshot::OpenedSnapshot> opened) {
   Live& live = live_.at(path);
-  if (opened.ok()) live.book = std::move(opened->book);
+  if (opened.ok()) live.log = std::move(opened->log);
   if (stopping_) {
-    CloseBook(live);
+    CloseSplitLog(live);
     return;
   }
   stored::Snapshot& record = records_.at(path);
-  std::vector<Call<wire::Empty>> applicants = std::exchange(live.applicants, {});
+  std::vector<Call<wire::Empty>> begin_calls = std::exchange(live.begin_calls, {});
   if (!opened.ok() && record.accepted()) {
     OnFault(path, opened.status());
   } else if (!opened.ok()) {
@@ -197,22 +197,22 @@ void SnapshotManager::OnOpened(const std::string& path, absl::StatusOr<snapshot:
       *record.mutable_metadata() = opened->definition.metadata();
       Store(path);
       live.splits_total = opened->splits_total;
-      live.sources = std::deque<SerialExecutor>(live.book->source_count());
+      live.sources = std::deque<SerialExecutor>(live.log->source_count());
       const absl::Time patient_until =
           record.taken_over() ? control_.Now() + takeover_patience_ : absl::InfinitePast();
       // Until the journal has it, the folder must stay one that a retry can make again.
-      control_.journal.WhenDurable([this, path, book = live.book, definition = opened->definition,
+      control_.journal.WhenDurable([this, path, log = live.log, definition = opened->definition,
                                     streams = opened->streams,
                                     patient_until](const absl::Status& /*durable*/) {
-        if (!IsCurrent(path, book)) return;
-        board_.Open(definition, streams, patient_until);
+        if (!IsCurrent(path, log)) return;
+        assignments_.Open(definition, streams, patient_until);
         live_.at(path).steady = true;
         WakeWaiting(live_.at(path));
         CarryOutOrders();
       });
     }
   }
-  for (Call<wire::Empty>& call : applicants) {
+  for (Call<wire::Empty>& call : begin_calls) {
     control_.Reply(std::move(call),
                    opened.ok() ? absl::StatusOr<wire::Empty>(wire::Empty()) : opened.status());
   }
@@ -222,8 +222,8 @@ void SnapshotManager::OnFault(const std::string& path, const absl::Status& fault
                               const Waiter& waiter) {
   if (stopping_) return;
   Live& live = live_.at(path);
-  if (live.book != nullptr &&
-      live.book->dealt() > std::exchange(live.dealt_at_fault, live.book->dealt()))
+  if (live.log != nullptr &&
+      live.log->dealt() > std::exchange(live.dealt_at_fault, live.log->dealt()))
     live.reopenings = 0;
   if (!IsRetryable(fault) || live.reopenings >= kMostReopenings) {
     Fail(path,
@@ -233,9 +233,9 @@ void SnapshotManager::OnFault(const std::string& path, const absl::Status& fault
     return;
   }
   ABSL_LOG(WARNING) << "Will read the snapshot at " << path << " again, after: " << fault;
-  CloseBook(live);
+  CloseSplitLog(live);
   live.steady = false;
-  board_.Suspend(path);
+  assignments_.Suspend(path);
   control_.loop().PostAfter(kFirstReopeningPause * (1 << live.reopenings++),
                             [this, path] { Open({.path = path}); });
 }
@@ -244,13 +244,13 @@ void SnapshotManager::Finish(const std::string& path, const Waiter& waiter) {
   Live& live = live_.at(path);
   live.steady = false;
   live.files.Run(control_.pool,
-                 [this, path, waiter, book = live.book, engine = engine_, loops = control_.loops] {
-                   book->Close();
+                 [this, path, waiter, log = live.log, engine = engine_, loops = control_.loops] {
+                   log->Close();
                    const auto files = FilesFor(*engine, path);
                    const absl::StatusOr<snapshot::Tally> total =
                        files.ok() ? snapshot::MarkSnapshotDone(**files, {path}) : files.status();
-                   loops->control().Post([this, path, waiter, book, total] {
-                     if (!IsCurrent(path, book)) return;
+                   loops->control().Post([this, path, waiter, log, total] {
+                     if (!IsCurrent(path, log)) return;
                      if (total.ok()) {
                        Retire(path, absl::OkStatus(), *total);
                      } else {
@@ -311,27 +311,27 @@ void SnapshotManager::Retire(const std::string& path, const absl::Status& outcom
     status.set_elements(total->elements);
     status.set_bytes(total->bytes);
   }
-  *record.mutable_streams() = board_.StreamsOf(path);
+  *record.mutable_streams() = assignments_.StreamsOf(path);
   if (!record.owes_error_file()) record.clear_metadata();
   record.set_sequence(next_sequence_++);
   ended_[record.sequence()] = path;
   Store(path);
   ABSL_LOG_IF(INFO, outcome.ok()) << "The snapshot at " << path << " is done";
   ABSL_LOG_IF(WARNING, !outcome.ok()) << "The snapshot at " << path << " has failed: " << outcome;
-  CloseBook(live_.at(path));
+  CloseSplitLog(live_.at(path));
   Remove(path);
   while (ended_.size() > limits::kEndedSnapshots) Forget(ended_.extract(ended_.begin()).mapped());
 }
 
 void SnapshotManager::Remove(const std::string& path) {
   WakeWaiting(live_.at(path));
-  board_.Remove(path);
+  assignments_.Remove(path);
   live_.erase(path);
 }
 
-void SnapshotManager::CloseBook(Live& live) {
-  if (live.book != nullptr)
-    live.files.Run(control_.pool, [book = std::exchange(live.book, nullptr)] { book->Close(); });
+void SnapshotManager::CloseSplitLog(Live& live) {
+  if (live.log != nullptr)
+    live.files.Run(control_.pool, [log = std::exchange(live.log, nullptr)] { log->Close(); });
 }
 
 void SnapshotManager::Store(const std::string& path) {

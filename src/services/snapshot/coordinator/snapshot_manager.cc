@@ -12,8 +12,8 @@
 namespace feedline {
 namespace {
 
-using snapshot::SnapshotBoard;
-using snapshot::SplitBook;
+using snapshot::SplitLog;
+using snapshot::StreamAssignments;
 
 constexpr int64_t kDefaultStreamsPerWorker = 3;
 // Three heartbeats of TensorFlow's workers.
@@ -36,10 +36,10 @@ absl::Status StillOpening(std::string_view path) {
       absl::StrCat("The dispatcher is still reading the snapshot at ", path, "."));
 }
 
-absl::StatusOr<SnapshotBoard::Heartbeat> DecodeHeartbeat(
+absl::StatusOr<StreamAssignments::Heartbeat> DecodeHeartbeat(
     const wire::WorkerHeartbeatRequest& request) {
-  SnapshotBoard::Heartbeat worker{request.worker_address(), request.is_feedline(),
-                                  request.intent() == wire::WorkerHeartbeatRequest::STAY};
+  StreamAssignments::Heartbeat worker{request.worker_address(), request.is_feedline(),
+                                      request.intent() == wire::WorkerHeartbeatRequest::STAY};
   if (request.snapshot_task_progress().size() > limits::kLiveSnapshots) {
     return absl::InvalidArgumentError(
         absl::StrCat("The worker reports on ", request.snapshot_task_progress().size(),
@@ -63,9 +63,10 @@ SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
       engine_(std::move(engine)),
       root_(config.snapshot_root),
       takeover_patience_(MillisecondsOr(config.worker_timeout_ms, kDefaultTakeoverPatience)),
-      board_(config.worker_max_concurrent_snapshots > 0 ? config.worker_max_concurrent_snapshots
-                                                        : kDefaultStreamsPerWorker,
-             is_absent) {
+      assignments_(config.worker_max_concurrent_snapshots > 0
+                       ? config.worker_max_concurrent_snapshots
+                       : kDefaultStreamsPerWorker,
+                   is_absent) {
   for (const auto& [key, value] : saved) {
     stored::Snapshot record;
     if (!record.ParseFromString(*value)) {
@@ -76,7 +77,7 @@ SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
     next_sequence_ = std::max(next_sequence_, record.sequence() + 1);
     if (record.accepted() && record.status().state() == wire::SnapshotStatus::WRITING) {
       live_[path];
-      board_.Suspend(path);
+      assignments_.Suspend(path);
     } else {
       ended_[record.sequence()] = path;
     }
@@ -86,8 +87,8 @@ SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
 }
 
 template <typename Response, typename Work>
-void SnapshotManager::AskBook(const std::string& path, std::optional<int64_t> source,
-                              Call<Response> call, Work work) {
+void SnapshotManager::AskSplitLog(const std::string& path, std::optional<int64_t> source,
+                                  Call<Response> call, Work work) {
   const auto executor = [&]() -> absl::StatusOr<SerialExecutor*> {
     const auto found = live_.find(path);
     if (found == live_.end()) {
@@ -96,7 +97,7 @@ void SnapshotManager::AskBook(const std::string& path, std::optional<int64_t> so
           "The snapshot at ", path, " has ended, so the assignment is no longer available."));
     }
     Live& live = found->second;
-    if (live.book == nullptr) return StillOpening(path);
+    if (live.log == nullptr) return StillOpening(path);
     if (source.has_value() && (*source < 0 || *source >= std::ssize(live.sources))) {
       return absl::InvalidArgumentError(absl::StrCat(
           "source_index is ", *source, ", but the dataset has ", live.sources.size(), " sources."));
@@ -110,55 +111,55 @@ void SnapshotManager::AskBook(const std::string& path, std::optional<int64_t> so
     std::move(call).Fail(executor.status());
     return;
   }
-  // The book's files are its own journal, so the answer need not come back to the loop.
-  (*executor)->Run(control_.pool, [this, path, loops = control_.loops, book = live_.at(path).book,
+  // The split log's files are its own journal, so the answer need not come back to the loop.
+  (*executor)->Run(control_.pool, [this, path, loops = control_.loops, log = live_.at(path).log,
                                    call = std::move(call), work = std::move(work)]() mutable {
     if (call.cancelled()) return;
-    const absl::StatusOr<Response> response = work(*book);
+    const absl::StatusOr<Response> response = work(*log);
     std::move(call).Finish(response);
     if (response.ok()) return;
-    loops->control().Post([this, path, book, fault = book->fault()] {
-      if (!fault.ok() && IsCurrent(path, book)) OnFault(path, fault);
+    loops->control().Post([this, path, log, fault = log->fault()] {
+      if (!fault.ok() && IsCurrent(path, log)) OnFault(path, fault);
     });
   });
 }
 
 bool SnapshotManager::IsCurrent(const std::string& path,
-                                const std::shared_ptr<SplitBook>& book) const {
+                                const std::shared_ptr<SplitLog>& log) const {
   const auto live = live_.find(path);
-  return live != live_.end() && live->second.book == book;
+  return live != live_.end() && live->second.log == log;
 }
 
 void SnapshotManager::AddHandlers(Service& service) {
   service.HandleWithPeer(methods::kSnapshot, [this](auto request, auto call, PeerLookup peer) {
-    Inspect(std::move(request), std::move(call), greetings_.Take(peer()));
+    Inspect(std::move(request), std::move(call), version_requests_.Take(peer()));
   });
   control_.Serve(service, methods::kGetSnapshotSplit, [this](const auto& wanted, auto call) {
     wire::LeaseSnapshotSplitsRequest request;
     *request.mutable_wanted() = wanted;
-    AskBook(wanted.base_path(), wanted.source_index(), std::move(call),
-            [request](SplitBook& book) -> absl::StatusOr<wire::GetSnapshotSplitResponse> {
-              FL_ASSIGN_OR_RETURN(const auto lease, book.Deal(request));
-              wire::GetSnapshotSplitResponse response;
-              response.set_local_split_index(lease.first_index());
-              if (lease.splits().empty()) {
-                response.set_end_of_splits(true);
-              } else {
-                response.set_split(lease.splits(0));
-              }
-              return response;
-            });
+    AskSplitLog(wanted.base_path(), wanted.source_index(), std::move(call),
+                [request](SplitLog& log) -> absl::StatusOr<wire::GetSnapshotSplitResponse> {
+                  FL_ASSIGN_OR_RETURN(const auto lease, log.Deal(request));
+                  wire::GetSnapshotSplitResponse response;
+                  response.set_local_split_index(lease.first_index());
+                  if (lease.splits().empty()) {
+                    response.set_end_of_splits(true);
+                  } else {
+                    response.set_split(lease.splits(0));
+                  }
+                  return response;
+                });
   });
   control_.Serve(service, methods::kLeaseSnapshotSplits, [this](const auto& request, auto call) {
-    AskBook(request.wanted().base_path(), request.wanted().source_index(), std::move(call),
-            [request](SplitBook& book) { return book.Deal(request); });
+    AskSplitLog(request.wanted().base_path(), request.wanted().source_index(), std::move(call),
+                [request](SplitLog& log) { return log.Deal(request); });
   });
   control_.Serve(service, methods::kSyncSnapshotSplits, [this](const auto& request, auto call) {
-    AskBook(request.base_path(), std::nullopt, std::move(call),
-            [request](SplitBook& book) -> absl::StatusOr<wire::Empty> {
-              FL_RETURN_IF_ERROR(book.Sync(request));
-              return wire::Empty();
-            });
+    AskSplitLog(request.base_path(), std::nullopt, std::move(call),
+                [request](SplitLog& log) -> absl::StatusOr<wire::Empty> {
+                  FL_RETURN_IF_ERROR(log.Sync(request));
+                  return wire::Empty();
+                });
   });
   control_.Serve(service, methods::kGetSnapshotStreams, [this](const auto& request, auto call) {
     ListStreams(request.path(), std::move(call));
@@ -178,9 +179,9 @@ void SnapshotManager::Answer(const wire::WorkerHeartbeatRequest& request,
     control_.Reply(std::move(call), std::move(response));
     return;
   }
-  absl::StatusOr<SnapshotBoard::Heartbeat> worker = DecodeHeartbeat(request);
+  absl::StatusOr<StreamAssignments::Heartbeat> worker = DecodeHeartbeat(request);
   const absl::StatusOr<bool> eager =
-      worker.ok() ? board_.Hear(*worker, control_.Now()) : worker.status();
+      worker.ok() ? assignments_.Hear(*worker, control_.Now()) : worker.status();
   if (!eager.ok()) {
     CarryOutOrders();
     control_.Reply(std::move(call), eager.status());
@@ -193,11 +194,11 @@ void SnapshotManager::Answer(const wire::WorkerHeartbeatRequest& request,
                     call = std::move(call)]() mutable {
     // An answer without its streams would make the worker drop them.
     if (stopping_) return;
-    for (const wire::SnapshotTaskDef& task : board_.TasksOf(worker))
+    for (const wire::SnapshotTaskDef& task : assignments_.TasksOf(worker))
       response.add_snapshot_tasks(task.SerializeAsString());
     control_.Reply(std::move(call), std::move(response));
   };
-  if (!board_.has_orders()) {
+  if (!assignments_.has_orders()) {
     std::move(reply)();
     return;
   }
@@ -216,19 +217,19 @@ SnapshotManager::Waiter SnapshotManager::OnLoopWhenDropped(Callback then) const 
 }
 
 void SnapshotManager::CarryOutOrders(const Waiter& waiter) {
-  using Kind = SnapshotBoard::Order::Kind;
-  for (const SnapshotBoard::Order& order : board_.TakeOrders()) {
+  using Kind = StreamAssignments::Order::Kind;
+  for (const StreamAssignments::Order& order : assignments_.TakeOrders()) {
     if (order.kind == Kind::kFinish) Finish(order.path, waiter);
     if (order.kind == Kind::kFail) Fail(order.path, order.failure, waiter);
     if (order.kind != Kind::kAssign) continue;
     ABSL_LOG(INFO) << "Stream " << order.stream << " of the snapshot at " << order.path
                    << " goes to " << order.owner;
     Live& live = live_.at(order.path);
-    live.files.Run(control_.pool, [this, order, waiter, loops = control_.loops, book = live.book] {
-      const bool assigned = book->Assign(order.stream, order.owner).ok();
-      loops->control().Post([this, order, waiter, book, assigned, fault = book->fault()] {
-        if (!IsCurrent(order.path, book)) return;
-        if (assigned) board_.OnAssigned(order.path, order.stream, order.owner);
+    live.files.Run(control_.pool, [this, order, waiter, loops = control_.loops, log = live.log] {
+      const bool assigned = log->Assign(order.stream, order.owner).ok();
+      loops->control().Post([this, order, waiter, log, assigned, fault = log->fault()] {
+        if (!IsCurrent(order.path, log)) return;
+        if (assigned) assignments_.OnAssigned(order.path, order.stream, order.owner);
         if (!fault.ok()) OnFault(order.path, fault, waiter);
       });
     });
@@ -238,7 +239,7 @@ void SnapshotManager::CarryOutOrders(const Waiter& waiter) {
 void SnapshotManager::Tick() {
   ticking_ = busy();
   if (!ticking_) return;
-  board_.Tick(control_.Now());
+  assignments_.Tick(control_.Now());
   control_.loop().PostAfter(kOrphanCheckInterval, [this] { Tick(); });
 }
 
@@ -247,8 +248,8 @@ absl::StatusOr<wire::SnapshotStatus> SnapshotManager::DescribeOne(const std::str
   if (record == records_.end() || !record->second.accepted()) return UnknownSnapshot(path);
   const auto live = live_.find(path);
   if (live == live_.end()) return record->second.status();
-  wire::SnapshotStatus status = board_.Describe(path);
-  if (live->second.book != nullptr) status.set_splits_dealt(live->second.book->dealt());
+  wire::SnapshotStatus status = assignments_.Describe(path);
+  if (live->second.log != nullptr) status.set_splits_dealt(live->second.log->dealt());
   if (const auto& total = live->second.splits_total; total.has_value())
     status.set_splits_total(*total);
   return status;
@@ -283,8 +284,8 @@ void SnapshotManager::ListStreams(const std::string& path,
   if (const absl::Status known = DescribeOne(path).status(); !known.ok()) {
     control_.Reply(std::move(call), known);
   } else {
-    control_.Reply(std::move(call),
-                   live_.contains(path) ? board_.StreamsOf(path) : records_.at(path).streams());
+    control_.Reply(std::move(call), live_.contains(path) ? assignments_.StreamsOf(path)
+                                                         : records_.at(path).streams());
   }
 }
 
@@ -328,9 +329,9 @@ std::vector<wire::SnapshotStatus> SnapshotManager::Describe() const {
 void SnapshotManager::CancelWaits() {
   stopping_ = true;
   for (auto& [path, live] : live_) {
-    live.applicants.clear();
+    live.begin_calls.clear();
     live.waiting.clear();
-    CloseBook(live);
+    CloseSplitLog(live);
   }
 }
 

@@ -19,15 +19,15 @@
 #include "feedline/wire/snapshot_status.pb.h"
 #include "reactor/loop/serial_executor.h"
 #include "services/journal/control_loop.h"
-#include "services/snapshot/coordinator/greetings.h"
-#include "services/snapshot/coordinator/opening.h"
-#include "services/snapshot/coordinator/snapshot_board.h"
+#include "services/snapshot/coordinator/open_snapshot.h"
+#include "services/snapshot/coordinator/stream_assignments.h"
+#include "services/snapshot/coordinator/version_requests.h"
 
 namespace feedline {
 
-// The dispatcher's side of distributed snapshots. It carries requests to the board and to each
-// snapshot's book, and their file work to the pool. Used only on the control loop, once
-// constructed.
+// The dispatcher's side of distributed snapshots. It carries requests to the stream assignments and
+// to each snapshot's split log, and their file work to the pool. Used only on the control loop,
+// once constructed.
 class SnapshotManager {
  public:
   // Its keys in the journal begin with this.
@@ -44,7 +44,7 @@ class SnapshotManager {
   void Start();
 
   // Call it for each GetVersion, from any thread.
-  void NoteGreeting(std::string peer) { greetings_.Note(std::move(peer)); }
+  void NoteVersionRequest(std::string peer) { version_requests_.Note(std::move(peer)); }
 
   // Adds the worker's streams to the answer to a heartbeat that has been accepted, and sends it.
   void Answer(const wire::WorkerHeartbeatRequest& request, wire::WorkerHeartbeatResponse response,
@@ -60,16 +60,16 @@ class SnapshotManager {
   void CancelWaits();
 
  private:
-  // A snapshot that is on the board.
+  // This is what the manager keeps for a snapshot that is being written.
   struct Live {
     // Null while the folder is being read.
-    std::shared_ptr<snapshot::SplitBook> book;
+    std::shared_ptr<snapshot::SplitLog> log;
     std::optional<int64_t> splits_total;
     // Sources have an executor each, since one may block for any time.
     SerialExecutor files;
     std::deque<SerialExecutor> sources;
     // Requests to begin it.
-    std::vector<Call<wire::Empty>> applicants;
+    std::vector<Call<wire::Empty>> begin_calls;
     // False while its folder is being read, or marked as done. Requests that need to know how it
     // stands wait meanwhile, and are then taken up again.
     bool steady = false;
@@ -86,10 +86,10 @@ class SnapshotManager {
 
   // In snapshot_lifecycle.cc.
   void Inspect(wire::SnapshotRequest request, Call<wire::Empty> call, bool is_new);
-  void Begin(snapshot::Application application, Call<wire::Empty> call, bool is_new);
-  void Open(snapshot::OpeningPlan plan);
+  void Begin(snapshot::CheckedRequest checked, Call<wire::Empty> call, bool is_new);
+  void Open(snapshot::OpenPlan plan);
   std::function<absl::Status(absl::FunctionRef<void()>)> GuardFor(const std::string& path);
-  void OnOpened(const std::string& path, absl::StatusOr<snapshot::Opened> opened);
+  void OnOpened(const std::string& path, absl::StatusOr<snapshot::OpenedSnapshot> opened);
   void OnFault(const std::string& path, const absl::Status& fault, const Waiter& waiter = nullptr);
   void Finish(const std::string& path, const Waiter& waiter);
   void Fail(const std::string& path, const absl::Status& failure, const Waiter& waiter = nullptr);
@@ -98,7 +98,7 @@ class SnapshotManager {
   void Retire(const std::string& path, const absl::Status& outcome,
               std::optional<snapshot::Tally> total);
   void Remove(const std::string& path);
-  void CloseBook(Live& live);
+  void CloseSplitLog(Live& live);
   void Store(const std::string& path);
   void Forget(const std::string& path);
 
@@ -112,13 +112,13 @@ class SnapshotManager {
   bool IsSteadyOrPark(const std::string& path, Call<Response>& call,
                       void (SnapshotManager::*again)(const std::string&, Call<Response>));
   void WakeWaiting(Live& live);
-  // `work` takes the book, and returns the response or an error. It runs on the source's executor,
-  // or without one on that of the files.
+  // `work` takes the split log, and returns the response or an error. It runs on the source's
+  // executor, or without one on that of the files.
   template <typename Response, typename Work>
-  void AskBook(const std::string& path, std::optional<int64_t> source, Call<Response> call,
-               Work work);
-  // Whether news from a job that used `book` still applies.
-  bool IsCurrent(const std::string& path, const std::shared_ptr<snapshot::SplitBook>& book) const;
+  void AskSplitLog(const std::string& path, std::optional<int64_t> source, Call<Response> call,
+                   Work work);
+  // Whether news from a job that used `split log` still applies.
+  bool IsCurrent(const std::string& path, const std::shared_ptr<snapshot::SplitLog>& log) const;
   absl::StatusOr<wire::SnapshotStatus> DescribeOne(const std::string& path) const;
   void ListStreams(const std::string& path, Call<wire::GetSnapshotStreamsResponse> call);
 
@@ -127,12 +127,12 @@ class SnapshotManager {
   const std::string root_;
   // For the workers of another dispatcher to show themselves.
   const absl::Duration takeover_patience_;
-  snapshot::Greetings greetings_;
+  snapshot::VersionRequests version_requests_;
   const std::shared_ptr<std::atomic<size_t>> inspections_ = std::make_shared<std::atomic<size_t>>();
   // Datasets that may have crashed the dispatcher are built one at a time, to find out which.
   const std::shared_ptr<std::mutex> suspects_ = std::make_shared<std::mutex>();
 
-  snapshot::SnapshotBoard board_;
+  snapshot::StreamAssignments assignments_;
   // As in the journal, by path.
   std::map<std::string, stored::Snapshot> records_;
   std::map<std::string, Live> live_;

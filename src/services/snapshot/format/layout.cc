@@ -68,17 +68,17 @@ absl::StatusOr<std::vector<int64_t>> ListNumbered(Files& files, const std::strin
 
 absl::StatusOr<SplitListing> ListSplits(Files& files, const Layout& layout, int64_t stream,
                                         int64_t source) {
-  FL_ASSIGN_OR_RETURN(const auto repetitions,
+  FL_ASSIGN_OR_RETURN(const auto passes,
                       ListNumbered(files, layout.Source(stream, source), "repetition"));
   SplitListing listing;
-  for (const int64_t repetition : repetitions) {
-    listing.repetition = repetition;
-    const std::string folder = layout.Repetition(stream, source, repetition);
+  for (const int64_t pass : passes) {
+    listing.pass = pass;
+    const std::string folder = layout.Pass(stream, source, pass);
     FL_ASSIGN_OR_RETURN(const auto names, ListPublished(files, folder));
     for (const std::string& name : names) {
       const auto numbers = NumbersIn(name, "split", 2);
       if (!numbers.has_value()) return BadName(folder, name, "split_<local index>_<global index>");
-      const SplitId id{stream, source, repetition, (*numbers)[0], (*numbers)[1]};
+      const SplitId id{stream, source, pass, (*numbers)[0], (*numbers)[1]};
       if (id.local > id.global) {
         return Damaged(absl::StrCat("The local split index of ", folder, "/", name,
                                     " exceeds the global split index"));

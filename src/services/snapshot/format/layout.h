@@ -18,8 +18,8 @@ namespace feedline::snapshot {
 struct SplitId {
   int64_t stream = 0;
   int64_t source = 0;
-  int64_t repetition = 0;
-  // Within the stream and source, across repetitions.
+  int64_t pass = 0;
+  // Within the stream and source, across passes.
   int64_t local = 0;
   // Within the snapshot.
   int64_t global = 0;
@@ -53,12 +53,11 @@ struct Layout {
   std::string Source(int64_t stream, int64_t source) const {
     return absl::StrCat(Splits(stream), "/source_", source);
   }
-  std::string Repetition(int64_t stream, int64_t source, int64_t repetition) const {
-    return absl::StrCat(Source(stream, source), "/repetition_", repetition);
+  std::string Pass(int64_t stream, int64_t source, int64_t pass) const {
+    return absl::StrCat(Source(stream, source), "/repetition_", pass);
   }
   std::string SplitFile(const SplitId& id) const {
-    return absl::StrCat(Repetition(id.stream, id.source, id.repetition), "/split_", id.local, "_",
-                        id.global);
+    return absl::StrCat(Pass(id.stream, id.source, id.pass), "/split_", id.local, "_", id.global);
   }
   std::string ChunkFile(const ChunkId& id) const {
     return absl::StrCat(Chunks(), "/chunk_", id.stream, "_", id.index, "_", id.elements);
@@ -89,7 +88,7 @@ absl::StatusOr<std::vector<int64_t>> ListNumbered(Files& files, const std::strin
 struct SplitListing {
   std::vector<SplitId> splits;
   // The highest that has a folder.
-  int64_t repetition = 0;
+  int64_t pass = 0;
 };
 
 // In the order of their local indices.

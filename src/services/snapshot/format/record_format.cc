@@ -171,7 +171,7 @@ PackedBlock PackBlock(Codec codec, std::string raw) {
 Envelope::Envelope(Codec codec) : codec_(codec), checksum_(codec == Codec::kZlib ? 1 : 0) {}
 
 // RFC 1952 and RFC 1950: deflate with a 32 KiB window, and nothing optional.
-std::string Envelope::Opening() const {
+std::string Envelope::Header() const {
   if (codec_ == Codec::kGzip) return {"\x1f\x8b\x08\0\0\0\0\0\0\x03", 10};
   return codec_ == Codec::kZlib ? "\x78\x9c" : "";
 }
@@ -183,7 +183,7 @@ void Envelope::Count(const PackedBlock& block) {
   if (codec_ == Codec::kZlib) checksum_ = adler32_combine(checksum_, block.raw_checksum, size);
 }
 
-std::string Envelope::Closing() const {
+std::string Envelope::Trailer() const {
   const std::string last_block("\x03\0", 2);
   if (codec_ == Codec::kGzip)
     return last_block + LittleEndian(checksum_, 4) + LittleEndian(raw_size_, 4);
@@ -196,13 +196,13 @@ std::string EncodeRecords(absl::Span<const std::string> records, Codec codec) {
     FrameRecord({record}, [&raw](std::string_view bytes) { raw += bytes; });
   if (codec == Codec::kNone || raw.empty()) return raw;
   Envelope envelope(codec);
-  std::string file = envelope.Opening();
+  std::string file = envelope.Header();
   for (size_t start = 0; start < raw.size(); start += kBlockBytes) {
     const PackedBlock block = PackBlock(codec, raw.substr(start, kBlockBytes));
     envelope.Count(block);
     file += block.bytes;
   }
-  return std::move(file) + envelope.Closing();
+  return std::move(file) + envelope.Trailer();
 }
 
 absl::StatusOr<std::vector<std::string>> DecodeRecords(std::string_view file, Codec codec) {

@@ -41,10 +41,10 @@ class Envelope {
  public:
   explicit Envelope(Codec codec);
 
-  std::string Opening() const;
+  std::string Header() const;
   // For each block, in order.
   void Count(const PackedBlock& block);
-  std::string Closing() const;
+  std::string Trailer() const;
 
  private:
   Codec codec_;

@@ -13,9 +13,9 @@ inline constexpr size_t kEndedSnapshots = 1000;
 inline constexpr size_t kListedEndedSnapshots = 20;
 // It rides in heartbeats.
 inline constexpr size_t kElementSpecBytes = size_t{1} << 20U;
-// Each repetition is a folder in every stream. One request may skip only so many.
-inline constexpr int64_t kSnapshotRepetitions = 1'000'000;
-inline constexpr int64_t kSkippedRepetitions = 1000;
+// Each pass is a folder in every stream. One request may skip only so many.
+inline constexpr int64_t kSnapshotPasses = 1'000'000;
+inline constexpr int64_t kSkippedPasses = 1000;
 inline constexpr int64_t kSnapshotLeaseSplits = 1024;
 inline constexpr size_t kSnapshotErrorBytes = 3072;
 

@@ -127,12 +127,12 @@ absl::Status ChunkWriter::Append(const Block& block) {
   };
   if (chunk.file == nullptr) {
     FL_ASSIGN_OR_RETURN(chunk.file, files_.Create(chunk.staged.path));
-    FL_RETURN_IF_ERROR(append(chunk.envelope.Opening()));
+    FL_RETURN_IF_ERROR(append(chunk.envelope.Header()));
   }
   chunk.envelope.Count(block.packed);
   FL_RETURN_IF_ERROR(append(block.packed.bytes));
   if (!block.ends_chunk) return absl::OkStatus();
-  FL_RETURN_IF_ERROR(append(chunk.envelope.Closing()));
+  FL_RETURN_IF_ERROR(append(chunk.envelope.Trailer()));
   return std::exchange(chunk.file, nullptr)->Close(Durability::kSynced);
 }
 

@@ -13,7 +13,7 @@ namespace feedline::snapshot {
 namespace {
 
 constexpr std::string_view kWriterPrefix = "writer_";
-constexpr const char* kLeaseFile = "/lease";
+constexpr const char* kClaimFile = "/lease";
 constexpr std::string_view kShards = "_CHUNK_SHARDS_";
 
 std::string RandomToken() {
@@ -50,17 +50,17 @@ absl::StatusOr<StreamFolder::Resumption> StreamFolder::TakeOver() {
   return Recover();
 }
 
-// The order matters. A writer that passes the owner's check has a lease that any successor will
+// The order matters. A writer that passes the owner's check has a claim that any successor will
 // find, and has listed no successor's folder.
 absl::Status StreamFolder::FenceOthers() {
   FL_RETURN_IF_ERROR(files_.MakeFolder(own_folder_));
-  FL_RETURN_IF_ERROR(WriteFile(files_, own_folder_ + kLeaseFile, "", Durability::kCached));
+  FL_RETURN_IF_ERROR(WriteFile(files_, own_folder_ + kClaimFile, "", Durability::kCached));
   FL_ASSIGN_OR_RETURN(const auto names, files_.List(layout_.Stream(stream_)));
   FL_RETURN_IF_ERROR(CheckOwner());
   for (const std::string& name : names) {
     const std::string folder = absl::StrCat(layout_.Stream(stream_), "/", name);
     if (!name.starts_with(kWriterPrefix) || folder == own_folder_) continue;
-    FL_RETURN_IF_ERROR(RemoveTree(files_, folder + kLeaseFile));
+    FL_RETURN_IF_ERROR(RemoveTree(files_, folder + kClaimFile));
     FL_ASSIGN_OR_RETURN(const auto staged, ListPublished(files_, folder));
     for (const std::string& file : staged)
       FL_RETURN_IF_ERROR(RemoveTree(files_, absl::StrCat(folder, "/", file)));
@@ -77,8 +77,8 @@ absl::Status StreamFolder::CheckOwner() const {
       absl::StrCat(layout_.Owner(stream_), " names '", owner, "', and not '", owner_, "'."));
 }
 
-absl::Status StreamFolder::CheckLease() const {
-  FL_ASSIGN_OR_RETURN(const bool held, files_.Exists(own_folder_ + kLeaseFile));
+absl::Status StreamFolder::CheckClaim() const {
+  FL_ASSIGN_OR_RETURN(const bool held, files_.Exists(own_folder_ + kClaimFile));
   if (held) return absl::OkStatus();
   return absl::AbortedError(absl::StrCat("Another writer has taken over ", layout_.Stream(stream_),
                                          ", or it was deleted."));
@@ -116,13 +116,13 @@ absl::StatusOr<StreamFolder::Resumption> StreamFolder::Recover() {
     FL_ASSIGN_OR_RETURN(resumption.checkpoint, files_.Read(checkpoints_.back()));
   }
 
-  FL_RETURN_IF_ERROR(SettleUncommitted(end));
+  FL_RETURN_IF_ERROR(ResolveUncommitted(end));
   FL_RETURN_IF_ERROR(RemoveOldCheckpoints());
   return resumption;
 }
 
 // Leaves exactly the chunks below `end` committed, and none uncommitted.
-absl::Status StreamFolder::SettleUncommitted(int64_t end) {
+absl::Status StreamFolder::ResolveUncommitted(int64_t end) {
   const std::string uncommitted = layout_.Uncommitted(stream_);
   std::vector<std::string> covered;
   std::vector<std::string> surplus;
@@ -139,7 +139,7 @@ absl::Status StreamFolder::SettleUncommitted(int64_t end) {
     }
     FL_ASSIGN_OR_RETURN(chunks, ListChunks(files_, layout_, stream_));
     // So nothing that was read until now is a successor's.
-    FL_RETURN_IF_ERROR(CheckLease());
+    FL_RETURN_IF_ERROR(CheckClaim());
     if (std::ssize(chunks) + std::ssize(covered) == end) break;
     if (covered.size() < before) continue;
     return Damaged(absl::StrCat(layout_.Stream(stream_), " has ", chunks.size() + covered.size(),
@@ -156,7 +156,7 @@ absl::Status StreamFolder::SettleUncommitted(int64_t end) {
     FL_RETURN_IF_ERROR(RemoveTree(files_, absl::StrCat(uncommitted, "/", name)));
   FL_RETURN_IF_ERROR(Retally());
   // The same goes for the tally.
-  return CheckLease();
+  return CheckClaim();
 }
 
 absl::Status StreamFolder::Retally() {
@@ -168,7 +168,7 @@ absl::Status StreamFolder::Retally() {
 absl::Status StreamFolder::Commit(const std::vector<StagedChunk>& chunks,
                                   std::string_view checkpoint) {
   const std::string uncommitted = layout_.Uncommitted(stream_);
-  FL_RETURN_IF_ERROR(CheckLease());
+  FL_RETURN_IF_ERROR(CheckClaim());
   std::vector<std::string> names;
   Tally after = committed_;
   for (const StagedChunk& chunk : chunks) {
@@ -208,7 +208,7 @@ absl::Status StreamFolder::MoveToChunks(const std::string& name, int64_t index) 
 absl::Status StreamFolder::PublishFenced(const std::string& path, std::string_view bytes) {
   const std::string staged = own_folder_ + "/next";
   FL_RETURN_IF_ERROR(WriteFile(files_, staged, bytes, Durability::kSynced));
-  FL_RETURN_IF_ERROR(CheckLease());
+  FL_RETURN_IF_ERROR(CheckClaim());
   FL_RETURN_IF_ERROR(files_.Rename(staged, path));
   return files_.SyncFolder(ParentOf(path));
 }
@@ -236,7 +236,7 @@ absl::Status StreamFolder::CleanUp() {
   RemoveTree(files_, layout_.Checkpoints(stream_)).IgnoreError();
   RemoveTree(files_, layout_.StreamError(stream_)).IgnoreError();
   if (!owner_.ends_with(AdopterName("", stream_))) return absl::OkStatus();
-  // An earlier owner may be a TensorFlow worker that is only frozen, and heeds no lease. Its chunks
+  // An earlier owner may be a TensorFlow worker that is only frozen, and heeds no claim. Its chunks
   // must all pass through this folder, so a file in its place stops any from being added later.
   FL_RETURN_IF_ERROR(RemoveTree(files_, layout_.Uncommitted(stream_)));
   return WriteFile(files_, layout_.Uncommitted(stream_), "", Durability::kCached);

@@ -13,8 +13,8 @@ namespace feedline::snapshot {
 // One writer's hold on a stream's files: fencing, recovery and the commit sequence. Used by one
 // thread, which it blocks.
 //
-// A writer has a folder of its own, with a lease file in it. Whatever it adds to the snapshot it
-// first writes there, then checks the lease, then renames. A successor removes the lease and then
+// A writer has a folder of its own, with a claim file in it. Whatever it adds to the snapshot it
+// first writes there, then checks the claim, then renames. A successor removes the claim and then
 // the other files, before it reads anything. So each such rename either comes before the
 // successor's recovery or finds no source, however long the old writer was frozen, and where. What
 // else the old writer can still do, its successor does as well: move the chunks of a checkpoint
@@ -47,7 +47,7 @@ class StreamFolder {
   void MarkFailed(const absl::Status& failure);
 
   // ABORTED if this writer has been fenced off.
-  absl::Status CheckLease() const;
+  absl::Status CheckClaim() const;
 
   const Tally& committed() const { return committed_; }
 
@@ -55,7 +55,7 @@ class StreamFolder {
   absl::Status FenceOthers();
   absl::Status CheckOwner() const;
   absl::StatusOr<Resumption> Recover();
-  absl::Status SettleUncommitted(int64_t end);
+  absl::Status ResolveUncommitted(int64_t end);
   absl::Status Retally();
   absl::Status MoveToChunks(const std::string& name, int64_t index);
   absl::Status PublishFenced(const std::string& path, std::string_view bytes);

@@ -33,15 +33,15 @@ absl::StatusOr<std::optional<Split>> StreamSplits::Next() {
 absl::StatusOr<std::optional<Split>> StreamSplits::Take(SplitPlace& place) {
   while (!cancel_.stop_requested()) {
     if (held_.empty()) {
-      if (ended_repetition_ == place.repetition) return std::nullopt;
+      if (ended_pass_ == place.repetition) return std::nullopt;
       FL_RETURN_IF_ERROR(Refill(place));
       continue;
     }
-    if (held_.front().id.repetition > place.repetition) return std::nullopt;
+    if (held_.front().id.pass > place.repetition) return std::nullopt;
     Held next = std::move(held_.front());
     held_.pop_front();
-    // An earlier run may have read further ahead, in a repetition that it then cut short.
-    const bool passed = next.id.local < place.next_split || next.id.repetition < place.repetition;
+    // An earlier run may have read further ahead, in a pass that it then cut short.
+    const bool passed = next.id.local < place.next_split || next.id.pass < place.repetition;
     place.next_split = std::max(place.next_split, next.id.local + 1);
     if (passed) continue;
     if (next.split.has_value()) return std::move(next.split);
@@ -54,12 +54,12 @@ absl::Status StreamSplits::Refill(SplitPlace place) {
   Asked asked = asked_.has_value() ? *std::move(asked_) : Ask(place.repetition, place.next_split);
   asked_.reset();
   FL_ASSIGN_OR_RETURN(wire::LeaseSnapshotSplitsResponse lease, asked.answer.get());
-  const int64_t repetition = asked.request.wanted().repetition_index();
+  const int64_t pass = asked.request.wanted().repetition_index();
   int64_t received = lease.first_index();
   FL_RETURN_IF_ERROR(HoldEarlier(asked.request.received(), received));
   for (Split& split : *lease.mutable_splits())
-    held_.push_back({{.repetition = repetition, .local = received++}, std::move(split)});
-  if (lease.end_of_splits()) ended_repetition_ = repetition;
+    held_.push_back({{.pass = pass, .local = received++}, std::move(split)});
+  if (lease.end_of_splits()) ended_pass_ = pass;
   if (!options_.may_lease_ahead || lease.splits().empty()) return absl::OkStatus();
 
   const absl::Time now = options_.clock->Now();
@@ -70,7 +70,7 @@ absl::Status StreamSplits::Refill(SplitPlace place) {
       std::clamp<int64_t>(std::min(dealt_ / kLeaseDivisor, kLeaseTime * lease.splits_size() / took),
                           1, limits::kSnapshotLeaseSplits);
   // The dispatcher then writes the next lease's files while the pipeline works through this one.
-  if (lease_size_ > 1 && !lease.end_of_splits()) asked_ = Ask(repetition, received);
+  if (lease_size_ > 1 && !lease.end_of_splits()) asked_ = Ask(pass, received);
   return absl::OkStatus();
 }
 
@@ -94,13 +94,13 @@ absl::Status StreamSplits::HoldEarlier(int64_t first, int64_t end) {
   return first == end ? absl::OkStatus() : Damaged(absl::StrCat(folder, " lacks split ", first));
 }
 
-StreamSplits::Asked StreamSplits::Ask(int64_t repetition, int64_t received) {
+StreamSplits::Asked StreamSplits::Ask(int64_t pass, int64_t received) {
   Asked asked;
   *asked.request.mutable_wanted() = options_.identity;
-  asked.request.mutable_wanted()->set_repetition_index(repetition);
+  asked.request.mutable_wanted()->set_repetition_index(pass);
   asked.request.set_count(lease_size_);
   asked.request.set_received(received);
-  asked.answer = options_.desk->Ask(asked.request, cancel_.get_token());
+  asked.answer = options_.dispatcher->Ask(asked.request, cancel_.get_token());
   return asked;
 }
 

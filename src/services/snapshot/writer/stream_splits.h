@@ -15,11 +15,11 @@
 namespace feedline::snapshot {
 
 // The dispatcher, as a stream's writer sees it. Both calls outlast its outages. Thread-safe.
-class SplitDesk {
+class SplitClient {
  public:
   using Lease = absl::StatusOr<wire::LeaseSnapshotSplitsResponse>;
 
-  virtual ~SplitDesk() = default;
+  virtual ~SplitClient() = default;
 
   // Does not block.
   virtual std::future<Lease> Ask(const wire::LeaseSnapshotSplitsRequest& request,
@@ -35,9 +35,9 @@ class StreamSplits final : public SplitSource {
  public:
   struct Options {
     std::shared_ptr<Files> files;
-    std::shared_ptr<SplitDesk> desk;
+    std::shared_ptr<SplitClient> dispatcher;
     const Clock* clock = nullptr;
-    // But for the repetition.
+    // But for the pass.
     wire::GetSnapshotSplitRequest identity;
     // Whether the pipeline is sure to use every split that is dealt to it.
     bool may_lease_ahead = false;
@@ -63,13 +63,13 @@ class StreamSplits final : public SplitSource {
   };
   struct Asked {
     wire::LeaseSnapshotSplitsRequest request;
-    std::future<SplitDesk::Lease> answer;
+    std::future<SplitClient::Lease> answer;
   };
 
   absl::StatusOr<std::optional<Split>> Take(SplitPlace& place);
   absl::Status Refill(SplitPlace place);
   absl::Status HoldEarlier(int64_t first, int64_t end);
-  Asked Ask(int64_t repetition, int64_t received);
+  Asked Ask(int64_t pass, int64_t received);
 
   const Options options_;
   std::stop_source cancel_;
@@ -78,7 +78,7 @@ class StreamSplits final : public SplitSource {
   std::mutex taking_;
   std::deque<Held> held_;
   std::optional<Asked> asked_;
-  int64_t ended_repetition_ = -1;
+  int64_t ended_pass_ = -1;
   int64_t dealt_ = 0;
   int64_t lease_size_ = 1;
   absl::Time last_refill_ = absl::InfinitePast();

@@ -96,10 +96,10 @@ absl::Status StreamWriter::Attempt() {
   absl::Status outcome;
   RunInBackground([&] { outcome = Resume(files, folder, prepared); });
   if (outcome.ok() || cancel_.stop_requested()) return outcome;
-  // Losing the lease shows first as a file that is missing or unexpected.
-  if (const absl::Status lease = folder.CheckLease();
-      (absl::IsNotFound(outcome) || absl::IsInternal(outcome)) && absl::IsAborted(lease)) {
-    return lease;
+  // Losing the claim shows first as a file that is missing or unexpected.
+  if (const absl::Status claim = folder.CheckClaim();
+      (absl::IsNotFound(outcome) || absl::IsInternal(outcome)) && absl::IsAborted(claim)) {
+    return claim;
   }
   if (IsFinal(outcome)) folder.MarkFailed(outcome);
   return outcome;
@@ -136,7 +136,7 @@ absl::Status StreamWriter::Resume(const std::shared_ptr<Files>& files, StreamFol
                     .for_snapshot = true};
   // A zip, or a take, ends with splits unread. Those leased ahead would be lost to other streams.
   const bool uses_every_split = task.num_sources() == 1 && !graph.may_stop_early;
-  StreamSplits::Options splits{files, options_.desk, options_.clock, {}, uses_every_split};
+  StreamSplits::Options splits{files, options_.dispatcher, options_.clock, {}, uses_every_split};
   splits.identity.set_base_path(task.base_path());
   splits.identity.set_stream_index(task.stream_index());
   splits.identity.set_worker_address(task.owner());
@@ -158,41 +158,41 @@ absl::Status StreamWriter::Resume(const std::shared_ptr<Files>& files, StreamFol
   if (!checkpoint->empty())
     FL_RETURN_IF_ERROR(Explained(pipeline->Restore(std::exchange(*checkpoint, {})), unreadable));
 
-  Pass pass{
+  PipelineRun run{
       folder,
       *pipeline,
       sources,
       {*files, {folder.staging_prefix(), codec_, options_.max_chunk_bytes, options_.helpers}}};
-  FL_ASSIGN_OR_RETURN(const bool ended, Pump(pass));
+  FL_ASSIGN_OR_RETURN(const bool ended, Pump(run));
   if (!ended) return absl::OkStatus();
   FL_RETURN_IF_ERROR(folder.MarkDone());
   return complete();
 }
 
-absl::StatusOr<bool> StreamWriter::Pump(Pass& pass) {
+absl::StatusOr<bool> StreamWriter::Pump(PipelineRun& run) {
   const Clock& clock = *options_.clock;
   absl::Duration interval = kFirstCommitInterval;
   absl::Time due = clock.Now() + interval;
   bool can_save = true;
   while (true) {
-    absl::StatusOr<std::optional<Element>> next = pass.pipeline.Next();
+    absl::StatusOr<std::optional<Element>> next = run.pipeline.Next();
     if (cancel_.stop_requested()) return absl::CancelledError();
     if (!next.ok()) {
-      FL_RETURN_IF_ERROR(pass.CheckSources());
+      FL_RETURN_IF_ERROR(run.CheckSources());
       return next.status();
     }
     const std::optional<Element>& element = *next;
     if (!element.has_value()) break;
-    FL_RETURN_IF_ERROR(pass.chunks.Add(*element));
+    FL_RETURN_IF_ERROR(run.chunks.Add(*element));
     const absl::Time now = clock.Now();
     const bool leaving = draining_;
     if (now < due && !(leaving && can_save)) continue;
 
-    const absl::StatusOr<Checkpoint> checkpoint = pass.pipeline.Save();
+    const absl::StatusOr<Checkpoint> checkpoint = run.pipeline.Save();
     if (absl::IsAborted(checkpoint.status())) continue;
     const absl::Duration cost = clock.Now() - now;
     if (checkpoint.ok()) {
-      FL_RETURN_IF_ERROR(Commit(pass, *checkpoint));
+      FL_RETURN_IF_ERROR(Commit(run, *checkpoint));
       if (leaving) return false;
     } else {
       const std::string note = absl::StrCat(
@@ -207,31 +207,31 @@ absl::StatusOr<bool> StreamWriter::Pump(Pass& pass) {
     due = clock.Now() + std::max(interval, kCheckpointTimeDivisor * cost);
   }
   // An empty checkpoint says that the pipeline has ended. Only Feedline's workers know that.
-  FL_RETURN_IF_ERROR(Commit(pass, pass.pipeline.Save().value_or(Checkpoint())));
+  FL_RETURN_IF_ERROR(Commit(run, run.pipeline.Save().value_or(Checkpoint())));
   return true;
 }
 
-absl::Status StreamWriter::Pass::CheckSources() const {
+absl::Status StreamWriter::PipelineRun::CheckSources() const {
   for (const StreamSplits* source : sources) FL_RETURN_IF_ERROR(source->health());
   return absl::OkStatus();
 }
 
-absl::Status StreamWriter::Commit(Pass& pass, const Checkpoint& checkpoint) {
-  FL_RETURN_IF_ERROR(pass.CheckSources());
+absl::Status StreamWriter::Commit(PipelineRun& run, const Checkpoint& checkpoint) {
+  FL_RETURN_IF_ERROR(run.CheckSources());
   wire::SyncSnapshotSplitsRequest request;
   request.set_base_path(options_.task.base_path());
   request.set_stream_index(options_.task.stream_index());
   request.set_owner(options_.task.owner());
-  for (const StreamSplits* source : pass.sources)
+  for (const StreamSplits* source : run.sources)
     request.add_taken(source->place().value_or(SplitPlace()).next_split);
-  FL_RETURN_IF_ERROR(options_.desk->Sync(request, cancel_.get_token()));
-  FL_ASSIGN_OR_RETURN(const std::vector<StagedChunk> chunks, pass.chunks.Flush());
+  FL_RETURN_IF_ERROR(options_.dispatcher->Sync(request, cancel_.get_token()));
+  FL_ASSIGN_OR_RETURN(const std::vector<StagedChunk> chunks, run.chunks.Flush());
   if (cancel_.stop_requested()) return absl::CancelledError();
   if (chunks.empty()) return absl::OkStatus();
-  FL_RETURN_IF_ERROR(pass.folder.Commit(chunks, EncodeRecords(checkpoint, codec_)));
+  FL_RETURN_IF_ERROR(run.folder.Commit(chunks, EncodeRecords(checkpoint, codec_)));
   failures_ = 0;
   Note("");
-  Report(pass.folder);
+  Report(run.folder);
   return absl::OkStatus();
 }
 

@@ -22,7 +22,7 @@ class StreamWriter {
  public:
   struct Options {
     std::shared_ptr<Engine> engine;
-    std::shared_ptr<SplitDesk> desk;
+    std::shared_ptr<SplitClient> dispatcher;
     const Clock* clock = &SystemClock();
     // Its owner is set.
     wire::SnapshotTaskDef task;
@@ -51,7 +51,7 @@ class StreamWriter {
 
  private:
   // One run of the pipeline.
-  struct Pass {
+  struct PipelineRun {
     absl::Status CheckSources() const;
 
     StreamFolder& folder;
@@ -65,8 +65,8 @@ class StreamWriter {
   absl::Status Resume(const std::shared_ptr<Files>& files, StreamFolder& folder,
                       const PreparedGraph& graph);
   // Whether the pipeline has ended.
-  absl::StatusOr<bool> Pump(Pass& pass);
-  absl::Status Commit(Pass& pass, const Checkpoint& checkpoint);
+  absl::StatusOr<bool> Pump(PipelineRun& run);
+  absl::Status Commit(PipelineRun& run, const Checkpoint& checkpoint);
   void Report(const StreamFolder& folder);
   void Note(std::string_view note);
   bool IsFinal(const absl::Status& failure) const;

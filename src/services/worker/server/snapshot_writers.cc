@@ -20,7 +20,7 @@ constexpr int kMostChunkHelpers = 16;
 constexpr size_t kSnapshotMemoryDivisor = 8;
 
 // Asks Feedline's dispatcher for leases, and TensorFlow's for one split at a time.
-class DispatcherDesk final : public snapshot::SplitDesk {
+class DispatcherDesk final : public snapshot::SplitClient {
  public:
   DispatcherDesk(std::shared_ptr<WorkerRuntime> runtime, bool takes_leases)
       : runtime_(std::move(runtime)), takes_leases_(takes_leases) {}
@@ -102,7 +102,7 @@ struct SnapshotWriters::State : std::enable_shared_from_this<State> {
     const auto desk = std::make_shared<DispatcherDesk>(runtime, takes_leases);
     const auto writer = std::make_shared<snapshot::StreamWriter>(snapshot::StreamWriter::Options{
         .engine = runtime->options.engine,
-        .desk = desk,
+        .dispatcher = desk,
         .clock = runtime->options.clock,
         .task = task,
         .max_chunk_bytes = max_chunk_bytes,

@@ -49,14 +49,14 @@ TEST_F(DispatcherStateTest, RestartedWorkerGetsItsTaskBackWithItsNewTags) {
 
 TEST_F(DispatcherStateTest, ReadersShareAnEpochOnlyByNameAndRepetition) {
   const Joined first = Join("job");
-  EXPECT_EQ(Join("job").iteration_id, first.iteration_id);
+  EXPECT_EQ(Join("job").epoch_id, first.epoch_id);
   EXPECT_NE(Join("job").client_id, first.client_id);
-  EXPECT_NE(Join("job", Policy::OFF, 2).iteration_id, first.iteration_id);
-  EXPECT_NE(Join("").iteration_id, Join("").iteration_id);
+  EXPECT_NE(Join("job", Policy::OFF, 2).epoch_id, first.epoch_id);
+  EXPECT_NE(Join("").epoch_id, Join("").epoch_id);
 }
 
 TEST_F(DispatcherStateTest, NamedJobIgnoresTheDatasetIdButNotItsParameters) {
-  const int64_t job = Epoch("job").job_id();
+  const int64_t job = EpochRequest("job").job_id();
   auto request = JobRequest("job");
   request.set_dataset_id(Register("another copy", "graph"));
   EXPECT_EQ(Must(state_->GetOrCreateJob(request, now_)).job_id(), job);
@@ -93,12 +93,12 @@ TEST_F(DispatcherStateTest, LateReaderOfAFreedEpochGetsAnEmptyOne) {
   Beat("a");
   const Joined early = Join("job", Policy::DYNAMIC);
   Complete({early.new_tasks[0].task_id()});
-  EXPECT_THAT(state_->TakeEffects().closed_iterations, ElementsAre(early.iteration_id));
+  EXPECT_THAT(state_->TakeEffects().closed_epochs, ElementsAre(early.epoch_id));
   Release(early);
   EXPECT_EQ(state_->num_records(), 1);
 
-  EXPECT_EQ(state_->DatasetToSplit(Epoch("job", Policy::DYNAMIC)), nullptr);
-  EXPECT_NE(state_->DatasetToSplit(Epoch("job", Policy::DYNAMIC, 2)), nullptr);
+  EXPECT_EQ(state_->DatasetToSplit(EpochRequest("job", Policy::DYNAMIC)), nullptr);
+  EXPECT_NE(state_->DatasetToSplit(EpochRequest("job", Policy::DYNAMIC, 2)), nullptr);
   const Joined late = Join("job", Policy::DYNAMIC);
   EXPECT_THAT(Beat("b").new_tasks(), IsEmpty());
   EXPECT_TRUE(Must(Poll(late)).iteration_finished());
@@ -106,11 +106,11 @@ TEST_F(DispatcherStateTest, LateReaderOfAFreedEpochGetsAnEmptyOne) {
 
 TEST_F(DispatcherStateTest, UnnamedJobGoesWithItsReaderButSurvivesALostCall) {
   Beat("a");
-  const auto epoch = Epoch("", Policy::DYNAMIC);
-  const DispatcherState::Opening unheard = Must(state_->Pin(epoch, 1));
-  state_->Unpin(unheard.iteration_id, now_);
+  const auto epoch = EpochRequest("", Policy::DYNAMIC);
+  const DispatcherState::PinnedEpoch unheard = Must(state_->Pin(epoch, 1));
+  state_->Unpin(unheard.epoch_id, now_);
   const Joined retried = Admit(epoch, 0);
-  EXPECT_EQ(retried.iteration_id, unheard.iteration_id);
+  EXPECT_EQ(retried.epoch_id, unheard.epoch_id);
   Release(retried);
   EXPECT_TRUE(IsDeleted(unheard.new_tasks[0]));
   EXPECT_EQ(state_->num_records(), 0);
@@ -138,7 +138,7 @@ TEST_F(DispatcherStateTest, HalfReadEpochIsCollectedAndNeverBeginsAgain) {
     Pass(absl::Minutes(5));
     EXPECT_TRUE(IsDeleted(client.new_tasks[0]));
     Restart({});
-    EXPECT_TRUE(Fails(state_->Pin(Epoch("job", policy), 0), Code::kFailedPrecondition,
+    EXPECT_TRUE(Fails(state_->Pin(EpochRequest("job", policy), 0), Code::kFailedPrecondition,
                       "'job' was garbage collected half read"));
     EXPECT_EQ(Join("job", policy, 2).new_tasks.size(), 1);
   }
@@ -146,13 +146,13 @@ TEST_F(DispatcherStateTest, HalfReadEpochIsCollectedAndNeverBeginsAgain) {
 
 TEST_F(DispatcherStateTest, LeftEpochsGoOnceAllReadersHaveBeenToLaterOnes) {
   Beat(FeedlineWorker("a"));
-  const auto visit = [this](int64_t repetition) {
-    const Joined client = Join("job", Policy::DYNAMIC, repetition);
+  const auto visit = [this](int64_t ordinal) {
+    const Joined client = Join("job", Policy::DYNAMIC, ordinal);
     Must(Poll(client));
     Release(client);
   };
   const auto dropped = [this] { return state_->TakeEffects().dropped_tasks["a"].task_ids_size(); };
-  for (const int64_t repetition : {1, 1, 2, 3, 4, 5, 2}) visit(repetition);
+  for (const int64_t ordinal : {1, 1, 2, 3, 4, 5, 2}) visit(ordinal);
   EXPECT_EQ(dropped(), 0) << "the second reader has only come to epoch 2";
   visit(3);
   EXPECT_EQ(dropped(), 1);
@@ -210,7 +210,7 @@ TEST_F(DispatcherStateTest, ClientThatNeverReadDoesNotKeepOthersPipelinesAlive) 
 }
 
 TEST_F(DispatcherStateTest, UnreadFeedlineClientLastsAsLongAsItsTrainer) {
-  const int64_t epoch = Must(state_->Pin(Epoch(""), 0)).iteration_id;
+  const int64_t epoch = Must(state_->Pin(EpochRequest(""), 0)).epoch_id;
   Must(state_->AddClient(epoch, now_, /*trainer=*/7));
   state_->Unpin(epoch, now_);
   state_->trainers().OnCallOpened(7, now_);
@@ -253,23 +253,23 @@ TEST_F(DispatcherStateTest, RandomHistoriesLeaveOnlyTheNamedJobs) {
     std::minstd_rand random(seed);
     std::vector<Joined> clients = {Join("off"), Join("dynamic", Policy::DYNAMIC)};
     const auto try_join = [&](const wire::GetOrCreateIterationRequest& epoch, int64_t sources) {
-      const auto opening = state_->Pin(epoch, sources);
-      if (!opening.ok()) {
-        EXPECT_TRUE(Fails(opening, Code::kFailedPrecondition, "garbage collected"));
+      const auto pinned = state_->Pin(epoch, sources);
+      if (!pinned.ok()) {
+        EXPECT_TRUE(Fails(pinned, Code::kFailedPrecondition, "garbage collected"));
         return;
       }
       clients.push_back(Admit(epoch, sources));
-      state_->Unpin(opening->iteration_id, now_);
+      state_->Unpin(pinned->epoch_id, now_);
     };
     for (int step = 0; step < 300; ++step) {
       const Joined& chosen = clients[random() % clients.size()];
-      const auto repetition = static_cast<int64_t>(random() % 4);
+      const auto ordinal = static_cast<int64_t>(random() % 4);
       switch (random() % 7) {
         case 0:
-          try_join(Epoch(random() % 2 == 0 ? "" : "off", Policy::OFF, repetition), 0);
+          try_join(EpochRequest(random() % 2 == 0 ? "" : "off", Policy::OFF, ordinal), 0);
           break;
         case 1:
-          try_join(Epoch("dynamic", Policy::DYNAMIC, repetition), 1);
+          try_join(EpochRequest("dynamic", Policy::DYNAMIC, ordinal), 1);
           break;
         case 2:
           state_->ReleaseClient(chosen.client_id, now_).IgnoreError();
@@ -292,9 +292,9 @@ TEST_F(DispatcherStateTest, RandomHistoriesLeaveOnlyTheNamedJobs) {
   }
 }
 
-TEST(RepetitionSetTest, AgreesWithAPlainSetAndMergesNeighbours) {
+TEST(OrdinalSetTest, AgreesWithAPlainSetAndMergesNeighbours) {
   std::minstd_rand random(1);
-  RepetitionSet ranges;
+  OrdinalSet ranges;
   std::set<int64_t> plain;
   while (plain.size() < 40) {
     const auto value = static_cast<int64_t>(random() % 40);

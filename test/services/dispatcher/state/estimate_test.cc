@@ -61,15 +61,14 @@ TEST_F(DispatcherStateTest, HeartbeatIsHeldOnlyNearTheEndAndWithoutNews) {
   const auto held = [&](absl::Duration later) {
     return state_->HoldHeartbeat(client.client_id, now_ + later).has_value();
   };
-  state_->ExpectEnd(client.iteration_id, now_ + absl::Seconds(1));
+  state_->ExpectEnd(client.epoch_id, now_ + absl::Seconds(1));
   EXPECT_FALSE(held(absl::ZeroDuration()));
   Must(Poll(client));
   EXPECT_TRUE(held(absl::ZeroDuration()));
   EXPECT_FALSE(held(absl::Seconds(-1)));
   EXPECT_FALSE(held(absl::Seconds(3)));
   Beat("b");
-  EXPECT_THAT(state_->TakeEffects().iterations_with_news,
-              testing::ElementsAre(client.iteration_id));
+  EXPECT_THAT(state_->TakeEffects().epochs_with_news, testing::ElementsAre(client.epoch_id));
   EXPECT_FALSE(held(absl::ZeroDuration()));
 }
 

@@ -18,7 +18,7 @@ class LeaseTest : public DispatcherStateTest {
     Reset({.stored = true});
     Beat(FeedlineWorker("a"));
     Beat(FeedlineWorker("b"));
-    client_ = Admit(Epoch("job", Policy::DYNAMIC), sources);
+    client_ = Admit(EpochRequest("job", Policy::DYNAMIC), sources);
     a_ = client_.new_tasks[0].task_id();
     b_ = client_.new_tasks[1].task_id();
   }
@@ -35,7 +35,7 @@ class LeaseTest : public DispatcherStateTest {
     for (const Effects::SplitFetch& fetch : effects.fetches) {
       SplitDealer::Fetched all{.size = 100, .then = SplitDealer::Fetched::Then::kEndOfPass};
       for (int64_t i = fetch.order.skip; i < 100; ++i) all.splits.push_back(std::to_string(i));
-      state_->OnFetched(fetch.iteration_id, fetch.source, all, now_);
+      state_->OnFetched(fetch.epoch_id, fetch.source, all, now_);
     }
     return (effects.split_answers.empty() ? state_->TakeEffects() : effects)
         .split_answers.at(0)
@@ -115,7 +115,7 @@ TEST_F(LeaseTest, PipelinesThatStopEarlyEndTheEpoch) {
   }
   EXPECT_TRUE(Finished());
   wire::GetSplitRequest late;
-  late.set_iteration_id(client_.iteration_id);
+  late.set_iteration_id(client_.epoch_id);
   state_->GetSplit(late, {}, now_);
   EXPECT_EQ(Must(state_->TakeEffects().split_answers.at(0).result).splits_size(), 0);
 }

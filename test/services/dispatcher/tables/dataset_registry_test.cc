@@ -47,13 +47,13 @@ class DatasetRegistryTest : public testing::Test {
   // As if the process had died, with everything so far durable.
   void Restart(const std::string& graph) {
     const stored::Dataset saved = Must(registry_->Find("id"))->record;
-    registry_ = std::make_unique<DatasetRegistry>(books_, 10'000);
+    registry_ = std::make_unique<DatasetRegistry>(context_, 10'000);
     ASSERT_TRUE(registry_->Restore({saved}, {{"graph/0", std::make_shared<std::string>(graph)}}));
   }
 
   absl::Time now_ = absl::FromUnixSeconds(1);
-  Bookkeeping books_{.next_id = 1000, .changes = ChangeLog(/*enabled=*/true)};
-  std::unique_ptr<DatasetRegistry> registry_ = std::make_unique<DatasetRegistry>(books_, 10'000);
+  StateContext context_{.next_id = 1000, .changes = ChangeLog(/*enabled=*/true)};
+  std::unique_ptr<DatasetRegistry> registry_ = std::make_unique<DatasetRegistry>(context_, 10'000);
 };
 
 TEST_F(DatasetRegistryTest, BuildThatTwiceEndsInADeathIsQuarantinedAlongWithItsCopies) {
@@ -137,7 +137,7 @@ TEST_F(DatasetRegistryTest, CopiesThatWereStoredApartAreMergedAtAStart) {
   }
   ASSERT_TRUE(registry_->Restore(saved, records));
   EXPECT_EQ(Must(registry_->Find("id1"))->graph, Must(registry_->Find("id0"))->graph);
-  EXPECT_THAT(books_.changes.Take(),
+  EXPECT_THAT(context_.changes.Take(),
               testing::ElementsAre(testing::Pair("dataset/id1", testing::NotNull()),
                                    testing::Pair("graph/1", nullptr)));
 }

@@ -49,28 +49,29 @@ class JobRunTest : public DispatcherStateTest {
     }
   }
 
-  absl::StatusOr<Joined> Enter(const wire::GetOrCreateJobRequest& job, int64_t repetition,
+  absl::StatusOr<Joined> Enter(const wire::GetOrCreateJobRequest& job, int64_t ordinal,
                                uint64_t alive = 0) {
     FL_ASSIGN_OR_RETURN(
         const auto made,
         Patiently([&] { return state_->GetOrCreateJob(job, now_, waited_); }, alive));
     wire::GetOrCreateIterationRequest epoch;
     epoch.set_job_id(made.job_id());
-    epoch.set_repetition(repetition);
+    epoch.set_repetition(ordinal);
     epoch.set_trainer(job.origin().trainer());
-    const auto admit = [&]() -> absl::StatusOr<DispatcherState::Opening> {
+    const auto admit = [&]() -> absl::StatusOr<DispatcherState::PinnedEpoch> {
       FL_RETURN_IF_ERROR(state_->AdmitToEpoch(epoch, now_, waited_));
       return state_->Pin(epoch, 0);
     };
     Joined joined;
-    FL_ASSIGN_OR_RETURN(static_cast<DispatcherState::Opening&>(joined), Patiently(admit, alive));
+    FL_ASSIGN_OR_RETURN(static_cast<DispatcherState::PinnedEpoch&>(joined),
+                        Patiently(admit, alive));
     joined.client_id =
-        Must(state_->AddClient(joined.iteration_id, now_, epoch.trainer())).iteration_client_id();
-    state_->Unpin(joined.iteration_id, now_);
+        Must(state_->AddClient(joined.epoch_id, now_, epoch.trainer())).iteration_client_id();
+    state_->Unpin(joined.epoch_id, now_);
     return joined;
   }
 
-  absl::StatusOr<Joined> Open(Trainer& trainer, int64_t repetition, uint64_t alive = 0) {
+  absl::StatusOr<Joined> Open(Trainer& trainer, int64_t ordinal, uint64_t alive = 0) {
     now_ += absl::Seconds(1);
     auto job = JobRequest("train");
     job.set_dataset_id(trainer.dataset_id);
@@ -78,8 +79,8 @@ class JobRunTest : public DispatcherStateTest {
     origin.set_trainer(trainer.id);
     origin.set_trainer_age(absl::ToInt64Microseconds(now_ - trainer.started));
     if (std::exchange(trainer.has_new_dataset, false)) origin.set_dataset_age(origin.trainer_age());
-    origin.set_repetition(repetition);
-    return Enter(job, repetition, alive);
+    origin.set_repetition(ordinal);
+    return Enter(job, ordinal, alive);
   }
 
   // TensorFlow's `distribute` registers, and then opens epochs with that id.
@@ -87,11 +88,11 @@ class JobRunTest : public DispatcherStateTest {
     now_ += absl::Seconds(1);
     return Register("", graph);
   }
-  absl::StatusOr<Joined> OpenStock(const std::string& id, int64_t repetition) {
+  absl::StatusOr<Joined> OpenStock(const std::string& id, int64_t ordinal) {
     now_ += absl::Seconds(1);
     auto job = JobRequest(id == "data" ? "dataset_id=/data/train" : "train");
     job.set_dataset_id(id);
-    return Enter(job, repetition);
+    return Enter(job, ordinal);
   }
 
   // Returns whether the epoch had any data.
@@ -111,7 +112,7 @@ TEST_F(JobRunTest, RestartedTrainerGetsEveryEpochAgainEvenAfterTheDispatcherRest
   for (const bool dispatcher_restarts : {false, false, true}) {
     if (dispatcher_restarts) Restart({});
     Trainer trainer = Start();
-    for (const int64_t repetition : {1, 2, 3}) EXPECT_TRUE(ReadToEnd(Open(trainer, repetition)));
+    for (const int64_t ordinal : {1, 2, 3}) EXPECT_TRUE(ReadToEnd(Open(trainer, ordinal)));
     Exit(trainer);
   }
 }
@@ -143,7 +144,7 @@ TEST_F(JobRunTest, TrainerThatDoesNotAnswerIsReplacedAndThenGetsAnError) {
   Must(Poll(half_read));
 
   Trainer next = Start();
-  EXPECT_NE(Must(Open(next, 1)).iteration_id, half_read.iteration_id);
+  EXPECT_NE(Must(Open(next, 1)).epoch_id, half_read.epoch_id);
   EXPECT_TRUE(IsDeleted(half_read.new_tasks[0]));
   EXPECT_TRUE(Fails(Poll(half_read), Code::kNotFound, "new run"));
   Restart({});
@@ -168,7 +169,7 @@ TEST_F(JobRunTest, SurvivorGoesOnWithAnEpochButIsNotGivenAnEmptyOne) {
   const Joined half_read = Must(Open(other, 2));
   Exit(other);
   EXPECT_TRUE(Fails(Open(survivor, 1), Code::kFailedPrecondition, "has been read before"));
-  EXPECT_EQ(Must(Open(survivor, 2)).iteration_id, half_read.iteration_id);
+  EXPECT_EQ(Must(Open(survivor, 2)).epoch_id, half_read.epoch_id);
 }
 
 TEST_F(JobRunTest, NewDatasetObjectInTheSameProcessBeginsAgainOnlyIfItIsAlone) {
@@ -204,7 +205,7 @@ TEST_F(JobRunTest, StockTrainerThatWasKilledIsFollowedByANewRun) {
   for (const bool by_id : {false, true}) {
     const auto id = [&] { return by_id ? "data" : Distribute(); };
     const std::string killed = id();
-    for (const int64_t repetition : {1, 2}) ReadToEnd(OpenStock(killed, repetition));
+    for (const int64_t ordinal : {1, 2}) ReadToEnd(OpenStock(killed, ordinal));
     Must(Poll(Must(OpenStock(killed, 3))));
     EXPECT_TRUE(ReadToEnd(OpenStock(id(), 1)));
     EXPECT_TRUE(Fails(OpenStock(killed, 4), Code::kFailedPrecondition, "begun again"));
@@ -214,11 +215,11 @@ TEST_F(JobRunTest, StockTrainerThatWasKilledIsFollowedByANewRun) {
 TEST_F(JobRunTest, StockReaderByIdJoinsOnceAnotherIsHeardFrom) {
   const Joined reading = Must(OpenStock("data", 1));
   Must(Poll(reading));
-  wire::GetOrCreateIterationRequest epoch = Epoch("dataset_id=/data/train");
+  wire::GetOrCreateIterationRequest epoch = EpochRequest("dataset_id=/data/train");
   EXPECT_TRUE(Fails(state_->AdmitToEpoch(epoch, now_), Code::kAborted));
   state_->HoldHeartbeat(reading.client_id, now_ += absl::Seconds(1));
   EXPECT_TRUE(IsOk(state_->AdmitToEpoch(epoch, now_, absl::Seconds(1))));
-  EXPECT_EQ(Admit(epoch, 0).iteration_id, reading.iteration_id);
+  EXPECT_EQ(Admit(epoch, 0).epoch_id, reading.epoch_id);
 }
 
 TEST_F(JobRunTest, RemovedJobBeginsAgain) {

@@ -34,7 +34,7 @@ TEST_F(DispatcherStateTest, StaticTaskCarriesItsShard) {
 
 TEST_F(DispatcherStateTest, StaticJobWithoutARosterFailsBeforeItHasTasks) {
   Beat("a");
-  EXPECT_TRUE(Fails(state_->Pin(Epoch("", Policy::DATA), 0), Code::kNotFound,
+  EXPECT_TRUE(Fails(state_->Pin(EpochRequest("", Policy::DATA), 0), Code::kNotFound,
                     "Worker a is not in the workers list"));
   EXPECT_EQ(Beat("a").new_tasks_size(), 0);
 }

@@ -93,7 +93,7 @@ TEST(StoredFormatTest, VersionOneKeepsItsBytes) {
                  "0a160a017010021a016e200428053006380740084809500a"
                  "100119030000000000000022060a016512016328053001380140084a060a0408011004");
   ExpectStoredAs(stored::SnapshotDeals(), R"(
-      deals { stream: 1 source: 2 repetition: 3 local_index: 4 global_index: 5 split: "s" }
+      deals { stream: 1 source: 2 pass: 3 local_index: 4 global_index: 5 split: "s" }
       format_version: 1
       )",
                  "0a0d080110021803200428053201731001");

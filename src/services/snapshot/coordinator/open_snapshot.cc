@@ -1,4 +1,4 @@
-#include "services/snapshot/coordinator/opening.h"
+#include "services/snapshot/coordinator/open_snapshot.h"
 
 #include <tuple>
 #include <utility>
@@ -82,7 +82,7 @@ bool WantsStoredPipeline(const wire::SnapshotRequest& request) {
 }
 
 // Whether the plan's request is to make the folder. If so, the path is clear.
-absl::StatusOr<bool> ClearPath(const OpeningPlan& plan, Files& files) {
+absl::StatusOr<bool> ClearPath(const OpenPlan& plan, Files& files) {
   if (!plan.request.has_value() || WantsStoredPipeline(*plan.request)) return false;
   FL_ASSIGN_OR_RETURN(const bool exists, files.Exists(plan.path));
   if (!exists) return true;
@@ -99,8 +99,8 @@ absl::StatusOr<bool> ClearPath(const OpeningPlan& plan, Files& files) {
 
 }  // namespace
 
-absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine& engine,
-                                           const std::string& root) {
+absl::StatusOr<CheckedRequest> InspectRequest(wire::SnapshotRequest request, Engine& engine,
+                                              const std::string& root) {
   FL_RETURN_IF_ERROR(CheckPath(request.path()));
   FL_RETURN_IF_ERROR(NormalizeMetadata(*request.mutable_metadata()));
   FL_RETURN_IF_ERROR(CheckCanBeLoaded(request.metadata()));
@@ -108,23 +108,22 @@ absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine
   if (request.resume()) FL_RETURN_IF_ERROR(CheckHoldsNoLink(request.path(), root));
   FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, request.path()));
   FL_ASSIGN_OR_RETURN(const bool on_disk, files->Exists(request.path()));
-  Application application{.on_disk = on_disk};
+  CheckedRequest checked{.on_disk = on_disk};
   if (WantsStoredPipeline(request)) {
     if (!on_disk) {
       return absl::NotFoundError(absl::StrCat("There is no snapshot to resume at ", request.path(),
                                               ". Give a dataset, to begin one."));
     }
-    application.may_resume = true;
+    checked.may_resume = true;
   } else {
     const Fingerprints wanted = TraitsOfGraph(request.dataset().graph()).fingerprints;
-    application.fingerprint = Abridged(wanted, request.metadata().compression());
+    checked.fingerprint = Abridged(wanted, request.metadata().compression());
     if (request.resume() && on_disk) {
-      FL_ASSIGN_OR_RETURN(application.may_resume,
-                          CheckSamePipeline(*files, request.path(), wanted));
+      FL_ASSIGN_OR_RETURN(checked.may_resume, CheckSamePipeline(*files, request.path(), wanted));
     }
   }
-  application.request = std::move(request);
-  return application;
+  checked.request = std::move(request);
+  return checked;
 }
 
 absl::Status AnotherPipeline(std::string_view path, bool only_by_chance) {
@@ -136,13 +135,13 @@ absl::Status AnotherPipeline(std::string_view path, bool only_by_chance) {
       "call feedline.save(None, ..., resume=True)."));
 }
 
-absl::StatusOr<Opened> OpenSnapshot(const OpeningPlan& plan, Engine& engine) {
+absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine) {
   const Layout layout{plan.path};
   FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, plan.path));
   FL_ASSIGN_OR_RETURN(const bool create, ClearPath(plan, *files));
   const wire::SnapshotRequest* request =
       create && plan.request.has_value() ? &*plan.request : nullptr;
-  Opened opened{.existed = !create};
+  OpenedSnapshot opened{.existed = !create};
   opened.definition.set_base_path(plan.path);
   std::string stored_graph;
   if (request != nullptr) {
@@ -168,10 +167,10 @@ absl::StatusOr<Opened> OpenSnapshot(const OpeningPlan& plan, Engine& engine) {
   }
   opened.definition.set_num_sources(std::ssize(*sources));
   if (request != nullptr) FL_RETURN_IF_ERROR(CreateSnapshot(*files, layout, *request));
-  auto book = SplitBook::Open(files, layout, *std::move(sources), opened.streams);
-  if (!book.ok() && create) RemoveTree(*files, plan.path).IgnoreError();
-  FL_ASSIGN_OR_RETURN(opened.book, std::move(book));
-  if (!graph.may_repeat) opened.splits_total = opened.book->splits_in_a_pass();
+  auto log = SplitLog::Open(files, layout, *std::move(sources), opened.streams);
+  if (!log.ok() && create) RemoveTree(*files, plan.path).IgnoreError();
+  FL_ASSIGN_OR_RETURN(opened.log, std::move(log));
+  if (!graph.may_repeat) opened.splits_total = opened.log->splits_in_a_pass();
   return opened;
 }
 

@@ -1,4 +1,4 @@
-#include "services/snapshot/coordinator/snapshot_board.h"
+#include "services/snapshot/coordinator/stream_assignments.h"
 
 #include <algorithm>
 
@@ -8,8 +8,8 @@
 
 namespace feedline::snapshot {
 
-void SnapshotBoard::Open(const wire::SnapshotTaskDef& definition,
-                         const std::vector<FoundStream>& streams, absl::Time patient_until) {
+void StreamAssignments::Open(const wire::SnapshotTaskDef& definition,
+                             const std::vector<FoundStream>& streams, absl::Time patient_until) {
   Snapshot& snapshot = snapshots_[definition.base_path()] = {
       .phase = Snapshot::Phase::kWriting, .definition = definition, .patient_until = patient_until};
   for (const FoundStream& found : streams) {
@@ -29,7 +29,7 @@ void SnapshotBoard::Open(const wire::SnapshotTaskDef& definition,
   FinishIfAllDone(snapshot);
 }
 
-absl::StatusOr<bool> SnapshotBoard::Hear(const Heartbeat& worker, absl::Time now) {
+absl::StatusOr<bool> StreamAssignments::Hear(const Heartbeat& worker, absl::Time now) {
   for (auto& [path, snapshot] : snapshots_) {
     const auto held = snapshot.held.find(worker.address);
     if (held == snapshot.held.end()) continue;
@@ -46,8 +46,8 @@ absl::StatusOr<bool> SnapshotBoard::Hear(const Heartbeat& worker, absl::Time now
   return offered || std::ranges::any_of(worker.reports, &wire::SnapshotTaskProgress::completed);
 }
 
-absl::Status SnapshotBoard::TakeReport(const Heartbeat& worker,
-                                       const wire::SnapshotTaskProgress& report) {
+absl::Status StreamAssignments::TakeReport(const Heartbeat& worker,
+                                           const wire::SnapshotTaskProgress& report) {
   const wire::SnapshotTaskDef& task = report.snapshot_task();
   const auto known = snapshots_.find(task.base_path());
   if (known == snapshots_.end()) return absl::OkStatus();
@@ -83,7 +83,7 @@ absl::Status SnapshotBoard::TakeReport(const Heartbeat& worker,
   return absl::OkStatus();
 }
 
-bool SnapshotBoard::Offer(const Heartbeat& worker, absl::Time now) {
+bool StreamAssignments::Offer(const Heartbeat& worker, absl::Time now) {
   absl::flat_hash_set<std::string_view> reported;
   for (const wire::SnapshotTaskProgress& report : worker.reports)
     reported.insert(report.snapshot_task().base_path());
@@ -114,7 +114,7 @@ bool SnapshotBoard::Offer(const Heartbeat& worker, absl::Time now) {
   return true;
 }
 
-bool SnapshotBoard::TryAdopt(Snapshot& snapshot, const std::string& worker, absl::Time now) {
+bool StreamAssignments::TryAdopt(Snapshot& snapshot, const std::string& worker, absl::Time now) {
   while (!snapshot.orphans.empty()) {
     const int64_t index = snapshot.orphans.extract(snapshot.orphans.begin()).value();
     Stream& stream = snapshot.streams.at(index);
@@ -133,8 +133,8 @@ bool SnapshotBoard::TryAdopt(Snapshot& snapshot, const std::string& worker, absl
   return false;
 }
 
-void SnapshotBoard::Give(Snapshot& snapshot, int64_t index, const std::string& worker,
-                         std::string owner) {
+void StreamAssignments::Give(Snapshot& snapshot, int64_t index, const std::string& worker,
+                             std::string owner) {
   Stream& stream = snapshot.streams[index];
   stream.owner = std::move(owner);
   stream.worker = worker;
@@ -145,7 +145,7 @@ void SnapshotBoard::Give(Snapshot& snapshot, int64_t index, const std::string& w
   orders_.push_back({Order::Kind::kAssign, snapshot.definition.base_path(), index, stream.owner});
 }
 
-void SnapshotBoard::Release(Snapshot& snapshot, int64_t index) {
+void StreamAssignments::Release(Snapshot& snapshot, int64_t index) {
   Stream& stream = snapshot.streams.at(index);
   stream.note.clear();
   const auto held = snapshot.held.find(std::exchange(stream.worker, ""));
@@ -154,7 +154,8 @@ void SnapshotBoard::Release(Snapshot& snapshot, int64_t index) {
   if (held->second.empty()) snapshot.held.erase(held);
 }
 
-void SnapshotBoard::OnAssigned(const std::string& path, int64_t stream, const std::string& owner) {
+void StreamAssignments::OnAssigned(const std::string& path, int64_t stream,
+                                   const std::string& owner) {
   const auto snapshot = snapshots_.find(path);
   if (snapshot == snapshots_.end()) return;
   const auto found = snapshot->second.streams.find(stream);
@@ -162,12 +163,12 @@ void SnapshotBoard::OnAssigned(const std::string& path, int64_t stream, const st
     found->second.ready = true;
 }
 
-void SnapshotBoard::FinishIfAllDone(Snapshot& snapshot) {
+void StreamAssignments::FinishIfAllDone(Snapshot& snapshot) {
   if (snapshot.streams_done > 0 && snapshot.streams_done == std::ssize(snapshot.streams))
     End(snapshot, absl::OkStatus());
 }
 
-void SnapshotBoard::End(Snapshot& snapshot, const absl::Status& outcome) {
+void StreamAssignments::End(Snapshot& snapshot, const absl::Status& outcome) {
   snapshot.phase = Snapshot::Phase::kOver;
   snapshot.held.clear();
   orders_.push_back({.kind = outcome.ok() ? Order::Kind::kFinish : Order::Kind::kFail,
@@ -175,7 +176,7 @@ void SnapshotBoard::End(Snapshot& snapshot, const absl::Status& outcome) {
                      .failure = outcome});
 }
 
-std::vector<wire::SnapshotTaskDef> SnapshotBoard::TasksOf(const Heartbeat& worker) const {
+std::vector<wire::SnapshotTaskDef> StreamAssignments::TasksOf(const Heartbeat& worker) const {
   std::vector<wire::SnapshotTaskDef> tasks;
   for (const wire::SnapshotTaskProgress& report : worker.reports) {
     const auto known = snapshots_.find(report.snapshot_task().base_path());
@@ -196,13 +197,14 @@ std::vector<wire::SnapshotTaskDef> SnapshotBoard::TasksOf(const Heartbeat& worke
   return tasks;
 }
 
-bool SnapshotBoard::IsOrphan(const Snapshot& snapshot, const Stream& stream, absl::Time now) const {
+bool StreamAssignments::IsOrphan(const Snapshot& snapshot, const Stream& stream,
+                                 absl::Time now) const {
   if (stream.done) return false;
   return stream.worker.empty() ||
          ((stream.heard || now >= snapshot.patient_until) && is_absent_(stream.worker));
 }
 
-void SnapshotBoard::Tick(absl::Time now) {
+void StreamAssignments::Tick(absl::Time now) {
   for (auto& [path, snapshot] : snapshots_) {
     snapshot.orphans.clear();
     for (const auto& [index, stream] : snapshot.streams) {
@@ -211,7 +213,7 @@ void SnapshotBoard::Tick(absl::Time now) {
   }
 }
 
-wire::GetSnapshotStreamsResponse SnapshotBoard::StreamsOf(const std::string& path) const {
+wire::GetSnapshotStreamsResponse StreamAssignments::StreamsOf(const std::string& path) const {
   using Listed = wire::GetSnapshotStreamsResponse::Stream;
   wire::GetSnapshotStreamsResponse response;
   for (const auto& [index, stream] : snapshots_.at(path).streams) {
@@ -222,7 +224,7 @@ wire::GetSnapshotStreamsResponse SnapshotBoard::StreamsOf(const std::string& pat
   return response;
 }
 
-wire::SnapshotStatus SnapshotBoard::Describe(const std::string& path) const {
+wire::SnapshotStatus StreamAssignments::Describe(const std::string& path) const {
   const Snapshot& snapshot = snapshots_.at(path);
   wire::SnapshotStatus status;
   status.set_path(path);

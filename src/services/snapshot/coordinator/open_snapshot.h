@@ -10,13 +10,13 @@
 
 #include "feedline/engine.h"
 #include "feedline/wire/snapshot.pb.h"
-#include "services/snapshot/coordinator/split_book.h"
+#include "services/snapshot/coordinator/split_log.h"
 
 // The dispatcher's blocking steps towards a snapshot that it can deal splits of.
 namespace feedline::snapshot {
 
 // A request that is well formed, for a path that is allowed.
-struct Application {
+struct CheckedRequest {
   wire::SnapshotRequest request;
   // Equal for a request and its retries.
   uint64_t fingerprint = 0;
@@ -25,13 +25,13 @@ struct Application {
   bool may_resume = false;
 };
 
-absl::StatusOr<Application> InspectRequest(wire::SnapshotRequest request, Engine& engine,
-                                           const std::string& root);
+absl::StatusOr<CheckedRequest> InspectRequest(wire::SnapshotRequest request, Engine& engine,
+                                              const std::string& root);
 
 // Refuses to resume. `only_by_chance` says that the unseeded fingerprints are equal.
 absl::Status AnotherPipeline(std::string_view path, bool only_by_chance = false);
 
-struct OpeningPlan {
+struct OpenPlan {
   std::string path;
   // Absent to carry on with what is there.
   std::optional<wire::SnapshotRequest> request;
@@ -41,7 +41,7 @@ struct OpeningPlan {
   std::function<absl::Status(absl::FunctionRef<void()>)> guard_build;
 };
 
-struct Opened {
+struct OpenedSnapshot {
   // It was not made just now.
   bool existed = true;
   // If set, the snapshot is over, and only `total` is too.
@@ -49,10 +49,10 @@ struct Opened {
   Tally total;
   wire::SnapshotTaskDef definition;
   std::vector<FoundStream> streams;
-  std::shared_ptr<SplitBook> book;
+  std::shared_ptr<SplitLog> log;
   std::optional<int64_t> splits_total;
 };
 
-absl::StatusOr<Opened> OpenSnapshot(const OpeningPlan& plan, Engine& engine);
+absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine);
 
 }  // namespace feedline::snapshot

@@ -14,13 +14,13 @@
 #include "absl/time/time.h"
 #include "feedline/wire/snapshot.pb.h"
 #include "feedline/wire/snapshot_status.pb.h"
-#include "services/snapshot/coordinator/split_book.h"
+#include "services/snapshot/coordinator/split_log.h"
 
 namespace feedline::snapshot {
 
 // Decides which worker writes which stream of the snapshots that are being written, and when each
 // snapshot is over. A state machine with no I/O, clock or lock.
-class SnapshotBoard {
+class StreamAssignments {
  public:
   // A stream whose writers all die before they commit anything is what kills them.
   static constexpr int kMostFruitlessAdoptions = 5;
@@ -46,7 +46,7 @@ class SnapshotBoard {
   };
 
   // `is_absent` says whether the worker at an address is presumed dead, has left, or is unknown.
-  SnapshotBoard(int64_t streams_per_worker, std::function<bool(const std::string&)> is_absent)
+  StreamAssignments(int64_t streams_per_worker, std::function<bool(const std::string&)> is_absent)
       : streams_per_worker_(streams_per_worker), is_absent_(std::move(is_absent)) {}
 
   // Its folder is being read. Meanwhile workers keep the streams that they say they have.
@@ -72,7 +72,7 @@ class SnapshotBoard {
   bool has_orders() const { return !orders_.empty(); }
   std::vector<Order> TakeOrders() { return std::exchange(orders_, {}); }
 
-  // These take the path of a snapshot on the board. The second leaves splits to the caller.
+  // These take the path of a known snapshot. Describe leaves the counts of splits to the caller.
   wire::GetSnapshotStreamsResponse StreamsOf(const std::string& path) const;
   wire::SnapshotStatus Describe(const std::string& path) const;
 

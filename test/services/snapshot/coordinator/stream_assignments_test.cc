@@ -1,4 +1,5 @@
-#include "services/snapshot/coordinator/snapshot_board.h"
+#include "services/snapshot/coordinator/stream_assignments.h"
+
 #include "support/testing.h"
 
 namespace feedline::snapshot {
@@ -7,15 +8,15 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-class BoardTest : public testing::Test {
+class AssignmentsTest : public testing::Test {
  protected:
-  using Kind = SnapshotBoard::Order::Kind;
+  using Kind = StreamAssignments::Order::Kind;
 
   void Open(const std::string& path, const std::vector<FoundStream>& streams = {},
             absl::Time patient_until = absl::InfinitePast()) {
     wire::SnapshotTaskDef definition;
     definition.set_base_path(path);
-    board_.Open(definition, streams, patient_until);
+    assignments_.Open(definition, streams, patient_until);
   }
 
   static wire::SnapshotTaskProgress Report(const std::string& path, int64_t stream,
@@ -30,19 +31,19 @@ class BoardTest : public testing::Test {
   // The worker's streams, as "path/stream owner".
   std::vector<std::string> Beat(const std::string& address,
                                 std::vector<wire::SnapshotTaskProgress> reports = {}) {
-    const SnapshotBoard::Heartbeat worker{address, !stock_.contains(address), true,
-                                          std::move(reports)};
-    board_.Tick(now_);
-    Must(board_.Hear(worker, now_));
-    for (const SnapshotBoard::Order& order : board_.TakeOrders()) {
+    const StreamAssignments::Heartbeat worker{address, !stock_.contains(address), true,
+                                              std::move(reports)};
+    assignments_.Tick(now_);
+    Must(assignments_.Hear(worker, now_));
+    for (const StreamAssignments::Order& order : assignments_.TakeOrders()) {
       if (order.kind == Kind::kAssign) {
-        board_.OnAssigned(order.path, order.stream, order.owner);
+        assignments_.OnAssigned(order.path, order.stream, order.owner);
       } else {
         endings_.emplace(order.path, order.failure);
       }
     }
     std::vector<std::string> streams;
-    for (const wire::SnapshotTaskDef& task : board_.TasksOf(worker))
+    for (const wire::SnapshotTaskDef& task : assignments_.TasksOf(worker))
       streams.push_back(
           absl::StrCat(task.base_path(), "/", task.stream_index(), " ", task.owner()));
     return streams;
@@ -52,10 +53,11 @@ class BoardTest : public testing::Test {
   std::set<std::string> dead_;
   std::set<std::string> stock_ = {"stock"};
   std::map<std::string, absl::Status> endings_;
-  SnapshotBoard board_{2, [this](const std::string& address) { return dead_.contains(address); }};
+  StreamAssignments assignments_{
+      2, [this](const std::string& address) { return dead_.contains(address); }};
 };
 
-TEST_F(BoardTest, AWorkerGetsOneStreamAtATimeFromTheNeediestSnapshotUpToItsLimit) {
+TEST_F(AssignmentsTest, AWorkerGetsOneStreamAtATimeFromTheNeediestSnapshotUpToItsLimit) {
   for (const char* path : {"p", "q", "r"}) Open(path);
   EXPECT_THAT(Beat("a"), ElementsAre("p/0 a"));
   EXPECT_THAT(Beat("a"), ElementsAre("p/0 a", "q/0 a"));
@@ -65,7 +67,7 @@ TEST_F(BoardTest, AWorkerGetsOneStreamAtATimeFromTheNeediestSnapshotUpToItsLimit
   EXPECT_TRUE(IsOk(endings_.at("p")));
 }
 
-TEST_F(BoardTest, NoStreamOpensOnceOneIsDoneAndTheLastEndsTheSnapshot) {
+TEST_F(AssignmentsTest, NoStreamOpensOnceOneIsDoneAndTheLastEndsTheSnapshot) {
   Open("p");
   Beat("a");
   Beat("b");
@@ -76,7 +78,7 @@ TEST_F(BoardTest, NoStreamOpensOnceOneIsDoneAndTheLastEndsTheSnapshot) {
   EXPECT_TRUE(IsOk(endings_.at("p")));
 }
 
-TEST_F(BoardTest, AFailureWithdrawsEveryStreamAndFreesTheSlots) {
+TEST_F(AssignmentsTest, AFailureWithdrawsEveryStreamAndFreesTheSlots) {
   for (const char* path : {"p", "q", "r"}) Open(path, {{0, "b"}});
   Beat("a");
   Beat("a");
@@ -88,14 +90,15 @@ TEST_F(BoardTest, AFailureWithdrawsEveryStreamAndFreesTheSlots) {
   EXPECT_THAT(Beat("a", {Report("p", 1)}), ElementsAre("q/1 a", "r/1 a"));
 }
 
-TEST_F(BoardTest, OnlyAFeedlineWorkerThatHasFinishedAdopts) {
+TEST_F(AssignmentsTest, OnlyAFeedlineWorkerThatHasFinishedAdopts) {
   Open("p");
   for (const char* worker : {"a", "b", "stock"}) Beat(worker);
   dead_ = {"a"};
   EXPECT_THAT(Beat("b"), ElementsAre("p/1 b"));
   Beat("stock", {Report("p", 2, true)});
   EXPECT_THAT(Beat("stock"), IsEmpty());
-  EXPECT_THAT(board_.Describe("p").note(), testing::HasSubstr("Stream 0 has lost its worker"));
+  EXPECT_THAT(assignments_.Describe("p").note(),
+              testing::HasSubstr("Stream 0 has lost its worker"));
   Beat("b", {Report("p", 1, true)});
   EXPECT_THAT(Beat("b"), ElementsAre("p/0 b#0"));
 
@@ -106,7 +109,7 @@ TEST_F(BoardTest, OnlyAFeedlineWorkerThatHasFinishedAdopts) {
   EXPECT_TRUE(IsOk(endings_.at("p")));
 }
 
-TEST_F(BoardTest, AnAdoptionOutlivesARestartButNotAChangeToTensorFlowsWorker) {
+TEST_F(AssignmentsTest, AnAdoptionOutlivesARestartButNotAChangeToTensorFlowsWorker) {
   Open("p", {{0, "b#0"}, {1, "b", /*done=*/true}});
   EXPECT_THAT(Beat("b"), ElementsAre("p/0 b#0"));
   stock_.insert("b");
@@ -114,7 +117,7 @@ TEST_F(BoardTest, AnAdoptionOutlivesARestartButNotAChangeToTensorFlowsWorker) {
   EXPECT_THAT(Beat("c"), ElementsAre("p/0 c#0"));
 }
 
-TEST_F(BoardTest, AnotherDispatchersWorkerHasTimeToShowItself) {
+TEST_F(AssignmentsTest, AnotherDispatchersWorkerHasTimeToShowItself) {
   dead_ = {"stock"};
   Open("p", {{0, "stock"}, {1, "a", /*done=*/true}}, now_ + absl::Seconds(90));
   EXPECT_THAT(Beat("a"), IsEmpty());
@@ -122,7 +125,7 @@ TEST_F(BoardTest, AnotherDispatchersWorkerHasTimeToShowItself) {
   EXPECT_THAT(Beat("a"), ElementsAre("p/0 a#0"));
 }
 
-TEST_F(BoardTest, AStreamThatKillsEveryWorkerFailsUnlessItAdvances) {
+TEST_F(AssignmentsTest, AStreamThatKillsEveryWorkerFailsUnlessItAdvances) {
   Open("p");
   const auto live_and_die = [this](int number, int64_t elements) {
     const std::string worker = absl::StrCat("w", number);
@@ -133,22 +136,22 @@ TEST_F(BoardTest, AStreamThatKillsEveryWorkerFailsUnlessItAdvances) {
     dead_.insert(worker);
   };
   for (int i = 1; i <= 20; ++i) live_and_die(i, i);
-  for (int i = 1; i <= SnapshotBoard::kMostFruitlessAdoptions; ++i) live_and_die(20 + i, 20);
+  for (int i = 1; i <= StreamAssignments::kMostFruitlessAdoptions; ++i) live_and_die(20 + i, 20);
   EXPECT_THAT(endings_, IsEmpty());
   EXPECT_THAT(Beat("spared"), IsEmpty());
   EXPECT_TRUE(Fails(endings_.at("p"), Code::kFailedPrecondition, "6 workers in a row died"));
 }
 
-TEST_F(BoardTest, WritersGoOnWhileTheFolderIsRead) {
-  board_.Suspend("p");
+TEST_F(AssignmentsTest, WritersGoOnWhileTheFolderIsRead) {
+  assignments_.Suspend("p");
   EXPECT_THAT(Beat("stock", {Report("p", 4)}), ElementsAre("p/4 "));
   EXPECT_THAT(Beat("a"), IsEmpty());
 }
 
-TEST_F(BoardTest, ProgressOnAnotherStreamIsRefused) {
+TEST_F(AssignmentsTest, ProgressOnAnotherStreamIsRefused) {
   Open("p");
   Beat("stock");
-  EXPECT_TRUE(Fails(board_.Hear({"stock", false, true, {Report("p", 1, true)}}, now_),
+  EXPECT_TRUE(Fails(assignments_.Hear({"stock", false, true, {Report("p", 1, true)}}, now_),
                     Code::kInternal, "different stream"));
 }
 

@@ -11,7 +11,7 @@ namespace feedline::snapshot {
 // Tells a new request for a snapshot from the retry of one whose reply was lost, although the two
 // are alike. Each distributed_save asks for the version once, on the connection that it then uses,
 // and never again when it retries. Thread-safe.
-class Greetings {
+class VersionRequests {
  public:
   void Note(std::string peer) {
     std::scoped_lock lock(mutex_);

@@ -1,4 +1,4 @@
-#include "services/snapshot/coordinator/split_book.h"
+#include "services/snapshot/coordinator/split_log.h"
 
 #include <algorithm>
 #include <utility>
@@ -21,9 +21,8 @@ absl::Status Forgotten(int64_t known, int64_t claimed) {
                                             ". The dispatcher's machine may have lost power."));
 }
 
-absl::Status CheckRepetition(int64_t wanted, int64_t current) {
-  const int64_t most =
-      std::min(current + limits::kSkippedRepetitions, limits::kSnapshotRepetitions - 1);
+absl::Status CheckPass(int64_t wanted, int64_t current) {
+  const int64_t most = std::min(current + limits::kSkippedPasses, limits::kSnapshotPasses - 1);
   if (wanted >= 0 && wanted <= most) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("repetition_index is ", wanted, ", but must now be from 0 to ", most,
@@ -38,7 +37,7 @@ absl::Status NotTheOwner(std::string_view path, int64_t stream, std::string_view
                                           ", but that assignment is no longer available."));
 }
 
-SplitBook::SplitBook(std::shared_ptr<Files> files, Layout layout, SplitSources sources)
+SplitLog::SplitLog(std::shared_ptr<Files> files, Layout layout, SplitSources sources)
     : files_(std::move(files)), layout_(std::move(layout)) {
   for (std::unique_ptr<SplitSource>& source : sources) {
     const int64_t size = source->size();
@@ -46,7 +45,7 @@ SplitBook::SplitBook(std::shared_ptr<Files> files, Layout layout, SplitSources s
   }
 }
 
-std::optional<int64_t> SplitBook::splits_in_a_pass() const {
+std::optional<int64_t> SplitLog::splits_in_a_pass() const {
   int64_t total = 0;
   for (const Source& source : sources_) {
     // The second is the counter of an enumerate, which stands for endless.
@@ -56,7 +55,7 @@ std::optional<int64_t> SplitBook::splits_in_a_pass() const {
   return total;
 }
 
-absl::Status SplitBook::Assign(int64_t stream, const std::string& owner) {
+absl::Status SplitLog::Assign(int64_t stream, const std::string& owner) {
   std::scoped_lock lock(mutex_);
   FL_RETURN_IF_ERROR(WhyUnusable());
   const auto [account, is_new] = accounts_.try_emplace(stream);
@@ -66,79 +65,78 @@ absl::Status SplitBook::Assign(int64_t stream, const std::string& owner) {
   return Guard(Publish(*files_, layout_.Owner(stream), owner, Durability::kSynced));
 }
 
-absl::Status SplitBook::MakeStream(int64_t stream) {
+absl::Status SplitLog::MakeStream(int64_t stream) {
   FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Stream(stream)));
   FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Splits(stream)));
   for (int64_t source = 0; source < std::ssize(sources_); ++source) {
     FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Source(stream, source)));
-    for (int64_t repetition = 0; repetition <= sources_[source].repetition; ++repetition)
-      FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Repetition(stream, source, repetition)));
+    for (int64_t pass = 0; pass <= sources_[source].pass; ++pass)
+      FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Pass(stream, source, pass)));
   }
   return files_->SyncFolder(layout_.Streams());
 }
 
-absl::StatusOr<wire::LeaseSnapshotSplitsResponse> SplitBook::Deal(
+absl::StatusOr<wire::LeaseSnapshotSplitsResponse> SplitLog::Deal(
     const wire::LeaseSnapshotSplitsRequest& request) {
   const wire::GetSnapshotSplitRequest& wanted = request.wanted();
   std::unique_lock lock(mutex_);
   FL_ASSIGN_OR_RETURN(Account * account, AccountOf(wanted.stream_index(), wanted.worker_address()));
   Source& source = sources_[wanted.source_index()];
   int64_t& count = account->counts[wanted.source_index()];
-  FL_RETURN_IF_ERROR(CheckRepetition(wanted.repetition_index(), source.repetition));
+  FL_RETURN_IF_ERROR(CheckPass(wanted.repetition_index(), source.pass));
   wire::LeaseSnapshotSplitsResponse response;
   response.set_first_index(count);
   if (request.has_received() && request.received() != count) {
     if (request.received() > count) return Forgotten(count, request.received());
     return response;
   }
-  if (wanted.repetition_index() < source.repetition) {
+  if (wanted.repetition_index() < source.pass) {
     response.set_end_of_splits(true);
     return response;
   }
-  const bool reset = wanted.repetition_index() > source.repetition;
+  const bool reset = wanted.repetition_index() > source.pass;
   if (reset) FL_RETURN_IF_ERROR(Guard(Advance(wanted.source_index(), wanted.repetition_index())));
   // Leases shrink towards the end, so that streams finish together. A source of unknown size may
   // block before its next split, so none waits for another.
-  const int64_t share = (std::max<int64_t>(source.size, 0) - source.dealt_in_repetition) /
-                        (2 * std::ssize(accounts_));
+  const int64_t share =
+      (std::max<int64_t>(source.size, 0) - source.dealt_in_pass) / (2 * std::ssize(accounts_));
   const int64_t size =
       std::clamp<int64_t>(std::min(request.count(), share), 1, limits::kSnapshotLeaseSplits);
   FL_RETURN_IF_ERROR(Guard(Fetch(lock, source, size, reset)));
   FL_RETURN_IF_ERROR(AccountOf(wanted.stream_index(), wanted.worker_address()).status());
 
   for (; response.splits_size() < size && !source.ready.empty(); source.ready.pop_front()) {
-    const SplitId id{wanted.stream_index(), wanted.source_index(), source.repetition, count,
-                     dealt_};
+    const SplitId id{wanted.stream_index(), wanted.source_index(), source.pass, count, dealt_};
     FL_RETURN_IF_ERROR(Guard(WriteSplit(id, source.ready.front())));
     FL_RETURN_IF_ERROR(Guard(Remember(id, source.ready.front())));
     response.add_splits(std::move(source.ready.front()));
     ++count;
     ++dealt_;
-    ++source.dealt_in_repetition;
+    ++source.dealt_in_pass;
   }
   if (!response.splits().empty()) return response;
-  // The caller will never ask for this repetition again, so none of its splits may come back.
+  // The caller will never ask for this pass again, so none of its splits may come back.
   if (unlogged_.deals_size() > 0) FL_RETURN_IF_ERROR(Guard(WriteLog()));
   response.set_end_of_splits(true);
   return response;
 }
 
-absl::Status SplitBook::Advance(int64_t source, int64_t repetition) {
+absl::Status SplitLog::Advance(int64_t source, int64_t pass) {
   if (unlogged_.deals_size() > 0) FL_RETURN_IF_ERROR(WriteLog());
-  for (int64_t next = sources_[source].repetition + 1; next <= repetition; ++next) {
+  for (int64_t next = sources_[source].pass + 1; next <= pass; ++next) {
     for (const auto& [stream, account] : accounts_)
-      FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Repetition(stream, source, next)));
+      FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Pass(stream, source, next)));
   }
-  sources_[source].repetition = repetition;
-  sources_[source].dealt_in_repetition = 0;
+  sources_[source].pass = pass;
+  sources_[source].dealt_in_pass = 0;
   sources_[source].ready.clear();
   sources_[source].exhausted = false;
   return absl::OkStatus();
 }
 
 // Without the mutex meanwhile. Only Deal uses `ready` and `exhausted`.
-absl::Status SplitBook::Fetch(std::unique_lock<std::mutex>& lock, Source& source, int64_t count,
-                              bool reset) {
+absl::Status SplitLog::Fetch(std::unique_lock<std::mutex>& lock, Source& source, int64_t count,
+                             bool reset) {
   std::shared_ptr<SplitSource> splits = source.splits;
   lock.unlock();
   absl::Status status = reset ? splits->Reset() : absl::OkStatus();
@@ -159,16 +157,16 @@ absl::Status SplitBook::Fetch(std::unique_lock<std::mutex>& lock, Source& source
   return status;
 }
 
-absl::Status SplitBook::WriteSplit(const SplitId& id, const Split& split) {
+absl::Status SplitLog::WriteSplit(const SplitId& id, const Split& split) {
   return Publish(*files_, layout_.SplitFile(id), EncodeRecords({&split, 1}, Codec::kNone),
                  Durability::kCached);
 }
 
-absl::Status SplitBook::Remember(const SplitId& id, const Split& split) {
+absl::Status SplitLog::Remember(const SplitId& id, const Split& split) {
   stored::SnapshotDeals::Deal& deal = *unlogged_.add_deals();
   deal.set_stream(id.stream);
   deal.set_source(id.source);
-  deal.set_repetition(id.repetition);
+  deal.set_pass(id.pass);
   deal.set_local_index(id.local);
   deal.set_global_index(id.global);
   deal.set_split(split);
@@ -176,7 +174,7 @@ absl::Status SplitBook::Remember(const SplitId& id, const Split& split) {
   return unlogged_bytes_ < kBatchBytes ? absl::OkStatus() : WriteLog();
 }
 
-absl::Status SplitBook::WriteLog() {
+absl::Status SplitLog::WriteLog() {
   unlogged_.set_format_version(kLogFormatVersion);
   const std::string record = std::exchange(unlogged_, {}).SerializeAsString();
   unlogged_bytes_ = 0;
@@ -184,7 +182,7 @@ absl::Status SplitBook::WriteLog() {
                  EncodeRecords({&record, 1}, Codec::kSnappy), Durability::kSynced);
 }
 
-absl::Status SplitBook::Sync(const wire::SyncSnapshotSplitsRequest& request) {
+absl::Status SplitLog::Sync(const wire::SyncSnapshotSplitsRequest& request) {
   std::scoped_lock lock(mutex_);
   FL_ASSIGN_OR_RETURN(const Account* account, AccountOf(request.stream_index(), request.owner()));
   if (request.taken_size() != std::ssize(sources_)) {
@@ -199,7 +197,7 @@ absl::Status SplitBook::Sync(const wire::SyncSnapshotSplitsRequest& request) {
   return unlogged_.deals_size() > 0 ? Guard(WriteLog()) : absl::OkStatus();
 }
 
-void SplitBook::Close() {
+void SplitLog::Close() {
   std::vector<std::shared_ptr<SplitSource>> released;
   {
     std::scoped_lock lock(mutex_);
@@ -209,7 +207,7 @@ void SplitBook::Close() {
   for (const std::shared_ptr<SplitSource>& source : released) source->Cancel();
 }
 
-absl::StatusOr<SplitBook::Account*> SplitBook::AccountOf(int64_t stream, const std::string& owner) {
+absl::StatusOr<SplitLog::Account*> SplitLog::AccountOf(int64_t stream, const std::string& owner) {
   FL_RETURN_IF_ERROR(WhyUnusable());
   const auto found = accounts_.find(stream);
   if (found == accounts_.end() || found->second.owner != owner)
@@ -218,18 +216,18 @@ absl::StatusOr<SplitBook::Account*> SplitBook::AccountOf(int64_t stream, const s
 }
 
 // Callers try again, and by then find the snapshot either reopened or failed.
-absl::Status SplitBook::Guard(const absl::Status& outcome) {
+absl::Status SplitLog::Guard(const absl::Status& outcome) {
   if (!closed_) fault_.Update(outcome);
   return WhyUnusable();
 }
 
-absl::Status SplitBook::WhyUnusable() const {
+absl::Status SplitLog::WhyUnusable() const {
   if (!closed_ && fault_.ok()) return absl::OkStatus();
   return absl::UnavailableError(
       absl::StrCat("The snapshot at ", layout_.base, " deals no splits now. ", fault_.message()));
 }
 
-absl::Status SplitBook::fault() const {
+absl::Status SplitLog::fault() const {
   std::scoped_lock lock(mutex_);
   return fault_;
 }

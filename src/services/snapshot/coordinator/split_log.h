@@ -29,16 +29,16 @@ struct FoundStream {
 // Thread-safe. Methods block unless they say otherwise.
 //
 // Each split has a file before anybody hears of it. Syncing those would cost a disk flush for each,
-// so a synced log holds a copy of all that a commit or the end of a repetition relies on. After a
+// so a synced log holds a copy of all that a commit or the end of a pass relies on. After a
 // power cut the log restores its splits' files, and what is torn beyond it is dealt again.
-class SplitBook {
+class SplitLog {
  public:
   // Reads the account, and brings `sources` to where it ends.
-  static absl::StatusOr<std::shared_ptr<SplitBook>> Open(std::shared_ptr<Files> files,
-                                                         Layout layout, SplitSources sources,
-                                                         std::vector<FoundStream>& streams);
+  static absl::StatusOr<std::shared_ptr<SplitLog>> Open(std::shared_ptr<Files> files, Layout layout,
+                                                        SplitSources sources,
+                                                        std::vector<FoundStream>& streams);
 
-  SplitBook(std::shared_ptr<Files> files, Layout layout, SplitSources sources);
+  SplitLog(std::shared_ptr<Files> files, Layout layout, SplitSources sources);
 
   // Makes the stream if it is new, and turns away any earlier owner.
   absl::Status Assign(int64_t stream, const std::string& owner);
@@ -49,7 +49,7 @@ class SplitBook {
 
   absl::Status Sync(const wire::SyncSnapshotSplitsRequest& request);
 
-  // The book writes nothing once this has returned, and lets go of the sources.
+  // The split log writes nothing once this has returned, and lets go of the sources.
   void Close();
 
   // Not OK once a file or a source has failed, after which every call is answered UNAVAILABLE.
@@ -66,8 +66,8 @@ class SplitBook {
   struct Source {
     std::shared_ptr<SplitSource> splits;
     int64_t size = -1;
-    int64_t repetition = 0;
-    int64_t dealt_in_repetition = 0;
+    int64_t pass = 0;
+    int64_t dealt_in_pass = 0;
     // Taken from `splits`, and not dealt yet.
     std::deque<Split> ready;
     bool exhausted = false;
@@ -78,7 +78,7 @@ class SplitBook {
     std::vector<int64_t> counts;
   };
 
-  // In split_book_recovery.cc.
+  // In split_log_recovery.cc.
   absl::Status Recover(std::vector<FoundStream>& streams);
   absl::Status ReadStreams(std::vector<FoundStream>& streams);
   absl::StatusOr<int64_t> RestoreFromLog();
@@ -89,7 +89,7 @@ class SplitBook {
 
   // The rest need the mutex.
   absl::StatusOr<Account*> AccountOf(int64_t stream, const std::string& owner);
-  absl::Status Advance(int64_t source, int64_t repetition);
+  absl::Status Advance(int64_t source, int64_t pass);
   absl::Status Fetch(std::unique_lock<std::mutex>& lock, Source& source, int64_t count, bool reset);
   absl::Status MakeStream(int64_t stream);
   absl::Status WriteSplit(const SplitId& id, const Split& split);

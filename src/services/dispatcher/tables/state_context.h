@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -18,30 +19,30 @@ namespace feedline {
 // peer until the changes made with it are durable.
 struct Effects {
   struct SplitAnswer {
-    int64_t ticket = 0;
+    int64_t request_id = 0;
     absl::StatusOr<wire::LeaseSplitsResponse> result;
   };
 
   struct SplitFetch {
-    int64_t iteration_id = 0;
+    int64_t epoch_id = 0;
     int64_t source = 0;
     SplitDealer::Fetch order;
   };
 
   bool empty() const {
-    return split_answers.empty() && fetches.empty() && new_tasks.empty() &&
-           closed_iterations.empty() && iterations_with_news.empty() && dropped_tasks.empty() &&
-           roll_call.empty() && log.empty() && warnings.empty();
+    return split_answers.empty() && fetches.empty() && new_tasks.empty() && closed_epochs.empty() &&
+           epochs_with_news.empty() && dropped_tasks.empty() && roll_call.empty() && log.empty() &&
+           warnings.empty();
   }
 
   std::vector<SplitAnswer> split_answers;
   std::vector<SplitFetch> fetches;
   // To be pushed to their workers.
   std::vector<wire::TaskDef> new_tasks;
-  // Dynamically sharded iterations that need no more splits.
-  std::vector<int64_t> closed_iterations;
-  // Iterations that ended or whose tasks changed, so that held heartbeats should be answered.
-  std::vector<int64_t> iterations_with_news;
+  // Dynamically sharded epochs that need no more splits.
+  std::vector<int64_t> closed_epochs;
+  // Epochs that ended or whose tasks changed, so that held heartbeats should be answered.
+  std::vector<int64_t> epochs_with_news;
   // Tasks that nobody will read again, by their worker's address.
   std::map<std::string, wire::DeleteTasksRequest> dropped_tasks;
   // Trainers whose open Attend calls should be answered, so that those that still run call again.
@@ -50,14 +51,20 @@ struct Effects {
   std::vector<std::string> warnings;
 };
 
+// Names a request for splits, so that its answer can be found in Effects::split_answers.
+struct SplitRequestHandle {
+  int64_t id = 0;
+  std::stop_token cancel;
+};
+
 struct SplitTally {
   int64_t dealt = 0;
   int64_t returned = 0;
   int64_t lost = 0;
 };
 
-// What all parts of a DispatcherState write to.
-struct Bookkeeping {
+// All parts of a DispatcherState share this, so that an event has one set of changes and effects.
+struct StateContext {
   // One sequence for everything but tasks, whose ids are shorter.
   int64_t NewId() { return next_id++; }
 

@@ -14,15 +14,14 @@
 namespace feedline {
 
 // Answers GetOrCreateIteration, which may wait twice: for a dynamically sharded dataset's split
-// sources to be built, and for the workers to take their tasks. Callers for one iteration share
+// sources to be built, and for the workers to take their tasks. Callers for one epoch share
 // both waits, and hold up no one else. Used only on the control loop.
-class IterationStarter {
+class EpochStarter {
  public:
   using Request = wire::GetOrCreateIterationRequest;
   using StartCall = Call<wire::IterationClientId>;
 
-  IterationStarter(Control& control, SourceBuilder& builder, SplitServer& splits,
-                   TaskPusher& pusher)
+  EpochStarter(Control& control, SourceBuilder& builder, SplitServer& splits, TaskPusher& pusher)
       : control_(control), builder_(builder), splits_(splits), pusher_(pusher) {}
 
   void Start(const Request& request, StartCall call);
@@ -31,7 +30,7 @@ class IterationStarter {
   void Clear() { waiting_.clear(); }
 
  private:
-  // The job and the repetition.
+  // A key is the job's id and the epoch's ordinal.
   using Key = std::pair<int64_t, int64_t>;
 
   struct Caller {
@@ -42,7 +41,7 @@ class IterationStarter {
   static Key KeyOf(const Request& request) { return {request.job_id(), request.repetition()}; }
 
   void Begin(const Request& request, absl::StatusOr<SplitSources> sources);
-  void AnswerAll(const Request& request, int64_t iteration_id);
+  void AnswerAll(const Request& request, int64_t epoch_id);
   void FailAll(const Request& request, const absl::Status& error);
 
   Control& control_;

@@ -1,25 +1,25 @@
-// The part of SplitBook that reads a snapshot's folder, as either kind of dispatcher left it.
+// The part of SplitLog that reads a snapshot's folder, as either kind of dispatcher left it.
 
 #include <algorithm>
 #include <set>
 #include <utility>
 
 #include "reactor/macros.h"
-#include "services/snapshot/coordinator/split_book.h"
+#include "services/snapshot/coordinator/split_log.h"
 #include "services/snapshot/format/record_format.h"
 #include "services/snapshot/format/snapshot_limits.h"
 
 namespace feedline::snapshot {
 
-absl::StatusOr<std::shared_ptr<SplitBook>> SplitBook::Open(std::shared_ptr<Files> files,
-                                                           Layout layout, SplitSources sources,
-                                                           std::vector<FoundStream>& streams) {
-  auto book = std::make_shared<SplitBook>(std::move(files), std::move(layout), std::move(sources));
-  FL_RETURN_IF_ERROR(book->Recover(streams));
-  return book;
+absl::StatusOr<std::shared_ptr<SplitLog>> SplitLog::Open(std::shared_ptr<Files> files,
+                                                         Layout layout, SplitSources sources,
+                                                         std::vector<FoundStream>& streams) {
+  auto log = std::make_shared<SplitLog>(std::move(files), std::move(layout), std::move(sources));
+  FL_RETURN_IF_ERROR(log->Recover(streams));
+  return log;
 }
 
-absl::Status SplitBook::Recover(std::vector<FoundStream>& streams) {
+absl::Status SplitLog::Recover(std::vector<FoundStream>& streams) {
   FL_RETURN_IF_ERROR(ReadStreams(streams));
   FL_ASSIGN_OR_RETURN(const int64_t logged, RestoreFromLog());
   FL_ASSIGN_OR_RETURN(std::vector<SplitId> splits, ListAllSplits());
@@ -34,7 +34,7 @@ absl::Status SplitBook::Recover(std::vector<FoundStream>& streams) {
     if (id.local != accounts_.at(id.stream).counts[id.source]++)
       return Damaged(layout_.SplitFile(id) + " is out of sequence");
     Source& source = sources_[id.source];
-    if (id.repetition == source.repetition) ++source.dealt_in_repetition;
+    if (id.pass == source.pass) ++source.dealt_in_pass;
   }
   for (const FoundStream& stream : streams) FL_RETURN_IF_ERROR(MakeStream(stream.index));
   for (Source& source : sources_) FL_RETURN_IF_ERROR(Reposition(source));
@@ -52,7 +52,7 @@ absl::Status SplitBook::Recover(std::vector<FoundStream>& streams) {
   return WriteLog();
 }
 
-absl::Status SplitBook::ReadStreams(std::vector<FoundStream>& streams) {
+absl::Status SplitLog::ReadStreams(std::vector<FoundStream>& streams) {
   for (const std::string& folder : {layout_.Streams(), layout_.Chunks()}) {
     FL_ASSIGN_OR_RETURN(const bool exists, files_->Exists(folder));
     if (!exists) return Damaged(folder + " is missing");
@@ -80,7 +80,7 @@ absl::Status SplitBook::ReadStreams(std::vector<FoundStream>& streams) {
 }
 
 // Returns how many splits the log holds.
-absl::StatusOr<int64_t> SplitBook::RestoreFromLog() {
+absl::StatusOr<int64_t> SplitLog::RestoreFromLog() {
   int64_t logged = 0;
   for (;; ++log_files_) {
     const std::string path = absl::StrCat(LogFolder(), "/deals_", log_files_);
@@ -98,7 +98,7 @@ absl::StatusOr<int64_t> SplitBook::RestoreFromLog() {
                        ". Finish the snapshot with the newer dispatcher."));
     }
     for (const stored::SnapshotDeals::Deal& deal : deals.deals()) {
-      const SplitId id{deal.stream(), deal.source(), deal.repetition(), deal.local_index(),
+      const SplitId id{deal.stream(), deal.source(), deal.pass(), deal.local_index(),
                        deal.global_index()};
       if (!accounts_.contains(id.stream)) return Damaged(layout_.Owner(id.stream) + " is missing");
       ++logged;
@@ -106,7 +106,7 @@ absl::StatusOr<int64_t> SplitBook::RestoreFromLog() {
       if (found.ok() && *found == deal.split()) continue;
       for (const std::string& folder :
            {layout_.Splits(id.stream), layout_.Source(id.stream, id.source),
-            layout_.Repetition(id.stream, id.source, id.repetition)}) {
+            layout_.Pass(id.stream, id.source, id.pass)}) {
         FL_RETURN_IF_ERROR(EnsureFolder(*files_, folder));
       }
       FL_RETURN_IF_ERROR(WriteSplit(id, deal.split()));
@@ -114,8 +114,8 @@ absl::StatusOr<int64_t> SplitBook::RestoreFromLog() {
   }
 }
 
-// In the order of their global indices. Also finds each source's repetition.
-absl::StatusOr<std::vector<SplitId>> SplitBook::ListAllSplits() {
+// In the order of their global indices. Also finds each source's pass.
+absl::StatusOr<std::vector<SplitId>> SplitLog::ListAllSplits() {
   std::vector<SplitId> splits;
   for (const auto& [stream, account] : accounts_) {
     FL_ASSIGN_OR_RETURN(const auto indices,
@@ -126,9 +126,9 @@ absl::StatusOr<std::vector<SplitId>> SplitBook::ListAllSplits() {
                                     sources_.size(), ", and ", layout_.Source(stream, source)));
       }
       FL_ASSIGN_OR_RETURN(const SplitListing listing, ListSplits(*files_, layout_, stream, source));
-      if (listing.repetition >= limits::kSnapshotRepetitions)
-        return Damaged(layout_.Repetition(stream, source, listing.repetition) + " is too high");
-      sources_[source].repetition = std::max(sources_[source].repetition, listing.repetition);
+      if (listing.pass >= limits::kSnapshotPasses)
+        return Damaged(layout_.Pass(stream, source, listing.pass) + " is too high");
+      sources_[source].pass = std::max(sources_[source].pass, listing.pass);
       splits.insert(splits.end(), listing.splits.begin(), listing.splits.end());
     }
   }
@@ -136,8 +136,8 @@ absl::StatusOr<std::vector<SplitId>> SplitBook::ListAllSplits() {
   return splits;
 }
 
-absl::Status SplitBook::DropTornTail(const std::vector<FoundStream>& streams,
-                                     std::vector<SplitId>& splits, int64_t logged) {
+absl::Status SplitLog::DropTornTail(const std::vector<FoundStream>& streams,
+                                    std::vector<SplitId>& splits, int64_t logged) {
   const auto global_at = [&splits](int64_t place) {
     return place < std::ssize(splits) ? splits[place].global : INT64_MAX;
   };
@@ -156,19 +156,19 @@ absl::Status SplitBook::DropTornTail(const std::vector<FoundStream>& streams,
     if (std::ranges::find(streams, id.stream, &FoundStream::index)->done)
       return Damaged(absl::StrCat("Found missing global split index ", whole));
     FL_RETURN_IF_ERROR(files_->Remove(layout_.SplitFile(id)));
-    folders.insert(layout_.Repetition(id.stream, id.source, id.repetition));
+    folders.insert(layout_.Pass(id.stream, id.source, id.pass));
   }
   // Their indices will be used again, so they must not come back.
   for (const std::string& folder : folders) FL_RETURN_IF_ERROR(files_->SyncFolder(folder));
   return absl::OkStatus();
 }
 
-absl::Status SplitBook::Reposition(Source& source) const {
-  if (source.repetition > 0) FL_RETURN_IF_ERROR(source.splits->Reset());
-  for (int64_t skipped = 0; skipped < source.dealt_in_repetition; ++skipped) {
+absl::Status SplitLog::Reposition(Source& source) const {
+  if (source.pass > 0) FL_RETURN_IF_ERROR(source.splits->Reset());
+  for (int64_t skipped = 0; skipped < source.dealt_in_pass; ++skipped) {
     FL_ASSIGN_OR_RETURN(const std::optional<Split> split, source.splits->Next());
     if (split.has_value()) continue;
-    return Damaged(absl::StrCat(layout_.Streams(), " holds ", source.dealt_in_repetition,
+    return Damaged(absl::StrCat(layout_.Streams(), " holds ", source.dealt_in_pass,
                                 " splits of a source that now has only ", skipped));
   }
   return absl::OkStatus();
