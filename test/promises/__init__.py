@@ -1,0 +1,1 @@
+"""Checks that documented programs keep working, and that stored data keeps opening."""

@@ -1,0 +1,1 @@
+./run exec feedline up --workers=2 --port=5050

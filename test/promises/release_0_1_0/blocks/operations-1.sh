@@ -1,0 +1,1 @@
+feedline status localhost:5050

@@ -1,0 +1,1 @@
+feedline profile WORKER:PORT DISPATCHER:PORT --duration=5s
