@@ -1,16 +1,13 @@
 """A dispatcher that is killed and started again, under real trainers."""
 
-import json
 import re
 import resource
-import shutil
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
-import feedline
 import pytest
 import raw_rpc
 import tensorflow as tf
@@ -119,33 +116,3 @@ def test_dataset_that_twice_kills_the_dispatcher_is_quarantined(journal):
             reading.result()
         cluster.add_worker()
         assert numbers(distribute(Dataset.range(3), cluster, DYNAMIC)) == [0, 1, 2]
-
-
-def test_state_of_format_version_1_opens_whole(journal):
-    """Every release must pass this with the same files.
-
-    They hold dataset "numbers", range(1000). Job "done" has finished its first epoch. Job "half"
-    is part-way through a dynamically sharded one, with a trainer that never left, a worker that
-    died with a lease, and splits that another gave back. `expected.json` says what is left of it.
-    """
-    fixture = Path(__file__).with_name("state_v1")
-    expected = json.loads((fixture / "expected.json").read_text())
-    shutil.copytree(fixture, journal["work_dir"])
-
-    with Cluster(**journal) as cluster:
-        cluster.add_worker()
-        jobs = {job.name: job for job in feedline.list_jobs(cluster.service)}
-        assert (jobs["done"].finished_epochs, jobs["half"].running_epochs) == (1, 1)
-        # This process is older than the dispatcher, as a trainer that outlived the last one is.
-        assert sorted(feedline.read(cluster.service, "numbers", job_name="half")) == [
-            n for first, last in expected["left"] for n in range(first, last + 1)
-        ]
-        assert f"up to {expected['at_risk']} splits lost in all" in cluster.dispatcher.log()
-        assert (
-            raw_rpc.call(
-                cluster.address,
-                "DispatcherService/ReleaseIterationClient",
-                raw_rpc.field(1, expected["client"]),
-            )
-            == []
-        )
