@@ -32,6 +32,8 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # The prebuilt libraries name their templates as GCC does, which Clang did until version 17.
   add_compile_options(-fclang-abi-compat=17)
+  # A member that is used without its lock is an error.
+  add_compile_options(-Wthread-safety -Werror=thread-safety)
 endif()
 
 if(FEEDLINE_SANITIZE)
@@ -39,9 +41,11 @@ if(FEEDLINE_SANITIZE)
   # they would lay containers out differently, and poison bytes that the libraries then write.
   add_compile_definitions(FEEDLINE_DEBUG_CHECKS NDEBUG_SANITIZER)
   add_compile_options(-g1 -fsanitize=${FEEDLINE_SANITIZE} -fno-sanitize-recover=all
-                      -fsanitize-coverage=inline-8bit-counters,pc-table  # for the fuzzers
                       "SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/hide_sanitizers.h")
   add_link_options(-fsanitize=${FEEDLINE_SANITIZE})
+  if(NOT FEEDLINE_SANITIZE STREQUAL "thread")
+    add_compile_options(-fsanitize-coverage=inline-8bit-counters,pc-table)  # for the fuzzers
+  endif()
 elseif(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2 -fno-semantic-interposition)
   # For code that is slow to compile and seldom run. At -O0 the linker would give its copies of the

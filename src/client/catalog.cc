@@ -15,7 +15,7 @@ namespace {
 template <typename Request, typename Response>
 absl::StatusOr<Response> AskCatalog(const ClientConfig& config, Method<Request, Response> method,
                                     const Request& request, const std::stop_token& cancel) {
-  FL_ASSIGN_OR_RETURN(const auto runtime, ClientRuntime::Create(config));
+  FL_ASSIGN_OR_RETURN(const auto runtime, ClientRuntime::Create(config, {}));
   absl::StatusOr<Response> response = runtime->Ask(method, request, cancel);
   if (!absl::IsUnimplemented(response.status())) return response;
   return absl::UnimplementedError(absl::StrCat(

@@ -66,9 +66,9 @@ absl::Status CheckOptions(const ReadOptions& options) {
 
 class EpochReader final : public Reader {
  public:
-  EpochReader(std::shared_ptr<ClientRuntime> runtime, ReadOptions options, Clock& clock)
+  EpochReader(std::shared_ptr<ClientRuntime> runtime, ReadOptions options)
       : runtime_(std::move(runtime)),
-        inbox_(clock),
+        inbox_(runtime_->loop()->clock()),
         context_{*runtime_, inbox_, std::move(options)} {
     context_.loop().Post([this] { session_.emplace(context_); });
   }
@@ -107,8 +107,7 @@ class EpochReader final : public Reader {
 
 class ServiceClient final : public Client {
  public:
-  ServiceClient(std::shared_ptr<ClientRuntime> runtime, Clock& clock)
-      : runtime_(std::move(runtime)), clock_(clock) {}
+  explicit ServiceClient(std::shared_ptr<ClientRuntime> runtime) : runtime_(std::move(runtime)) {}
 
   absl::StatusOr<std::string> Register(std::string graph, const DatasetInfo& info,
                                        const std::string& dataset_id, std::stop_token cancel,
@@ -155,7 +154,7 @@ class ServiceClient final : public Client {
   absl::StatusOr<std::unique_ptr<Reader>> Read(ReadOptions options) override {
     options.transport = absl::AsciiStrToLower(absl::StripAsciiWhitespace(options.transport));
     FL_RETURN_IF_ERROR(CheckOptions(options));
-    return std::make_unique<EpochReader>(runtime_, std::move(options), clock_);
+    return std::make_unique<EpochReader>(runtime_, std::move(options));
   }
 
  private:
@@ -175,19 +174,18 @@ class ServiceClient final : public Client {
   }
 
   const std::shared_ptr<ClientRuntime> runtime_;
-  Clock& clock_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config, Clock& clock,
-                                                  size_t connections_per_worker) {
-  FL_ASSIGN_OR_RETURN(auto runtime, ClientRuntime::Create(config, clock, connections_per_worker));
-  return std::make_unique<ServiceClient>(std::move(runtime), clock);
+absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config,
+                                                  ClientRuntime::Options options) {
+  FL_ASSIGN_OR_RETURN(auto runtime, ClientRuntime::Create(config, std::move(options)));
+  return std::make_unique<ServiceClient>(std::move(runtime));
 }
 
 absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config) {
-  return NewClient(config, SystemClock());
+  return NewClient(config, {});
 }
 
 }  // namespace feedline

@@ -100,7 +100,8 @@ absl::StatusOr<std::unique_ptr<Fleet>> StartClientFleet(const ClientConfig& conf
     options.job_name = absl::StrCat(kTemporaryJobPrefix, absl::Uniform<uint64_t>(absl::BitGen()));
   std::vector<std::unique_ptr<Client>> clients(threads);
   for (std::unique_ptr<Client>& client : clients) {
-    FL_ASSIGN_OR_RETURN(client, NewClient(config, SystemClock(), connections_per_worker));
+    FL_ASSIGN_OR_RETURN(client,
+                        NewClient(config, {.connections_per_worker = connections_per_worker}));
   }
   auto fleet = std::make_unique<ClientFleet>(threads);
   for (size_t i = 0; i < readers; ++i) {

@@ -10,11 +10,15 @@
 namespace feedline {
 
 absl::StatusOr<Reader::Step> Inbox::Take(Tensors& element, absl::Duration timeout) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::optional<std::chrono::steady_clock::time_point> deadline;
   // What woke this thread may have been given back since, so it starves anew each time.
   while (!ready()) {
-    Starve(lock);
+    if (Callback starved = BeginStarving()) {
+      lock.unlock();
+      std::move(starved)();
+      lock.lock();
+    }
     if (ready()) break;
     const auto now = std::chrono::steady_clock::now();
     // The standard library's deadlines overflow after some centuries.
@@ -28,16 +32,18 @@ absl::StatusOr<Reader::Step> Inbox::Take(Tensors& element, absl::Duration timeou
     FL_RETURN_IF_ERROR(outcome_);
     return Reader::Step::kEnd;
   }
-  FL_RETURN_IF_ERROR(Pop(std::move(lock), element));
+  Callback notice;
+  ReceivedElement received = Pop(notice);
+  lock.unlock();
+  if (notice != nullptr) std::move(notice)();
+  FL_RETURN_IF_ERROR(std::move(received).Open(element));
   return Reader::Step::kElement;
 }
 
-absl::Status Inbox::Pop(std::unique_lock<std::mutex> lock, Tensors& element) {
+ReceivedElement Inbox::Pop(Callback& notice) {
   LinkQueue& queue = *turns_.front();
   ReceivedElement received = std::move(queue.batches_.front()[queue.next_]);
-  std::vector<ReceivedElement> spent;
   if (++queue.next_ == queue.batches_.front().size()) {
-    spent.swap(queue.batches_.front());
     queue.batches_.pop_front();
     queue.next_ = 0;
   }
@@ -47,7 +53,7 @@ absl::Status Inbox::Pop(std::unique_lock<std::mutex> lock, Tensors& element) {
   queue.bytes_until_urgent_ -= std::min(received.credit_bytes, queue.bytes_until_urgent_);
   const bool urgent = queue.bytes_until_urgent_ == 0 || queue.batches_.empty();
   const LinkQueue::Told due = urgent ? LinkQueue::Told::kUrgently : LinkQueue::Told::kOfSome;
-  const std::shared_ptr<LinkQueue> to_tell = due > queue.told_ ? turns_.front() : nullptr;
+  if (due > queue.told_) notice = [told = turns_.front(), urgent] { told->on_taken_(urgent); };
   queue.told_ = std::max(queue.told_, due);
 
   if (queue.batches_.empty()) {
@@ -56,48 +62,44 @@ absl::Status Inbox::Pop(std::unique_lock<std::mutex> lock, Tensors& element) {
     turns_.push_back(std::move(turns_.front()));
     turns_.pop_front();
   }
-  lock.unlock();
-  if (to_tell != nullptr) to_tell->on_taken_(urgent);
-  return std::move(received).Open(element);
+  return received;
 }
 
 void Inbox::WhenReady(Callback ready_callback) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   on_ready_.swap(ready_callback);
-  if (ready()) {
-    Wake(std::move(lock));
-  } else {
-    Starve(lock);
-  }
+  Callback due = ready() ? EndStarving() : BeginStarving();
+  lock.unlock();
+  if (due != nullptr) std::move(due)();
 }
 
-void Inbox::Starve(std::unique_lock<std::mutex>& lock) {
+Callback Inbox::BeginStarving() {
   if (starved_since_ == absl::InfiniteFuture()) {
     starved_since_ = clock_.Now();
     ++starvations_;
   }
-  if (Callback starved = std::exchange(on_starved_, nullptr)) {
-    lock.unlock();
-    std::move(starved)();
-    lock.lock();
-  }
+  return std::exchange(on_starved_, nullptr);
 }
 
-void Inbox::Wake(std::unique_lock<std::mutex> lock) {
+Callback Inbox::EndStarving() {
   if (starved_since_ != absl::InfiniteFuture())
     pace_start_ += clock_.Now() - std::exchange(starved_since_, absl::InfiniteFuture());
-  Callback on_ready = std::exchange(on_ready_, nullptr);
-  lock.unlock();
+  return std::exchange(on_ready_, nullptr);
+}
+
+void Inbox::Wake(Callback on_ready) {
   changed_.notify_all();
   if (on_ready != nullptr) std::move(on_ready)();
 }
 
 void Inbox::Push(const std::shared_ptr<LinkQueue>& queue, std::vector<ReceivedElement> elements) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (finished_ || elements.empty()) return;
   if (queue->batches_.empty()) turns_.push_back(queue);
   queue->batches_.push_back(std::move(elements));
-  Wake(std::move(lock));
+  Callback on_ready = EndStarving();
+  lock.unlock();
+  Wake(std::move(on_ready));
 }
 
 void Inbox::Push(const std::shared_ptr<LinkQueue>& queue, ReceivedElement received) {
@@ -107,7 +109,7 @@ void Inbox::Push(const std::shared_ptr<LinkQueue>& queue, ReceivedElement receiv
 }
 
 int64_t Inbox::Report(LinkQueue& queue, size_t urgent_bytes) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   queue.bytes_until_urgent_ = urgent_bytes;
   queue.told_ = LinkQueue::Told::kNothing;
   return queue.taken_;
@@ -115,44 +117,50 @@ int64_t Inbox::Report(LinkQueue& queue, size_t urgent_bytes) {
 
 void Inbox::Clear(const std::shared_ptr<LinkQueue>& queue) {
   std::deque<std::vector<ReceivedElement>> dropped;
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!queue->batches_.empty()) std::erase(turns_, queue);
   dropped.swap(queue->batches_);
   queue->next_ = 0;
 }
 
 void Inbox::Finish(const absl::Status& outcome) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!std::exchange(finished_, true)) outcome_ = outcome;
-  Wake(std::move(lock));
+  Callback on_ready = EndStarving();
+  lock.unlock();
+  Wake(std::move(on_ready));
 }
 
 void Inbox::Abort(const absl::Status& outcome) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!finished_ || !turns_.empty()) outcome_ = outcome;
   finished_ = true;
   for (const std::shared_ptr<LinkQueue>& queue : std::exchange(turns_, {})) queue->batches_.clear();
-  Wake(std::move(lock));
+  Callback on_ready = EndStarving();
+  lock.unlock();
+  Wake(std::move(on_ready));
 }
 
 void Inbox::WhenStarved(Callback starved) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   on_starved_.swap(starved);
-  if (starved_since_ != absl::InfiniteFuture()) Starve(lock);
+  Callback due = starved_since_ != absl::InfiniteFuture() ? BeginStarving() : nullptr;
+  lock.unlock();
+  if (due != nullptr) std::move(due)();
 }
 
 uint64_t Inbox::starvations() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return starvations_;
 }
 
 bool Inbox::starved() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return starved_since_ != absl::InfiniteFuture();
 }
 
 absl::Duration Inbox::TakePace() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const absl::Time until = std::min(clock_.Now(), starved_since_);
   const absl::Duration busy = until - std::exchange(pace_start_, until);
   const int64_t elements = std::exchange(pace_elements_, 0);

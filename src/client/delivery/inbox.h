@@ -7,12 +7,12 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "feedline/callback.h"
 #include "feedline/client.h"
 #include "feedline/clock.h"
+#include "reactor/loop/mutex.h"
 #include "transfer/encoding/received_element.h"
 
 namespace feedline {
@@ -23,6 +23,7 @@ namespace feedline {
 // Thread-safe. Callbacks run outside the lock, on the thread that caused them.
 class Inbox {
  public:
+  // The inbox's lock guards each queue's members.
   class LinkQueue {
    public:
     // `on_taken` runs at the first take after each Report, and again, as urgent, when enough has
@@ -78,28 +79,31 @@ class Inbox {
   absl::Duration TakePace();
 
  private:
-  bool ready() const { return !turns_.empty() || finished_; }
-  absl::Status Pop(std::unique_lock<std::mutex> lock, Tensors& element);
-  void Starve(std::unique_lock<std::mutex>& lock);
-  void Wake(std::unique_lock<std::mutex> lock);
+  bool ready() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !turns_.empty() || finished_; }
+  // Takes the element whose turn it is. Sets `notice` if its link must be told of that.
+  ReceivedElement Pop(Callback& notice) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // These two return a callback that is due, or null. Run it after unlocking.
+  Callback BeginStarving() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Callback EndStarving() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Wake(Callback on_ready);
 
   Clock& clock_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
   // The queues that hold something.
-  std::deque<std::shared_ptr<LinkQueue>> turns_;
-  bool finished_ = false;
-  absl::Status outcome_;
+  std::deque<std::shared_ptr<LinkQueue>> turns_ ABSL_GUARDED_BY(mutex_);
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status outcome_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> failed_ = false;
-  Callback on_ready_;
+  Callback on_ready_ ABSL_GUARDED_BY(mutex_);
 
-  Callback on_starved_;
-  uint64_t starvations_ = 0;
+  Callback on_starved_ ABSL_GUARDED_BY(mutex_);
+  uint64_t starvations_ ABSL_GUARDED_BY(mutex_) = 0;
   // Infinite unless the trainer has found nothing, and nothing has come since.
-  absl::Time starved_since_ = absl::InfiniteFuture();
+  absl::Time starved_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   // The start of the pace's interval, moved on by the time spent starved.
-  absl::Time pace_start_ = clock_.Now();
-  int64_t pace_elements_ = 0;
+  absl::Time pace_start_ ABSL_GUARDED_BY(mutex_) = clock_.Now();
+  int64_t pace_elements_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

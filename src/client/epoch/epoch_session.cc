@@ -76,14 +76,14 @@ void EpochSession::JoinJob() {
   origin.set_trainer(context_.runtime.trainer().id);
   origin.set_trainer_age(age(context_.runtime.trainer().started));
   if (options.dataset_made_at.has_value()) origin.set_dataset_age(age(*options.dataset_made_at));
-  origin.set_repetition(context_.repetition());
-  Ask(methods::kGetOrCreateJob, job, [this](const auto& made) { JoinIteration(made.job_id()); });
+  origin.set_repetition(context_.wire_epoch());
+  Ask(methods::kGetOrCreateJob, job, [this](const auto& made) { JoinEpoch(made.job_id()); });
 }
 
-void EpochSession::JoinIteration(int64_t job_id) {
+void EpochSession::JoinEpoch(int64_t job_id) {
   wire::GetOrCreateIterationRequest request;
   request.set_job_id(job_id);
-  request.set_repetition(context_.repetition());
+  request.set_repetition(context_.wire_epoch());
   request.set_epoch(context_.options.epoch);
   request.set_trainer(context_.runtime.trainer().id);
   joining_ = !leaving_;

@@ -26,7 +26,7 @@ class EpochSession {
 
   void CheckDataset();
   void JoinJob();
-  void JoinIteration(int64_t job_id);
+  void JoinEpoch(int64_t job_id);
   void OnJoined(int64_t client_id);
   void Heartbeat();
   void OnNews(const wire::ClientHeartbeatResponse& news);

@@ -14,7 +14,7 @@ class TaskSet {
  public:
   virtual ~TaskSet() = default;
 
-  // Takes each heartbeat's reply. None follows one that says that the iteration has finished.
+  // Takes each heartbeat's reply. None follows one that says that the epoch has finished.
   virtual void Update(const wire::ClientHeartbeatResponse& news) = 0;
 
   virtual void Describe(wire::ClientHeartbeatRequest& /*heartbeat*/) const {}

@@ -16,8 +16,8 @@ inline constexpr int64_t kEpochsInACount = int64_t{1} << 32U;
 struct ReaderContext {
   EventLoop& loop() const { return *runtime.loop(); }
 
-  // TensorFlow's trainers count from 1.
-  int64_t repetition() const { return options.recounts * kEpochsInACount + options.epoch + 1; }
+  // The epoch's number as the wire's `repetition` field has it. TensorFlow's trainers count from 1.
+  int64_t wire_epoch() const { return options.recounts * kEpochsInACount + options.epoch + 1; }
 
   ClientRuntime& runtime;
   Inbox& inbox;

@@ -38,7 +38,7 @@ void RoundLink::SetAbsent(bool absent) {
 
 void RoundLink::Retire() {
   retired_ = true;
-  connection_.reset();
+  stream_.reset();
   if (busy()) Answer(std::nullopt);
 }
 
@@ -62,16 +62,16 @@ void RoundLink::Try() {
     return;
   }
   // A new connection need not resume, since a round that is asked for again gets the same.
-  if (connection_ == nullptr) received_ = 0;
+  if (stream_ == nullptr) received_ = 0;
   wire::StreamRequest request = Acknowledgement();
   *request.mutable_round() = request_;
-  if (connection_ != nullptr) {
-    connection_->Send(std::move(request));
+  if (stream_ != nullptr) {
+    stream_->Send(std::move(request));
     return;
   }
   Listener& listener = *this;
-  connection_ = std::make_unique<WorkerConnection>(context_, task_, RandomId(), 0,
-                                                   std::move(request), listener);
+  stream_ =
+      std::make_unique<WorkerStream>(context_, task_, RandomId(), 0, std::move(request), listener);
 }
 
 void RoundLink::LimitTry() {
@@ -102,7 +102,7 @@ void RoundLink::OnFrame(const wire::StreamResponse& /*frame*/,
 }
 
 void RoundLink::OnEnded(const absl::Status& status) {
-  connection_.reset();
+  stream_.reset();
   if (!trying_) return;
   if (status.ok()) {
     Retire();
@@ -118,7 +118,7 @@ void RoundLink::Fail(const absl::Status& status) {
   trying_ = false;
   timer_ = {};
   call_.reset();
-  connection_.reset();
+  stream_.reset();
   if (!IsRetryable(status)) {
     Answer(status);
   } else if (++failures_ >= kFailuresBeforeVote) {

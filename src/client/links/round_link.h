@@ -6,13 +6,13 @@
 #include <optional>
 
 #include "client/links/reader_context.h"
-#include "client/links/worker_connection.h"
+#include "client/links/worker_stream.h"
 
 namespace feedline {
 
 // Fetches one consumer's share of a task's rounds, one round at a time. If the worker cannot be
 // reached, it votes to drop the task, as TensorFlow's consumers do. Used only on the client's loop.
-class RoundLink final : WorkerConnection::Listener {
+class RoundLink final : WorkerStream::Listener {
  public:
   // No element means a skip. It may not destroy the link.
   using Done = std::function<void(absl::StatusOr<std::optional<ReceivedElement>>)>;
@@ -44,7 +44,7 @@ class RoundLink final : WorkerConnection::Listener {
 
   void OnFrame(const wire::StreamResponse& frame, std::vector<ReceivedElement> elements) override;
   void OnEnded(const absl::Status& status) override;
-  void OnTick() override { connection_->Send(Acknowledgement()); }
+  void OnTick() override { stream_->Send(Acknowledgement()); }
 
   const ReaderContext& context_;
   const TaskRoute task_;
@@ -62,7 +62,7 @@ class RoundLink final : WorkerConnection::Listener {
   // The unary call under way, to the worker or to the dispatcher.
   std::optional<Scope> call_;
 
-  std::unique_ptr<WorkerConnection> connection_;
+  std::unique_ptr<WorkerStream> stream_;
   int64_t received_ = 0;
 };
 

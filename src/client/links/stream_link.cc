@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/links/credit_window.h"
 #include "client/links/link.h"
-#include "client/links/worker_connection.h"
+#include "client/links/worker_stream.h"
 #include "client/runtime/process.h"
 
 namespace feedline {
@@ -13,7 +13,7 @@ namespace {
 // The longest that a taken element goes unacknowledged, and so what a killed reader may repeat.
 constexpr absl::Duration kAcknowledgementDelay = absl::Milliseconds(5);
 
-class StreamLink final : public Link, WorkerConnection::Listener {
+class StreamLink final : public Link, WorkerStream::Listener {
  public:
   StreamLink(const ReaderContext& context, TaskRoute task, Owner owner)
       : context_(context),
@@ -67,11 +67,11 @@ class StreamLink final : public Link, WorkerConnection::Listener {
   }
 
   void Connect() {
-    if (connection_ != nullptr || !listed_ || phase_ == Phase::kDormant || phase_ == Phase::kEnded)
+    if (stream_ != nullptr || !listed_ || phase_ == Phase::kDormant || phase_ == Phase::kEnded)
       return;
     Listener& listener = *this;
-    connection_ = std::make_unique<WorkerConnection>(context_, task_, reader_id_, received_,
-                                                     Report(), listener);
+    stream_ =
+        std::make_unique<WorkerStream>(context_, task_, reader_id_, received_, Report(), listener);
   }
 
   size_t byte_share() const { return context_.options.buffer_bytes / owner_.sharers(); }
@@ -93,14 +93,14 @@ class StreamLink final : public Link, WorkerConnection::Listener {
 
   void Acknowledge() {
     acknowledgement_ = {};
-    if (connection_ != nullptr && phase_ == Phase::kReading) connection_->Send(Report());
+    if (stream_ != nullptr && phase_ == Phase::kReading) stream_->Send(Report());
   }
 
   // If the connection breaks first, the next one says it again.
   void GiveBack() {
     if (std::exchange(phase_, Phase::kGivingBack) == Phase::kGivingBack) return;
     context_.inbox.Clear(queue_);
-    if (connection_ != nullptr) connection_->Send(Report());
+    if (stream_ != nullptr) stream_->Send(Report());
   }
 
   void OnOpened(const wire::StreamResponse::Opened& opened) override {
@@ -132,7 +132,7 @@ class StreamLink final : public Link, WorkerConnection::Listener {
   }
 
   void OnEnded(const absl::Status& status) override {
-    connection_.reset();
+    stream_.reset();
     if (IsRetryable(status)) {
       if (backoff_.at_longest())
         context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), status);
@@ -161,7 +161,7 @@ class StreamLink final : public Link, WorkerConnection::Listener {
   int64_t queue_start_ = 0;
   CreditWindow window_;
 
-  std::unique_ptr<WorkerConnection> connection_;
+  std::unique_ptr<WorkerStream> stream_;
   Backoff backoff_;
   EventLoop::Timer retry_;
   EventLoop::Timer acknowledgement_;

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/runtime/process.h"
+#include "reactor/loop/loop_sharing.h"
 #include "transfer/methods.h"
 
 namespace feedline {
@@ -26,27 +27,28 @@ bool IsTlsMismatch(const absl::Status& failure) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<ClientRuntime>> ClientRuntime::Create(
-    const ClientConfig& config, Clock& clock, size_t connections_per_worker) {
+absl::StatusOr<std::shared_ptr<ClientRuntime>> ClientRuntime::Create(const ClientConfig& config,
+                                                                     Options options) {
   FL_ASSIGN_OR_RETURN(const HostPort dispatcher,
                       ParseServiceAddress("The service's address", config.dispatcher_address));
   FL_RETURN_IF_ERROR(CheckSpareDescriptors());
   FL_ASSIGN_OR_RETURN(Credentials credentials,
                       Credentials::Load(config.security, Credentials::Role::kClient));
-  return std::make_shared<ClientRuntime>(dispatcher, std::move(credentials), config, clock,
-                                         connections_per_worker);
+  return std::make_shared<ClientRuntime>(dispatcher, std::move(credentials), config,
+                                         std::move(options));
 }
 
 ClientRuntime::ClientRuntime(const HostPort& dispatcher, Credentials credentials,
-                             const ClientConfig& config, Clock& clock,
-                             size_t connections_per_worker)
+                             const ClientConfig& config, Options options)
     : dispatcher_address_(dispatcher.ToString()),
       credentials_(std::move(credentials)),
       connect_timeout_(config.connect_timeout),
       trainer_(config.trainer),
-      connections_per_worker_(connections_per_worker),
+      options_(std::move(options)),
       dispatcher_(credentials_.Connect(dispatcher_address_)),
-      loop_(std::make_shared<EventLoop>("fl-client", clock)),
+      loop_(options_.host_loop != nullptr
+                ? LoopSharing::NewGuest(*options_.host_loop)
+                : std::make_unique<EventLoop>("fl-client", *options_.clock)),
       rpc_(*loop_),
       attendant_(loop_, rpc_, dispatcher_, trainer_.id) {
   loop_->Post([this] { CloseUnusedChannels(); });
@@ -136,7 +138,7 @@ void ClientRuntime::LogRetry(std::string_view peer, const absl::Status& failure)
 
 Channel ClientRuntime::WorkerChannel(const std::string& address) {
   Cached& cached = workers_[address];
-  if (cached.channels.size() < connections_per_worker_)
+  if (cached.channels.size() < options_.connections_per_worker)
     cached.channels.push_back(credentials_.Connect(address));
   cached.recently_wanted = true;
   return cached.channels[cached.uses++ % cached.channels.size()];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -16,23 +17,37 @@
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
 #include "reactor/rpc/rpc_client.h"
+#include "transfer/connection/grpc_connection.h"
 
 namespace feedline {
 
 // What a client's readers share. Destroy it off its loop, when they are gone.
 class ClientRuntime {
  public:
-  // As NewClient in client/client.h.
+  struct Options {
+    Clock* clock = &SystemClock();
+    // The load tester's readers take several connections to each worker in turn, as trainers on
+    // many machines would.
+    size_t connections_per_worker = 1;
+    // If set, the runtime's loop takes its turns in this one.
+    EventLoop* host_loop = nullptr;
+    // Opens a connection to the worker at an address. The channel is WorkerChannel's.
+    std::function<std::unique_ptr<ConnectionToWorker>(const std::string&, const Channel&)> dial =
+        [](const std::string& /*address*/, const Channel& channel) {
+          return DialOverGrpc(channel);
+        };
+  };
+
   static absl::StatusOr<std::shared_ptr<ClientRuntime>> Create(const ClientConfig& config,
-                                                               Clock& clock = SystemClock(),
-                                                               size_t connections_per_worker = 1);
+                                                               Options options);
 
   ClientRuntime(const HostPort& dispatcher, Credentials credentials, const ClientConfig& config,
-                Clock& clock, size_t connections_per_worker);
+                Options options);
   ~ClientRuntime();
 
   // Shared, since gRPC may still call back when the runtime is gone.
   const std::shared_ptr<EventLoop>& loop() const { return loop_; }
+  const Options& options() const { return options_; }
   RpcClient& rpc() { return rpc_; }
   const Channel& dispatcher() const { return dispatcher_; }
   const std::string& dispatcher_address() const { return dispatcher_address_; }
@@ -73,7 +88,7 @@ class ClientRuntime {
   const absl::Duration connect_timeout_;
   std::atomic<bool> contacted_ = false;
   const TrainerIdentity trainer_;
-  const size_t connections_per_worker_;
+  const Options options_;
   const LocalAddresses local_addresses_;
   const Channel dispatcher_;
   const std::shared_ptr<EventLoop> loop_;

@@ -122,6 +122,12 @@ class EventLoop::Core {
     }
   }
 
+  absl::Duration TakeTurn() {
+    Turn();
+    MutexLock lock(mutex_);
+    return TimeToNextWork();
+  }
+
   void Dismiss(EventLoop& guest) {
     MutexLock lock(mutex_);
     if (std::exchange(guest.stopped_, true)) return;
@@ -319,6 +325,8 @@ void EventLoop::Stop() {
 std::unique_ptr<EventLoop> LoopSharing::NewGuest(EventLoop& host) {
   return std::unique_ptr<EventLoop>(new EventLoop(host.clock_, host.core_));
 }
+
+absl::Duration LoopSharing::TakeTurn(EventLoop& loop) { return loop.core_->TakeTurn(); }
 
 void LoopSharing::KeepTurningDuring(EventLoop* loop, absl::FunctionRef<void()> wait) {
   if (loop != nullptr && loop->IsCurrent()) {

@@ -33,6 +33,11 @@ class LoopGroup {
   size_t IndexFor(int64_t id) const { return static_cast<uint64_t>(id) % loops_.size(); }
   EventLoop& For(int64_t id) { return *loops_[IndexFor(id)]; }
 
+  // Blocks until each loop has run all that was posted to it before this call.
+  void AwaitPosted() {
+    for (const auto& loop : loops_) loop->RunAndWait([] {});
+  }
+
   void Stop() {
     for (const auto& loop : loops_) loop->Stop();
   }

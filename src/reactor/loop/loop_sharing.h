@@ -17,6 +17,10 @@ class LoopSharing {
   // Runs `wait`, which may wait for the callbacks of `loop` or its guests. If this is that loop's
   // thread, `wait` gets another, and this one runs the callbacks. `loop` may be null.
   static void KeepTurningDuring(EventLoop* loop, absl::FunctionRef<void()> wait);
+
+  // Takes one turn of a loop that belongs to this thread, without running libuv. Returns how long
+  // the loop would then sleep, so that a simulation can move its clock on by that much.
+  static absl::Duration TakeTurn(EventLoop& loop);
 };
 
 }  // namespace feedline

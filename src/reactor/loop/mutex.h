@@ -12,13 +12,30 @@ namespace feedline {
 
 class ABSL_LOCKABLE Mutex : public std::mutex {};
 
-// A function that lets go of its caller's lock takes `MutexLock& lock ABSL_UNLOCK_FUNCTION(mutex)`.
+// Unlock it only in the function that made it, since the analysis cannot follow it into another.
 class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
  public:
   explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : unique_lock(mutex) {}
   ~MutexLock() ABSL_UNLOCK_FUNCTION() = default;
 
   void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { unique_lock::lock(); }
+  void unlock() ABSL_UNLOCK_FUNCTION() { unique_lock::unlock(); }
+};
+
+// For a table that many threads look into, and that seldom changes.
+class ABSL_LOCKABLE SharedMutex : public std::shared_mutex {};
+
+class ABSL_SCOPED_LOCKABLE ReadLock : std::shared_lock<std::shared_mutex> {
+ public:
+  explicit ReadLock(SharedMutex& mutex) ABSL_SHARED_LOCK_FUNCTION(mutex) : shared_lock(mutex) {}
+  ~ReadLock() ABSL_UNLOCK_FUNCTION() = default;
+};
+
+class ABSL_SCOPED_LOCKABLE WriteLock : public std::unique_lock<std::shared_mutex> {
+ public:
+  explicit WriteLock(SharedMutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : unique_lock(mutex) {}
+  ~WriteLock() ABSL_UNLOCK_FUNCTION() = default;
+
   void unlock() ABSL_UNLOCK_FUNCTION() { unique_lock::unlock(); }
 };
 

@@ -20,7 +20,7 @@ TEST(StallTest, ReaderGivesUpOnAWorkerThatItHasNeverReached) {
   worker.set_worker_address(NobodysAddress());
   Must(cluster.client().Call(methods::kWorkerHeartbeat, worker));
   FakeClock clock;
-  const auto client = Must(NewClient({cluster.dispatcher().BoundAddress()}, clock));
+  const auto client = Must(NewClient({cluster.dispatcher().BoundAddress()}, {.clock = &clock}));
   const auto reader = Must(client->Read({.dataset_id = cluster.Register({.count = 1})}));
   const absl::Status error =
       AdvanceUntilReady(clock, absl::Seconds(1), std::async([&] { return NextError(*reader); }));
@@ -30,7 +30,7 @@ TEST(StallTest, ReaderGivesUpOnAWorkerThatItHasNeverReached) {
 TEST(StallTest, ConnectionToAWorkerIsLetGoOnceItsTaskIsNoLongerListed) {
   for (const char* transport : {"stream", "unary"}) {
     const std::string worker = NobodysAddress();
-    const auto runtime = Must(ClientRuntime::Create({NobodysAddress()}));
+    const auto runtime = Must(ClientRuntime::Create({NobodysAddress()}, {}));
     Inbox inbox(SystemClock());
     const ReaderContext context{*runtime, inbox, {.transport = transport}};
     std::unique_ptr<TaskSet> tasks;

@@ -16,12 +16,13 @@ namespace {
 // they miss what has gone. Every reply shares the one encoded copy.
 class CacheFeed final : public LoopFeed {
  public:
-  explicit CacheFeed(TaskContext given)
-      : LoopFeed(std::move(given), /*in_rounds=*/false,
+  CacheFeed(TaskContext context, std::shared_ptr<CacheAllowance> allowance, size_t max_wire_bytes)
+      : LoopFeed(std::move(context), /*in_rounds=*/false,
                  absl::InvalidArgumentError(
                      "Cross-trainer caching requires the input dataset to be "
                      "infinite, but it ended. Add .repeat() before distributing it.")),
-        max_wire_bytes_(context().runtime->options.cache_bytes) {}
+        allowance_(std::move(allowance)),
+        max_wire_bytes_(max_wire_bytes) {}
 
  private:
   struct Waiter {
@@ -36,8 +37,8 @@ class CacheFeed final : public LoopFeed {
     }
     if (!std::exchange(joined_, true)) {
       // OnCancel leaves before this feed can go.
-      context().runtime->caches.Join(
-          this, [this] { context().loop().Post([this, alive = shared_from_this()] { Evict(); }); });
+      allowance_->Join(
+          this, [this] { context().loop->Post([this, alive = shared_from_this()] { Evict(); }); });
     }
     Serve({request.trainer_id(), std::move(reply)});
   }
@@ -69,7 +70,7 @@ class CacheFeed final : public LoopFeed {
     if (!std::exchange(pulling_, true)) Pull();
   }
 
-  void OnPulled(Producer::Item item) override {
+  void OnPulled(ElementSource::Item item) override {
     absl::StatusOr<EncodedElement>& element = item.element;
     pulling_ = false;
     if (element.ok() && element->wire_bytes() > max_wire_bytes_) {
@@ -92,7 +93,7 @@ class CacheFeed final : public LoopFeed {
 
   // The newest element always stays, since somebody may be about to read it.
   void Evict() {
-    const size_t share = context().runtime->caches.share();
+    const size_t share = allowance_->share();
     while (window_.size() > 1 &&
            (wire_bytes_ > max_wire_bytes_ ||
             wire_bytes_ + window_.size() * EncodedElement::kOverheadBytes > share)) {
@@ -108,11 +109,12 @@ class CacheFeed final : public LoopFeed {
   }
 
   void OnCancel(const absl::Status& reason) override {
-    context().runtime->caches.Leave(this);
+    allowance_->Leave(this);
     for (Waiter& waiter : std::exchange(waiting_, {})) std::move(waiter.reply).Fail(reason);
     window_.clear();
   }
 
+  const std::shared_ptr<CacheAllowance> allowance_;
   const size_t max_wire_bytes_;
   bool joined_ = false;
 
@@ -132,8 +134,9 @@ class CacheFeed final : public LoopFeed {
 
 }  // namespace
 
-std::shared_ptr<Feed> MakeCacheFeed(TaskContext context) {
-  return std::make_shared<CacheFeed>(std::move(context));
+std::shared_ptr<Feed> MakeCacheFeed(TaskContext context, std::shared_ptr<CacheAllowance> allowance,
+                                    size_t max_wire_bytes) {
+  return std::make_shared<CacheFeed>(std::move(context), std::move(allowance), max_wire_bytes);
 }
 
 }  // namespace feedline

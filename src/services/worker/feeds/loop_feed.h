@@ -16,7 +16,7 @@ class LoopFeed : public Feed, public std::enable_shared_from_this<LoopFeed> {
  public:
   void Read(const wire::GetElementRequest& request, ElementCall call) final {
     const std::stop_token cancel = call.cancellation();
-    Ask(request, ElementReply(cancel, [call = std::move(call), meter = context_.producer->meter()](
+    Ask(request, ElementReply(cancel, [call = std::move(call), meter = context_.source->meter()](
                                           const ElementReply::Outcome& outcome) mutable {
           if (!outcome.ok()) {
             std::move(call).Fail(outcome.status());
@@ -28,14 +28,14 @@ class LoopFeed : public Feed, public std::enable_shared_from_this<LoopFeed> {
         }));
   }
 
-  void Subscribe(std::shared_ptr<ReaderConnection> connection, wire::StreamRequest open) final {
-    streams_->Accept(std::move(connection), std::move(open));
+  void Subscribe(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open) final {
+    streams_->Accept(std::move(stream), std::move(open));
   }
 
   void Cancel(const absl::Status& reason) final {
     // First, so that the stream server asks nothing of a feed that has gone.
     streams_->Cancel(reason);
-    context_.loop().Post([self = shared_from_this(), reason] {
+    context_.loop->Post([self = shared_from_this(), reason] {
       self->cancelled_ = reason;
       self->OnCancel(reason);
     });
@@ -53,23 +53,24 @@ class LoopFeed : public Feed, public std::enable_shared_from_this<LoopFeed> {
 
   // Asks for one element, which comes to OnPulled in a later turn, in order.
   void Pull() {
-    context_.producer->Read({}, [self = shared_from_this()](absl::StatusOr<Producer::Item> item) {
-      if (absl::IsOutOfRange(item.status())) item = Producer::Item{self->at_end_};
-      self->context_.loop().Post([self, item = std::move(item)]() mutable {
-        if (self->cancelled_.ok())
-          self->OnPulled(item.ok() ? *std::move(item) : Producer::Item{item.status()});
-      });
-    });
+    context_.source->Read(
+        {}, [self = shared_from_this()](absl::StatusOr<ElementSource::Item> item) {
+          if (absl::IsOutOfRange(item.status())) item = ElementSource::Item{self->at_end_};
+          self->context_.loop->Post([self, item = std::move(item)]() mutable {
+            if (self->cancelled_.ok())
+              self->OnPulled(item.ok() ? *std::move(item) : ElementSource::Item{item.status()});
+          });
+        });
   }
 
   virtual void OnRead(const wire::GetElementRequest& request, ElementReply reply) = 0;
-  virtual void OnPulled(Producer::Item item) = 0;
+  virtual void OnPulled(ElementSource::Item item) = 0;
   // No hook runs after this one. It must drop the feed's timers, which may otherwise outlive it.
   virtual void OnCancel(const absl::Status& reason) = 0;
 
  private:
   void Ask(const wire::GetElementRequest& request, ElementReply reply) {
-    context_.loop().Post([self = shared_from_this(), request, reply = std::move(reply)]() mutable {
+    context_.loop->Post([self = shared_from_this(), request, reply = std::move(reply)]() mutable {
       if (self->cancelled_.ok()) {
         self->OnRead(request, std::move(reply));
       } else {

@@ -52,7 +52,7 @@ class RoundRobinFeed final : public LoopFeed {
       SendShare(consumer, std::move(reply));
       return;
     }
-    if (waiting_.empty()) WatchForLateness(context().loop().Now() + kFirstComplaint);
+    if (waiting_.empty()) WatchForLateness(context().loop->Now() + kFirstComplaint);
     TakeWaiter(consumer);
     waiting_.emplace(consumer, Waiter{std::move(reply), round, request.skipped_previous_round()});
     ++waiting_in_round_[round];
@@ -97,7 +97,7 @@ class RoundRobinFeed final : public LoopFeed {
       OpenRound(lowest, std::exchange(next_shares_, {}));
     } else if (allow_skip) {
       skip_timer_ =
-          context().loop().StartTimer(kRoundPatience, [this, lowest] { OpenRound(lowest, {}); });
+          context().loop->StartTimer(kRoundPatience, [this, lowest] { OpenRound(lowest, {}); });
     }
   }
 
@@ -113,7 +113,7 @@ class RoundRobinFeed final : public LoopFeed {
     }
     if (waiting_.empty()) StopWatching();
     // Otherwise the next round's first request pulls it.
-    const MemoryBudget& budget = *context().runtime->budget;
+    const MemoryBudget& budget = *context().budget;
     if (!shares_.empty() &&
         budget.used() + num_consumers_ * shares_[0].memory_bytes() <= budget.limit() / 2) {
       PullNextRound();
@@ -141,7 +141,7 @@ class RoundRobinFeed final : public LoopFeed {
     if (next_shares_.size() < num_consumers_ && !std::exchange(pulling_, true)) Pull();
   }
 
-  void OnPulled(Producer::Item item) override {
+  void OnPulled(ElementSource::Item item) override {
     pulling_ = false;
     if (const absl::Status status =
             item.element.ok() ? Keep(*std::move(item.element)) : item.element.status();
@@ -161,7 +161,7 @@ class RoundRobinFeed final : public LoopFeed {
   absl::Status Keep(EncodedElement share) {
     next_round_bytes_ = (next_shares_.empty() ? 0 : next_round_bytes_) + share.memory_bytes();
     next_shares_.push_back(std::move(share));
-    const size_t limit = std::max(context().runtime->budget->limit(), kAlwaysAllowedRoundBytes);
+    const size_t limit = std::max(context().budget->limit(), kAlwaysAllowedRoundBytes);
     if (next_shares_.size() == 1 || next_round_bytes_ <= limit) return absl::OkStatus();
     return absl::ResourceExhaustedError(
         absl::StrCat("One round for ", num_consumers_, " consumers takes more than ", limit,
@@ -184,13 +184,13 @@ class RoundRobinFeed final : public LoopFeed {
   }
 
   void WatchForLateness(absl::Time next_complaint) {
-    lateness_timer_ = context().loop().StartTimer(kLookInterval, [this, next_complaint] {
+    lateness_timer_ = context().loop->StartTimer(kLookInterval, [this, next_complaint] {
       const std::string late = DescribeLateness();
-      context().producer->meter()->SetLateConsumers(late);
-      const absl::Time now = context().loop().Now();
+      context().meter().SetLateConsumers(late);
+      const absl::Time now = context().loop->Now();
       const bool complains = !late.empty() && now >= next_complaint;
       ABSL_LOG_IF(WARNING, complains)
-          << "In task " << context().task_id << ", " << late
+          << "In task " << context().meter().task_id() << ", " << late
           << ". Check that each consumer_index has a trainer that is reading.";
       WatchForLateness(complains ? now + kReminderInterval : next_complaint);
     });
@@ -198,7 +198,7 @@ class RoundRobinFeed final : public LoopFeed {
 
   void StopWatching() {
     lateness_timer_ = {};
-    context().producer->meter()->SetLateConsumers("");
+    context().meter().SetLateConsumers("");
   }
 
   // Empty unless somebody is waiting for a consumer.

@@ -4,22 +4,20 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "feedline/engine.h"
-#include "reactor/loop/bounded_queue.h"
 #include "reactor/loop/memory_budget.h"
+#include "reactor/loop/mutex.h"
 #include "services/common/end_forecast.h"
+#include "services/worker/production/element_source.h"
 #include "services/worker/production/pipeline_monitor.h"
 #include "services/worker/production/read_ahead_window.h"
-#include "services/worker/production/task_meter.h"
 #include "services/worker/runtime/runtime.h"
 #include "transfer/encoding/element_encoder.h"
-#include "transfer/encoding/encoded_element.h"
 
 namespace feedline {
 
@@ -37,23 +35,14 @@ struct OpenPipeline {
 // Runs one task's pipeline into a queue of encoded elements. It holds a pool thread only while
 // there is room in both the read-ahead window and the worker's budget. Thread-safe; nothing here
 // blocks. Create it with std::make_shared.
-class Producer : public std::enable_shared_from_this<Producer> {
+class Producer final : public ElementSource, public std::enable_shared_from_this<Producer> {
  public:
-  // A pipeline's error is an item like any other: one reader gets it, and the stream goes on.
-  struct Item {
-    absl::StatusOr<EncodedElement> element;
-    // False if the error is that the pipeline could not be built, so that no element went missing.
-    bool pipeline_ran = true;
-  };
-  // After the last item, readers get what Options::on_end returns.
-  using Queue = BoundedQueue<Item>;
-
   struct Options {
     // Runs on the pool at the first read, since building takes splits. If it fails, the error is an
     // item and the next read tries again. If it gives no pipeline, it runs again after
     // OnAdmitted. The token is signalled by Cancel.
     std::function<absl::StatusOr<OpenPipeline>(const std::stop_token&)> open;
-    // Runs on the pool when the pipeline has ended.
+    // Runs on the pool when the pipeline has ended. The queue ends with what it returns.
     std::function<absl::Status(const std::stop_token&)> on_end = [](const std::stop_token&) {
       return absl::OutOfRangeError("");
     };
@@ -71,26 +60,9 @@ class Producer : public std::enable_shared_from_this<Producer> {
 
   Producer(std::shared_ptr<WorkerRuntime> runtime, Options options);
 
-  // As the queue's Pop, PopReady, Watch, Withdraw, WithdrawAll, level and end.
-  std::optional<Queue::WaiterId> Read(const std::stop_token& cancel, Queue::Reader reader);
-  std::vector<Item> ReadReady(size_t max_bytes, size_t max_items) {
-    return queue_.PopReady(max_bytes, max_items);
-  }
-  void Watch(std::optional<size_t> bytes, Callback watcher) {
-    queue_.Watch(bytes, std::move(watcher));
-  }
-  void Withdraw(Queue::WaiterId waiter, absl::Status reason);
-  void TurnAway(const absl::Status& reason) { queue_.WithdrawAll(reason); }
-  Queue::Level level() const { return queue_.level(); }
-  absl::Status end() const { return queue_.end(); }
-
-  // Builds the pipeline and makes an element, as a read would.
-  void Start() { OnStarved(); }
-
-  void OnAdmitted();
-
-  // Reads further ahead, for a reader that has room but is not yet waiting.
-  void Hasten();
+  void Demand() override { Wake(Cause::kDemand); }
+  void Hasten() override { Wake(Cause::kHaste); }
+  void OnAdmitted() { Wake(Cause::kAdmission); }
 
   // From now on, encodes each element as a GetElement response, so that no handler has to.
   void EncodeForGetElement() {
@@ -101,8 +73,6 @@ class Producer : public std::enable_shared_from_this<Producer> {
   void CompressWherePays() { compresses_where_pays_ = true; }
   bool compresses_where_pays() const { return compresses_where_pays_; }
 
-  const std::shared_ptr<TaskMeter>& meter() const { return meter_; }
-
   // Zero until an element has been made.
   absl::Duration time_per_element() const { return monitor_.time_per_element(); }
 
@@ -111,51 +81,53 @@ class Producer : public std::enable_shared_from_this<Producer> {
   void Cancel(const absl::Status& reason);
 
  private:
+  enum class Cause : uint8_t { kAdmission, kDemand, kHaste, kRoom, kMemory };
+
   absl::Time Now() const { return runtime_->options.clock->Now(); }
-  void OnStarved();
-  void OnRoom();
-  void OnMemoryReleased();
-  void Wake(std::unique_lock<std::mutex> lock);
+  void OnRoom() override { Wake(Cause::kRoom); }
+  // Notes the event, and starts Run unless that is running or has to wait.
+  void Wake(Cause cause);
   void CancelPipeline();
 
   // These run on the pool, one at a time.
   void Run();
-  std::optional<MemoryBudget::Reservation> ReserveNext();
-  std::optional<MemoryBudget::Reservation> ReserveForWaitingReader();
-  TaskMeter::Phase ReasonToPause() const;
+  std::optional<MemoryBudget::Reservation> ReserveNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<MemoryBudget::Reservation> ReserveForWaitingReader()
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  TaskMeter::Phase ReasonToPause() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool EnsureOpen();
   void DeliverError(const absl::Status& error);
   absl::StatusOr<std::optional<Encoding>> NextEncoding();
   absl::StatusOr<Encoding> Encode(Element element);
   void Deliver(Item item);
+  void SetCancellable(Pipeline* pipeline);
   void ClosePipeline();
 
   const std::shared_ptr<WorkerRuntime> runtime_;
   const Options options_;
   const std::shared_ptr<MemoryBudget::Account> account_;
-  const std::shared_ptr<TaskMeter> meter_;
-  Queue queue_;
   std::stop_source stop_;
   std::atomic<bool> compresses_where_pays_ = false;
   std::atomic<bool> read_by_get_element_ = false;
 
-  std::mutex mutex_;
-  ReadAheadWindow window_;
+  Mutex mutex_;
+  ReadAheadWindow window_ ABSL_GUARDED_BY(mutex_);
   // Whether Run is queued or running. It stays set once the stream is over.
-  bool running_ = false;
-  bool waiting_for_memory_ = false;
+  bool running_ ABSL_GUARDED_BY(mutex_) = false;
+  bool waiting_for_memory_ ABSL_GUARDED_BY(mutex_) = false;
   // Cleared before each attempt to open, so that an admission during it is not missed.
-  bool admission_has_news_ = false;
-  bool unadmitted_ = false;
-  absl::Time refused_at_ = absl::InfiniteFuture();
+  bool admission_has_news_ ABSL_GUARDED_BY(mutex_) = false;
+  bool unadmitted_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Time refused_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
   // A read has found nothing since the last item. It may have left with a skip, and will be back.
-  bool demanded_ = false;
+  bool demanded_ ABSL_GUARDED_BY(mutex_) = false;
 
-  // Run holds this to set or clear the pipeline, and CancelPipeline to use it.
-  std::mutex pipeline_mutex_;
-  OpenPipeline open_pipeline_;
+  // The open pipeline, which another thread may cancel while Run is inside it.
+  Mutex pipeline_mutex_;
+  Pipeline* cancellable_ ABSL_GUARDED_BY(pipeline_mutex_) = nullptr;
 
   // Used only by Run.
+  OpenPipeline open_pipeline_;
   std::unique_ptr<ElementEncoder> encoder_;
   PipelineMonitor monitor_;
   EndForecast forecast_;

@@ -15,7 +15,7 @@ constexpr size_t kSmallestTimedSend = size_t{32} << 10U;
 }  // namespace
 
 void TaskMeter::Enter(Phase phase) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (phase == phase_) return;
   const absl::Time now = Charge();
   if (!window_.has_value()) window_.emplace(now);
@@ -39,7 +39,7 @@ TaskMeter::Wait TaskMeter::Send(int64_t elements, size_t bytes) {
 
 TaskMeter::Wait TaskMeter::BeginWait(int TaskMeter::* count, const char* name) {
   const auto change = [count](TaskMeter& meter, int by) {
-    std::scoped_lock lock(meter.mutex_);
+    MutexLock lock(meter.mutex_);
     meter.Charge();
     meter.*count += by;
   };
@@ -58,18 +58,18 @@ void TaskMeter::OnElement(absl::Duration encoding, absl::Time now) {
 
 void TaskMeter::OnError(const absl::Status& error) {
   std::string text = Printable(error.ToString(), kMaxErrorBytes);
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   error_ = std::move(text);
   failed_at_ = clock_.Now();
 }
 
 void TaskMeter::SetLateConsumers(std::string phrase) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   late_consumers_ = std::move(phrase);
 }
 
 bool TaskMeter::StandsStill() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const absl::Time now = clock_.Now();
   if (const int64_t sent = elements_sent_; std::exchange(sent_when_last_seen_, sent) != sent)
     last_seen_sending_ = now;
@@ -80,7 +80,7 @@ bool TaskMeter::StandsStill() {
 }
 
 std::optional<wire::TaskLoad> TaskMeter::Describe() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!window_.has_value()) return std::nullopt;
   auto& window = *window_;
   const absl::Time now = Charge();
@@ -108,14 +108,15 @@ std::optional<wire::TaskLoad> TaskMeter::Describe() {
 absl::Time TaskMeter::Charge() {
   const absl::Time now = clock_.Now();
   double left = absl::ToDoubleSeconds(now - std::exchange(charged_until_, now));
-  const auto spend = [&](Activity activity, double most) {
+  const auto spend = [&](Activity activity, double most) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const double spent = std::min(left, most);
     left -= spent;
     seconds_[activity] += spent;
     totals_->seconds[activity] += spent;
     return spent;
   };
-  const auto settle = [&](Activity activity, std::atomic<int64_t>& owed_ns) {
+  const auto settle = [&](Activity activity,
+                          std::atomic<int64_t>& owed_ns) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     owed_ns -= static_cast<int64_t>(spend(activity, static_cast<double>(owed_ns) / 1e9) * 1e9);
   };
   switch (phase_) {

@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "feedline/clock.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/trace/trace.h"
 #include "services/admin/activity.h"
 #include "services/worker/production/rate_window.h"
@@ -51,6 +51,10 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
   // For a reply or a frame, until the network has taken it.
   [[nodiscard]] Wait Send(int64_t elements, size_t bytes);
 
+  // Counts elements that have reached a trainer, as far as the worker can know.
+  void CountServed(int64_t elements) { elements_served_ += elements; }
+  int64_t served() const { return elements_served_; }
+
   // Only from the producer. `encoding` is the part of its work that this element stands for.
   void OnElement(absl::Duration encoding, absl::Time now);
   // Only from the producer, which sends an element itself if a reader is already waiting for it.
@@ -69,15 +73,15 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
 
  private:
   Wait BeginWait(int TaskMeter::* count, const char* name);
-  // These need the lock.
-  absl::Time Charge();
-  absl::Duration Stalled(absl::Time now) const;
+  absl::Time Charge() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Duration Stalled(absl::Time now) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int64_t task_id_;
   const Clock& clock_;
   const std::shared_ptr<WorkTotals> totals_;
 
   std::atomic<int64_t> elements_sent_ = 0;
+  std::atomic<int64_t> elements_served_ = 0;
   std::atomic<int64_t> bytes_sent_ = 0;
   std::atomic<int64_t> size_ = -1;
   // Parts of the producer's work that have yet to be charged.
@@ -85,25 +89,25 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
   std::atomic<int64_t> sending_ns_ = 0;
   std::atomic<int64_t> last_element_ns_ = INT64_MIN;
 
-  std::mutex mutex_;
-  Phase phase_ = Phase::kUnread;
-  absl::Time entered_;
-  std::unique_ptr<WaitSpan> phase_span_;
-  int split_waits_ = 0;
-  int sends_ = 0;
+  Mutex mutex_;
+  Phase phase_ ABSL_GUARDED_BY(mutex_) = Phase::kUnread;
+  absl::Time entered_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<WaitSpan> phase_span_ ABSL_GUARDED_BY(mutex_);
+  int split_waits_ ABSL_GUARDED_BY(mutex_) = 0;
+  int sends_ ABSL_GUARDED_BY(mutex_) = 0;
 
-  absl::Time charged_until_;
-  ByActivity seconds_{};
+  absl::Time charged_until_ ABSL_GUARDED_BY(mutex_);
+  ByActivity seconds_ ABSL_GUARDED_BY(mutex_){};
   // How much of a cramped pause reading ahead could still have used.
-  double lost_overlap_ = 0;
+  double lost_overlap_ ABSL_GUARDED_BY(mutex_) = 0;
   // The activities, then elements and bytes.
-  std::optional<RateWindow<kActivities + 2>> window_;
+  std::optional<RateWindow<kActivities + 2>> window_ ABSL_GUARDED_BY(mutex_);
 
-  std::string error_;
-  absl::Time failed_at_;
-  std::string late_consumers_;
-  int64_t sent_when_last_seen_ = 0;
-  absl::Time last_seen_sending_;
+  std::string error_ ABSL_GUARDED_BY(mutex_);
+  absl::Time failed_at_ ABSL_GUARDED_BY(mutex_);
+  std::string late_consumers_ ABSL_GUARDED_BY(mutex_);
+  int64_t sent_when_last_seen_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Time last_seen_sending_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

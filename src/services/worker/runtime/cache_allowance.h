@@ -4,8 +4,9 @@
 #include <cstddef>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <utility>
+
+#include "reactor/loop/mutex.h"
 
 namespace feedline {
 
@@ -15,26 +16,26 @@ class CacheAllowance {
   explicit CacheAllowance(size_t total_bytes) : total_bytes_(total_bytes) {}
 
   size_t share() const {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     return total_bytes_ / std::max<size_t>(caches_.size(), 1);
   }
 
   // `on_shrunk` runs whenever another cache joins. It must not call back into this object.
   void Join(const void* cache, std::function<void()> on_shrunk) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     for (const auto& [other, notify] : caches_) notify();
     caches_[cache] = std::move(on_shrunk);
   }
 
   void Leave(const void* cache) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     caches_.erase(cache);
   }
 
  private:
   const size_t total_bytes_;
-  mutable std::mutex mutex_;
-  std::map<const void*, std::function<void()>> caches_;
+  mutable Mutex mutex_;
+  std::map<const void*, std::function<void()>> caches_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

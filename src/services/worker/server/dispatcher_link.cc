@@ -178,7 +178,7 @@ wire::WorkerHeartbeatRequest DispatcherLink::DescribeWorker() const {
     request.add_current_tasks(task->definition().task_id());
     auto& active = *request.add_active_tasks();
     active.set_task_id(task->definition().task_id());
-    active.set_unread(task->unread());
+    active.set_unread(task->stage() == Task::Stage::kUnread);
     active.set_processing_time_nsec(absl::ToDoubleNanoseconds(task->time_per_element()));
   }
   snapshots_.Describe(request);
@@ -231,7 +231,7 @@ void DispatcherLink::Apply(wire::WorkerHeartbeatResponse response) {
     tasks_.Add(std::move(task)).IgnoreError();
   for (const int64_t id : response.tasks_to_delete()) tasks_.Delete(id);
   for (const int64_t id : response.tasks_near_end()) {
-    if (const auto task = tasks_.Find(id).value_or(nullptr)) task->WaiveAdmission();
+    if (const auto task = tasks_.Find(id).value_or(nullptr)) task->OnEpochNearEnd();
   }
   snapshots_.Apply(response);
 }

@@ -1,7 +1,5 @@
 #include "services/worker/server/drain.h"
 
-#include <memory>
-
 #include "absl/functional/function_ref.h"
 #include "absl/log/absl_log.h"
 #include "absl/time/clock.h"
@@ -29,7 +27,7 @@ void DrainWorker(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snap
       if (condition()) return true;
       if (clock.Now() >= deadline) break;
       if (clock.Now() < next_heartbeat) continue;
-      if (!snapshots.settled() || may_be_read()) last_wanted = clock.Now();
+      if (!snapshots.idle() || may_be_read()) last_wanted = clock.Now();
       if (clock.Now() - last_wanted >= kUnreadPatience) break;
       next_heartbeat = clock.Now() + kDrainHeartbeatInterval;
       link.SendExtraHeartbeat();
@@ -40,22 +38,20 @@ void DrainWorker(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snap
   ABSL_LOG(INFO) << "Draining for up to " << timeout;
   tasks.Drain();
   snapshots.Drain();
-  size_t unsettled = 0;
+  size_t unfinished = 0;
   const bool served = await([&] {
-    unsettled = 0;
-    for (const std::shared_ptr<Task>& task : tasks.List())
-      unsettled += task->Settle(clock.Now()) ? 0 : 1;
+    unfinished = tasks.PollDrain();
     // An element counts against the budget until its reply has been written.
-    return unsettled == 0 && snapshots.settled() && runtime.budget->used() == 0;
+    return unfinished == 0 && snapshots.idle() && runtime.budget->used() == 0;
   });
   if (stop.stop_requested()) return;
   if (served) {
     ABSL_LOG(INFO) << "Drained";
   } else if (clock.Now() < deadline) {
-    ABSL_LOG(INFO) << "No trainer is connected, so leaving " << unsettled << " tasks unfinished";
+    ABSL_LOG(INFO) << "No trainer is connected, so leaving " << unfinished << " tasks unfinished";
   } else {
     ABSL_LOG(WARNING)
-        << "drain_timeout_ms has passed, with " << unsettled << " tasks unfinished and "
+        << "drain_timeout_ms has passed, with " << unfinished << " tasks unfinished and "
         << runtime.budget->used()
         << " bytes of elements undelivered. Raise it, or check that the trainers are reading";
   }

@@ -18,7 +18,8 @@ Reporter::Reporter(WorkerRuntime& runtime, const TaskTable& tasks)
 wire::WorkerReport Reporter::Report() {
   wire::WorkerReport report;
   for (const std::shared_ptr<Task>& task : tasks_.List()) {
-    std::optional<wire::TaskLoad> load = task->completed() ? std::nullopt : task->DescribeLoad();
+    if (task->stage() == Task::Stage::kCompleted) continue;
+    std::optional<wire::TaskLoad> load = task->DescribeLoad();
     if (load.has_value() && report.tasks_size() < limits::kReportedTasks)
       *report.add_tasks() = *std::move(load);
   }
@@ -27,7 +28,7 @@ wire::WorkerReport Reporter::Report() {
 }
 
 wire::WorkerLoad Reporter::DescribeLoad() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto [cores, elements, bytes] =
       window_.Look({absl::ToDoubleSeconds(ProcessCpuTime() - cpu_at_start_),
                     static_cast<double>(runtime_.totals->elements_sent),
@@ -56,7 +57,7 @@ Survey Reporter::TakeSurvey(wire::WorkerStatus self) {
   survey.status.set_role("worker");
   std::map<int64_t, Survey::Job> jobs;
   for (const std::shared_ptr<Task>& task : tasks_.List()) {
-    if (task->completed()) continue;
+    if (task->stage() == Task::Stage::kCompleted) continue;
     const wire::TaskDef& definition = task->definition();
     self.set_tasks(self.tasks() + 1);
     Survey::Job& job = jobs[definition.iteration_id()];

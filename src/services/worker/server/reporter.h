@@ -1,8 +1,7 @@
 #pragma once
 
-#include <mutex>
-
 #include "feedline/wire/status.pb.h"
+#include "reactor/loop/mutex.h"
 #include "services/admin/survey.h"
 #include "services/worker/production/rate_window.h"
 #include "services/worker/runtime/runtime.h"
@@ -27,9 +26,9 @@ class Reporter {
   WorkerRuntime& runtime_;
   const TaskTable& tasks_;
   const absl::Duration cpu_at_start_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // CPU seconds, elements and bytes.
-  RateWindow<3> window_;
+  RateWindow<3> window_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <tuple>
 #include <utility>
 
+#include "reactor/loop/mutex.h"
 #include "services/snapshot/format/snapshot_limits.h"
 #include "services/snapshot/writer/stream_writer.h"
 #include "services/worker/runtime/dispatcher_calls.h"
@@ -97,8 +97,8 @@ struct SnapshotWriters::State : std::enable_shared_from_this<State> {
     std::shared_ptr<DispatcherDesk> desk;
   };
 
-  // These two need the mutex.
-  Entry Launch(const wire::SnapshotTaskDef& task, bool takes_leases) {
+  Entry Launch(const wire::SnapshotTaskDef& task, bool takes_leases)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     const auto desk = std::make_shared<DispatcherDesk>(runtime, takes_leases);
     const auto writer = std::make_shared<snapshot::StreamWriter>(snapshot::StreamWriter::Options{
         .engine = runtime->options.engine,
@@ -114,14 +114,14 @@ struct SnapshotWriters::State : std::enable_shared_from_this<State> {
     ++running;
     runtime->pool.Run([self = shared_from_this(), writer] {
       writer->Run();
-      std::scoped_lock lock(self->mutex);
+      MutexLock lock(self->mutex);
       --self->running;
       if (self->heartbeat_soon != nullptr) self->heartbeat_soon();
     });
     return {writer, desk};
   }
 
-  void CancelAll() {
+  void CancelAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     for (const auto& [key, entry] : std::exchange(entries, {}))
       runtime->pool.Run([writer = entry.writer] { writer->Cancel(); });
   }
@@ -129,13 +129,13 @@ struct SnapshotWriters::State : std::enable_shared_from_this<State> {
   std::shared_ptr<WorkerRuntime> runtime;
   int64_t max_chunk_bytes = 0;
 
-  std::mutex mutex;
+  Mutex mutex;
   // Null once closed.
-  std::function<void()> heartbeat_soon;
-  std::string address;
-  std::map<Key, Entry> entries;
-  int running = 0;
-  bool takes_streams = true;
+  std::function<void()> heartbeat_soon ABSL_GUARDED_BY(mutex);
+  std::string address ABSL_GUARDED_BY(mutex);
+  std::map<Key, Entry> entries ABSL_GUARDED_BY(mutex);
+  int running ABSL_GUARDED_BY(mutex) = 0;
+  bool takes_streams ABSL_GUARDED_BY(mutex) = true;
 };
 
 SnapshotWriters::SnapshotWriters(std::shared_ptr<WorkerRuntime> runtime, Service& service,
@@ -149,7 +149,7 @@ SnapshotWriters::SnapshotWriters(std::shared_ptr<WorkerRuntime> runtime, Service
   service.Handle(methods::kGetSnapshotTaskProgresses, [this](const wire::Empty&, auto call) {
     wire::GetSnapshotTaskProgressesResponse response;
     {
-      std::scoped_lock lock(state_->mutex);
+      MutexLock lock(state_->mutex);
       for (const auto& [key, entry] : state_->entries)
         *response.add_snapshot_task_progresses() = entry.writer->progress();
     }
@@ -158,12 +158,12 @@ SnapshotWriters::SnapshotWriters(std::shared_ptr<WorkerRuntime> runtime, Service
 }
 
 void SnapshotWriters::Open(const std::string& address) {
-  std::scoped_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   state_->address = address;
 }
 
 void SnapshotWriters::Describe(wire::WorkerHeartbeatRequest& request) const {
-  std::scoped_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   for (const auto& [key, entry] : state_->entries) {
     const auto& [path, stream, owner] = key;
     // TensorFlow's dispatcher, should it take over, would fail each heartbeat that reports on an
@@ -175,7 +175,7 @@ void SnapshotWriters::Describe(wire::WorkerHeartbeatRequest& request) const {
 }
 
 void SnapshotWriters::Apply(const wire::WorkerHeartbeatResponse& response) {
-  std::scoped_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   std::map<State::Key, State::Entry> listed;
   for (const std::string& bytes : response.snapshot_tasks()) {
     wire::SnapshotTaskDef task;
@@ -195,18 +195,18 @@ void SnapshotWriters::Apply(const wire::WorkerHeartbeatResponse& response) {
 }
 
 void SnapshotWriters::Drain() {
-  std::scoped_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   state_->takes_streams = false;
   for (const auto& [key, entry] : state_->entries) entry.writer->Drain();
 }
 
-bool SnapshotWriters::settled() const {
-  std::scoped_lock lock(state_->mutex);
+bool SnapshotWriters::idle() const {
+  MutexLock lock(state_->mutex);
   return state_->running == 0;
 }
 
 void SnapshotWriters::Close() {
-  std::scoped_lock lock(state_->mutex);
+  MutexLock lock(state_->mutex);
   state_->takes_streams = false;
   state_->heartbeat_soon = nullptr;
   state_->CancelAll();

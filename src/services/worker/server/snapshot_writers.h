@@ -25,9 +25,9 @@ class SnapshotWriters {
   void Describe(wire::WorkerHeartbeatRequest& request) const;
   void Apply(const wire::WorkerHeartbeatResponse& response);
 
-  // Asks the writers to commit what they have and stop. A drain waits until they are settled.
+  // Asks the writers to commit what they have and stop. A drain waits until they are idle.
   void Drain();
-  bool settled() const;
+  bool idle() const;
 
   // Cancels the writers, and starts no more.
   void Close();

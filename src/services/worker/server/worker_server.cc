@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "feedline/wire/stream.pb.h"
 #include "feedline/worker.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/loop/sleep.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/method_table.h"
@@ -24,6 +24,7 @@
 #include "services/worker/server/drain.h"
 #include "services/worker/server/placement.h"
 #include "services/worker/task/task_table.h"
+#include "transfer/connection/grpc_connection.h"
 #include "transfer/encoding/frame.h"
 #include "transfer/methods.h"
 
@@ -120,7 +121,7 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
     MethodTable::Of(service()).AddStream(
         methods::kReadTask,
         [this](Stream stream, PeerLookup peer) {
-          AwaitOpening(std::make_shared<ReaderConnection>(runtime_, std::move(stream)),
+          AwaitOpening(AcceptOverGrpc(std::move(stream), limits::kStreamRequestBytes),
                        /*remote=*/!runtime_->local_addresses.ContainsPeer(peer()));
         },
         {wire::StreamRequest::descriptor, wire::StreamResponse::descriptor});
@@ -159,7 +160,7 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
 
  private:
   void NotePusher(std::string_view peer) {
-    std::scoped_lock lock(pusher_mutex_);
+    MutexLock lock(pusher_mutex_);
     pusher_ = Endpoint::OfPeer(peer);
   }
 
@@ -167,7 +168,7 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
   bool HasTrainers() {
     return HasCaller(HostPort::Parse(BoundAddress()).value_or(HostPort()),
                      [this](const Endpoint& caller) {
-                       std::scoped_lock lock(pusher_mutex_);
+                       MutexLock lock(pusher_mutex_);
                        return caller != pusher_;
                      });
   }
@@ -206,16 +207,20 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
     }
   }
 
-  // The listener owns the connection until the stream's first request or its end.
-  void AwaitOpening(const std::shared_ptr<ReaderConnection>& connection, bool remote) {
-    connection->Listen([this, connection, remote](absl::StatusOr<wire::StreamRequest> request) {
+  // The callback owns the stream until its first request or its end.
+  void AwaitOpening(std::unique_ptr<ConnectionToReader> connection, bool remote) {
+    const auto stream = std::make_shared<ReaderStream>(
+        ReaderStream::Worker{
+            runtime_->uid, runtime_->options.clock, {runtime_, &runtime_->pool}, runtime_->budget},
+        std::move(connection));
+    stream->Listen([this, stream, remote](absl::StatusOr<wire::StreamRequest> request) {
       absl::Status status = request.ok() ? CheckOpening(request->open()) : request.status();
       const absl::StatusOr<std::shared_ptr<Task>> task =
           status.ok() ? tasks_.Find(request->open().task_id()) : std::move(status);
       if (task.ok() && *task != nullptr) {
-        (*task)->Subscribe(connection, *std::move(request), remote);
+        (*task)->Subscribe(stream, *std::move(request), remote);
       } else {
-        connection->End(task.status());
+        stream->End(task.status());
       }
     });
   }
@@ -302,9 +307,9 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
   Placement placement_;
   std::atomic<bool> registered_ = false;
   std::once_flag drained_;
-  std::mutex pusher_mutex_;
+  Mutex pusher_mutex_;
   // Where the last task came from.
-  std::optional<Endpoint> pusher_;
+  std::optional<Endpoint> pusher_ ABSL_GUARDED_BY(pusher_mutex_);
 };
 
 }  // namespace

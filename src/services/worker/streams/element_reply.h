@@ -6,9 +6,21 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "feedline/wire/worker.pb.h"
+#include "services/worker/production/task_meter.h"
 #include "transfer/encoding/encoded_element.h"
 
 namespace feedline {
+
+using ElementCall = Call<wire::GetElementResponse>;
+
+// How long a request that allows a skip waits first. Stock trainers ask again without a pause, but
+// may have no other thread with which to read from other workers.
+inline constexpr absl::Duration kSkipDelay = absl::Milliseconds(2);
+
+void SendElement(const EncodedElement& element, ElementCall call, TaskMeter& meter);
+void SendEndOfSequence(ElementCall call);
+void SendSkip(ElementCall call);
 
 // The duty to answer one request for an element, whether it came by GetElement or by a stream.
 class ElementReply {

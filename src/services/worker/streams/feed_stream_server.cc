@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "reactor/rpc/rpc_client.h"
+
 namespace feedline {
 
 void FeedStreamServer::OnRequest(Reader& reader, const wire::StreamRequest& request,

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "absl/log/absl_log.h"
+#include "reactor/rpc/rpc_client.h"
 #include "services/common/limits.h"
 
 namespace feedline {
@@ -23,10 +24,10 @@ constexpr absl::Duration kLongestParkedCall = absl::Seconds(5);
 }  // namespace
 
 void FirstComeStreamServer::Read(bool allow_skip, ElementCall call) {
-  context().loop().Post(
+  context().loop->Post(
       [this, self = shared_from_this(), allow_skip, call = std::move(call)]() mutable {
         if (closed()) {
-          const absl::Status end = context().producer->end();
+          const absl::Status end = context().source->queue().end();
           absl::IsOutOfRange(end) ? SendEndOfSequence(std::move(call)) : std::move(call).Fail(end);
           return;
         }
@@ -38,10 +39,10 @@ void FirstComeStreamServer::Read(bool allow_skip, ElementCall call) {
         line_.emplace(turn, std::move(call));
         Pump();
         if (!line_.contains(turn)) return;
-        context().loop().PostAfter(allow_skip ? kSkipDelay : kLongestParkedCall,
-                                   [this, weak = weak_from_this(), turn, allow_skip] {
-                                     if (const auto alive = weak.lock()) Expire(turn, allow_skip);
-                                   });
+        context().loop->PostAfter(allow_skip ? kSkipDelay : kLongestParkedCall,
+                                  [this, weak = weak_from_this(), turn, allow_skip] {
+                                    if (const auto alive = weak.lock()) Expire(turn, allow_skip);
+                                  });
       });
 }
 
@@ -59,7 +60,7 @@ void FirstComeStreamServer::Expire(Turn turn, bool allow_skip) {
 void FirstComeStreamServer::OnRequest(Reader& reader, const wire::StreamRequest& /*request*/,
                                       size_t released) {
   unacknowledged_ -= released;
-  supervisor_->CountServed(static_cast<int64_t>(released));
+  context().meter().CountServed(static_cast<int64_t>(released));
   reader.subscription->Narrow(std::max(kCrowdCredit / readers().size(), kLeastCredit));
   JoinLine(reader);
 }
@@ -89,7 +90,6 @@ void FirstComeStreamServer::OnClosed(const absl::Status& status) {
   gathering_timer_ = {};
   resting_timer_ = {};
   recall_timer_ = {};
-  finished_ = true;
 }
 
 void FirstComeStreamServer::JoinLine(Reader& reader) {
@@ -109,7 +109,7 @@ void FirstComeStreamServer::JoinLine(Reader& reader) {
 void FirstComeStreamServer::Pump() {
   if (closed() || resting_) return;
   while (true) {
-    const Producer::Queue::Level level = context().producer->level();
+    const ElementSource::Queue::Level level = context().source->queue().level();
     exhausted_ = level.closed && level.items == 0;
     if (line_.empty() || resting_ || !ServeFirstInLine()) break;
   }
@@ -151,9 +151,9 @@ bool FirstComeStreamServer::ServeFirstInLine() {
 void FirstComeStreamServer::ReclaimOverdue() {
   for (const ReaderId id : std::exchange(overdue_, {})) {
     Reader& reader = readers().at(id);
-    ABSL_LOG(WARNING) << "A reader of task " << context().task_id << " has been silent for "
-                      << kResumePatience << ", so its " << reader.subscription->held()
-                      << " unacknowledged elements go to the others";
+    ABSL_LOG(WARNING) << "A reader of task " << context().meter().task_id()
+                      << " has been silent for " << kResumePatience << ", so its "
+                      << reader.subscription->held() << " unacknowledged elements go to the others";
     Dismiss(reader, absl::AbortedError("The reader was silent, and its elements went to others."));
   }
 }
@@ -161,7 +161,7 @@ void FirstComeStreamServer::ReclaimOverdue() {
 bool FirstComeStreamServer::DealTo(Reader& reader) {
   Subscription& subscription = *reader.subscription;
   const size_t max_bytes = std::min(subscription.room_bytes(), kRipeBytes);
-  const Producer::Queue::Level level = context().producer->level();
+  const ElementSource::Queue::Level level = context().source->queue().level();
   const bool ripe = !gathering_ || level.full || level.closed || level.bytes >= max_bytes ||
                     level.items >= subscription.room_elements();
   if (returned_.empty() && !ripe) return false;
@@ -181,8 +181,8 @@ bool FirstComeStreamServer::DealTo(Reader& reader) {
   unacknowledged_ += dealt;
   Standing& standing = standings_[reader.id];
   standing.served += dealt;
-  standing.last_dealt = context().loop().Now();
-  subscription.Flush(/*short_of_memory=*/!context().runtime->budget->HasRoomAhead(max_bytes));
+  standing.last_dealt = context().loop->Now();
+  subscription.Flush(/*short_of_memory=*/!context().budget->HasRoomAhead(max_bytes));
   Pause(kGatheringTime, gathering_, gathering_timer_);
   return true;
 }
@@ -191,8 +191,8 @@ bool FirstComeStreamServer::Answer(ElementCall& call) {
   const std::vector<Subscription::Item> items = Take(SIZE_MAX, 1);
   if (items.empty()) return false;
   if (items[0].ok()) {
-    supervisor_->CountServed(1);
-    SendElement(*items[0], std::move(call), *context().producer->meter());
+    context().meter().CountServed(1);
+    SendElement(*items[0], std::move(call), context().meter());
   } else {
     std::move(call).Fail(items[0].status());
   }
@@ -207,14 +207,15 @@ std::vector<Subscription::Item> FirstComeStreamServer::Take(size_t max_bytes, si
     bytes += item.ok() ? item->memory_bytes() : EncodedElement::kOverheadBytes;
   }
   if (!items.empty()) return items;
-  std::vector<Producer::Item> fresh = context().producer->ReadReady(max_bytes, max_elements);
+  std::vector<ElementSource::Item> fresh =
+      context().source->queue().PopReady(max_bytes, max_elements);
   items.reserve(fresh.size());
-  for (Producer::Item& item : fresh) items.push_back(std::move(item.element));
+  for (ElementSource::Item& item : fresh) items.push_back(std::move(item.element));
   return items;
 }
 
 void FirstComeStreamServer::AwaitElements() {
-  Producer& producer = *context().producer;
+  ElementSource& source = *context().source;
   std::optional<size_t> wanted_bytes;
   if (!line_.empty()) {
     const auto* id = std::get_if<ReaderId>(&line_.begin()->second);
@@ -222,25 +223,25 @@ void FirstComeStreamServer::AwaitElements() {
     const bool gathers = gathering_ && first != nullptr && first->room_elements() > 1;
     wanted_bytes = gathers ? std::min(first->room_bytes(), kRipeBytes) : 1;
     // Only a reader with nothing may use the memory that is kept for those who wait.
-    line_.size() > stocked_.size() ? producer.Start() : producer.Hasten();
-  } else if (const Producer::Queue::Level level = producer.level();
+    line_.size() > stocked_.size() ? source.Demand() : source.Hasten();
+  } else if (const ElementSource::Queue::Level level = source.queue().level();
              level.closed && level.items > 0) {
     return;
   }
-  producer.Watch(wanted_bytes, [this, weak = weak_from_this()] {
-    if (const auto self = weak.lock()) context().loop().Post([this, self] { Pump(); });
+  source.queue().Watch(wanted_bytes, [this, weak = weak_from_this()] {
+    if (const auto self = weak.lock()) context().loop->Post([this, self] { Pump(); });
   });
 }
 
 void FirstComeStreamServer::WindDown() {
   if (unacknowledged_ == 0 && returned_.empty()) {
-    const absl::Status end = context().producer->end();
-    if (absl::IsOutOfRange(end)) supervisor_->ReportEnd();
+    const absl::Status end = context().source->queue().end();
+    if (absl::IsOutOfRange(end)) std::move(on_delivered_)();
     Close(absl::IsOutOfRange(end) ? absl::OkStatus() : end);
     return;
   }
   if (line_.empty() || std::exchange(recall_is_due_, true)) return;
-  recall_timer_ = context().loop().StartTimer(kRecallDelay, [this] {
+  recall_timer_ = context().loop->StartTimer(kRecallDelay, [this] {
     recall_is_due_ = false;
     if (!line_.empty()) RecallIdleElements();
     Pump();
@@ -250,11 +251,11 @@ void FirstComeStreamServer::WindDown() {
 // Without this, a trainer that waits for another, as in an all-reduce, would wait for ever with
 // the element that the other needs.
 void FirstComeStreamServer::RecallIdleElements() {
-  const absl::Time now = context().loop().Now();
+  const absl::Time now = context().loop->Now();
   for (auto& [id, reader] : readers()) {
     Standing& standing = standings_[id];
     if (standing.recalled || reader.subscription->held() == 0 ||
-        reader.subscription->connection() == nullptr || now - standing.last_dealt < kRecallDelay)
+        reader.subscription->stream() == nullptr || now - standing.last_dealt < kRecallDelay)
       continue;
     standing.recalled = true;
     reader.subscription->Recall();
@@ -265,7 +266,7 @@ void FirstComeStreamServer::RecallIdleElements() {
 
 void FirstComeStreamServer::Pause(absl::Duration time, bool& flag, EventLoop::Timer& timer) {
   flag = true;
-  timer = context().loop().StartTimer(time, [this, &flag] {
+  timer = context().loop->StartTimer(time, [this, &flag] {
     flag = false;
     Pump();
   });

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -12,9 +11,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "services/worker/feeds/feed.h"
+#include "services/worker/streams/element_reply.h"
 #include "services/worker/streams/stream_server.h"
-#include "services/worker/task/task_supervisor.h"
 
 namespace feedline {
 
@@ -28,14 +26,13 @@ class FirstComeStreamServer final : public StreamServer {
   // At the end, how long a reader may sit on elements while another has none.
   static constexpr absl::Duration kRecallDelay = absl::Milliseconds(20);
 
-  FirstComeStreamServer(TaskContext context, std::shared_ptr<TaskSupervisor> supervisor)
-      : StreamServer(std::move(context)), supervisor_(std::move(supervisor)) {}
+  // `on_delivered` runs on the task's loop when the source has ended and every element has been
+  // delivered. No reader is told of the end before that.
+  FirstComeStreamServer(TaskContext context, Callback on_delivered)
+      : StreamServer(std::move(context)), on_delivered_(std::move(on_delivered)) {}
 
   // Gives a GetElement call its turn among the streams, and a skip if that is long in coming.
   void Read(bool allow_skip, ElementCall call);
-
-  // Whether nothing is left to deal or to be acknowledged.
-  bool finished() const { return finished_; }
 
  private:
   // How many elements its reader has had, and then the order of arrival.
@@ -69,15 +66,15 @@ class FirstComeStreamServer final : public StreamServer {
   void Pause(absl::Duration time, bool& flag, EventLoop::Timer& timer);
   void Expire(Turn turn, bool allow_skip);
 
-  const std::shared_ptr<TaskSupervisor> supervisor_;
-  std::atomic<bool> finished_ = false;
+  Callback on_delivered_;
 
   // Readers with room, and calls. A reader may have lost its room since it joined.
   std::map<Turn, std::variant<ReaderId, ElementCall>> line_;
   absl::flat_hash_map<ReaderId, Standing> standings_;
   // The readers in line_ that hold elements.
   absl::flat_hash_set<ReaderId> stocked_;
-  // That of the last reader served. One that was away resumes from here, and has no arrears.
+  // The element count of the reader that was served last. A returning reader's count is raised to
+  // this, so that it gets no priority for the time that it was away.
   uint64_t served_so_far_ = 0;
   uint64_t arrivals_ = 0;
 

@@ -7,22 +7,22 @@
 
 namespace feedline {
 
-void StreamServer::Accept(std::shared_ptr<ReaderConnection> connection, wire::StreamRequest open) {
-  context_.loop().Post(
-      [self = shared_from_this(), connection = std::move(connection), open = std::move(open)] {
+void StreamServer::Accept(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open) {
+  context_.loop->Post(
+      [self = shared_from_this(), stream = std::move(stream), open = std::move(open)] {
         if (self->closed_) {
-          connection->End(self->ending_);
-        } else if (const absl::Status admitted = self->Admit(connection, open); !admitted.ok()) {
-          connection->End(admitted);
+          stream->End(self->ending_);
+        } else if (const absl::Status admitted = self->Admit(stream, open); !admitted.ok()) {
+          stream->End(admitted);
         }
       });
 }
 
 void StreamServer::Cancel(const absl::Status& reason) {
-  context_.loop().Post([self = shared_from_this(), reason] { self->Close(reason); });
+  context_.loop->Post([self = shared_from_this(), reason] { self->Close(reason); });
 }
 
-absl::Status StreamServer::Admit(const std::shared_ptr<ReaderConnection>& connection,
+absl::Status StreamServer::Admit(const std::shared_ptr<ReaderStream>& stream,
                                  const wire::StreamRequest& request) {
   const wire::StreamRequest::Open& open = request.open();
   auto found = readers_.find(open.reader_id());
@@ -30,9 +30,9 @@ absl::Status StreamServer::Admit(const std::shared_ptr<ReaderConnection>& connec
   if (!resumed) {
     if (readers_.size() >= limits::kParkedCalls)
       return limits::Busy(limits::kParkedCalls, "readers of one task");
-    auto subscription = std::make_shared<Subscription>(
-        std::shared_ptr<EventLoop>(context_.runtime, &context_.loop()), context_.producer->meter(),
-        open.received(), limits::ReaderShare(context_.runtime->budget->limit()));
+    auto subscription =
+        std::make_shared<Subscription>(context_.loop, context_.source->meter(), open.received(),
+                                       limits::ReaderShare(context_.budget->limit()));
     found = readers_
                 .emplace(open.reader_id(),
                          Reader{open.reader_id(), open.trainer_id(), std::move(subscription)})
@@ -40,10 +40,10 @@ absl::Status StreamServer::Admit(const std::shared_ptr<ReaderConnection>& connec
   }
   Reader& reader = found->second;
   // This cannot fail for a new reader, whose count starts where it says.
-  FL_RETURN_IF_ERROR(reader.subscription->Attach(connection, open.received()));
+  FL_RETURN_IF_ERROR(reader.subscription->Attach(stream, open.received()));
   reader.patience = {};
   if (resumed) OnReconnected(reader);
-  connection->Greet(open, resumed);
+  stream->Greet(open, resumed);
   reader.subscription->Flush();
   Hear(reader, request);
   return absl::OkStatus();
@@ -65,16 +65,16 @@ void StreamServer::Hear(Reader& reader, const absl::StatusOr<wire::StreamRequest
 }
 
 void StreamServer::Listen(const Reader& reader) {
-  ReaderConnection& connection = *reader.subscription->connection();
-  connection.Listen([weak = weak_from_this(), id = reader.id, source = connection.weak_from_this()](
-                        absl::StatusOr<wire::StreamRequest> request) {
+  ReaderStream& stream = *reader.subscription->stream();
+  stream.Listen([weak = weak_from_this(), id = reader.id,
+                 source = stream.weak_from_this()](absl::StatusOr<wire::StreamRequest> request) {
     const auto self = weak.lock();
     if (self == nullptr) return;
-    self->context_.loop().Post([self, id, source, request = std::move(request)] {
+    self->context_.loop->Post([self, id, source, request = std::move(request)] {
       const auto found = self->readers_.find(id);
       const auto alive = source.lock();
       if (found != self->readers_.end() && alive != nullptr &&
-          found->second.subscription->connection() == alive.get())
+          found->second.subscription->stream() == alive.get())
         self->Hear(found->second, request);
     });
   });
@@ -96,7 +96,7 @@ void StreamServer::Dismiss(Reader& reader, const absl::Status& status) {
 }
 
 void StreamServer::StartPatience(Reader& reader) {
-  reader.patience = context_.loop().StartTimer(kResumePatience, [this, &reader] {
+  reader.patience = context_.loop->StartTimer(kResumePatience, [this, &reader] {
     OnOverdue(reader);
     AfterEvent();
   });

@@ -7,7 +7,7 @@
 
 #include "absl/time/time.h"
 #include "feedline/wire/stream.pb.h"
-#include "services/worker/streams/reader_connection.h"
+#include "services/worker/streams/reader_stream.h"
 #include "services/worker/streams/subscription.h"
 #include "services/worker/streams/task_context.h"
 
@@ -24,10 +24,13 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
   virtual ~StreamServer() = default;
 
   // Takes a connection whose first request was `open`.
-  void Accept(std::shared_ptr<ReaderConnection> connection, wire::StreamRequest open);
+  void Accept(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open);
 
   // Ends every stream, now and later, with `reason`.
   void Cancel(const absl::Status& reason);
+
+  // Whether the server has ended its streams. Call it only on the task's loop.
+  bool closed() const { return closed_; }
 
  protected:
   using ReaderId = uint64_t;
@@ -44,7 +47,6 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
 
   const TaskContext& context() const { return context_; }
   std::map<ReaderId, Reader>& readers() { return readers_; }
-  bool closed() const { return closed_; }
 
   // Ends the reader's connection with `status`, and keeps what it holds for its return.
   void Disconnect(Reader& reader, const absl::Status& status);
@@ -67,7 +69,7 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
   virtual void OnClosed(const absl::Status& status) = 0;
 
  private:
-  absl::Status Admit(const std::shared_ptr<ReaderConnection>& connection,
+  absl::Status Admit(const std::shared_ptr<ReaderStream>& stream,
                      const wire::StreamRequest& request);
   void Hear(Reader& reader, const absl::StatusOr<wire::StreamRequest>& request);
   void Listen(const Reader& reader);

@@ -28,12 +28,12 @@ size_t Subscription::SizeOf(const Item& item) {
                    : EncodedElement::kOverheadBytes + item.status().message().size();
 }
 
-absl::Status Subscription::Attach(std::shared_ptr<ReaderConnection> connection, int64_t received) {
+absl::Status Subscription::Attach(std::shared_ptr<ReaderStream> stream, int64_t received) {
   FL_DCHECK(loop_->IsCurrent());
   if (received < acknowledged_ || received > furthest_sent_)
     return OutOfStep("received", received, acknowledged_, furthest_sent_);
   Detach(absl::AbortedError("The reader has opened another stream."));
-  connection_ = std::move(connection);
+  stream_ = std::move(stream);
   sent_ = received;
   unsent_bytes_ = 0;
   for (size_t i = sent_ - acknowledged_; i < held_.size(); ++i) unsent_bytes_ += SizeOf(held_[i]);
@@ -41,7 +41,7 @@ absl::Status Subscription::Attach(std::shared_ptr<ReaderConnection> connection, 
 }
 
 void Subscription::Detach(const absl::Status& status) {
-  if (connection_ != nullptr) std::exchange(connection_, nullptr)->End(status);
+  if (stream_ != nullptr) std::exchange(stream_, nullptr)->End(status);
   frames_in_flight_ = 0;
 }
 
@@ -68,7 +68,7 @@ void Subscription::Deal(Item item) {
 void Subscription::Flush(bool short_of_memory) {
   FL_DCHECK(loop_->IsCurrent());
   short_of_memory_ = short_of_memory;
-  while (connection_ != nullptr && (unsent_bytes_ > 0 || recall_ || skip_)) {
+  while (stream_ != nullptr && (unsent_bytes_ > 0 || recall_ || skip_)) {
     // While the connection is busy, small frames grow.
     if (frames_in_flight_ >= (unsent_bytes_ >= kFrameBytes / 4 ? kMaxFramesInFlight : 1)) return;
     SendFrame();
@@ -94,18 +94,18 @@ void Subscription::SendFrame() {
   frame.set_skip(std::exchange(skip_, false));
 
   ++frames_in_flight_;
-  auto on_sent = [weak = weak_from_this(), used = std::weak_ptr(connection_)] {
+  auto on_sent = [weak = weak_from_this(), used = std::weak_ptr(stream_)] {
     const auto self = weak.lock();
-    if (self == nullptr || self->connection_ == nullptr || self->connection_ != used.lock()) return;
+    if (self == nullptr || self->stream_ == nullptr || self->stream_ != used.lock()) return;
     --self->frames_in_flight_;
     self->Flush(self->short_of_memory_);
   };
   absl::Cord payload = std::move(writer).TakePayload();
   TaskMeter::Wait sending = meter_->Send(sent_ - frame.first_index(), payload.size());
-  connection_->Send(std::move(frame), std::move(payload),
-                    [loop = loop_, sending = std::move(sending), on_sent = std::move(on_sent)] {
-                      loop->Post(on_sent);
-                    });
+  stream_->Send(std::move(frame), std::move(payload),
+                [loop = loop_, sending = std::move(sending), on_sent = std::move(on_sent)] {
+                  loop->Post(on_sent);
+                });
 }
 
 }  // namespace feedline

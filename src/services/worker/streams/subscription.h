@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "feedline/wire/stream.pb.h"
 #include "services/worker/production/task_meter.h"
-#include "services/worker/streams/reader_connection.h"
+#include "services/worker/streams/reader_stream.h"
 #include "transfer/encoding/encoded_element.h"
 
 namespace feedline {
@@ -34,10 +34,10 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
         furthest_sent_(first) {}
 
   // Takes the place of any other connection, and sends on from element `received`.
-  absl::Status Attach(std::shared_ptr<ReaderConnection> connection, int64_t received);
+  absl::Status Attach(std::shared_ptr<ReaderStream> stream, int64_t received);
   void Detach(const absl::Status& status);
   // Null while there is no connection.
-  ReaderConnection* connection() const { return connection_.get(); }
+  ReaderStream* stream() const { return stream_.get(); }
 
   // Takes a request's credit and acknowledgement. Returns how many elements that released.
   absl::StatusOr<size_t> Apply(const wire::StreamRequest& request);
@@ -48,9 +48,7 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   // What may still be dealt. The last element may overshoot the bytes.
   size_t room_bytes() const { return window_bytes_ - std::min(held_bytes_, window_bytes_); }
   size_t room_elements() const { return window_elements_ - std::min(held(), window_elements_); }
-  bool has_room() const {
-    return connection_ != nullptr && room_bytes() > 0 && room_elements() > 0;
-  }
+  bool has_room() const { return stream_ != nullptr && room_bytes() > 0 && room_elements() > 0; }
   size_t held() const { return held_.size(); }
 
   // These three take effect at the next Flush.
@@ -72,7 +70,7 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   const std::shared_ptr<EventLoop> loop_;
   const std::shared_ptr<TaskMeter> meter_;
   const size_t max_window_bytes_;
-  std::shared_ptr<ReaderConnection> connection_;
+  std::shared_ptr<ReaderStream> stream_;
   size_t window_bytes_ = 0;
   size_t window_elements_ = 0;
 

@@ -1,21 +1,22 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 
-#include "services/worker/production/producer.h"
-#include "services/worker/runtime/runtime.h"
+#include "feedline/event_loop.h"
+#include "reactor/loop/memory_budget.h"
+#include "services/worker/production/element_source.h"
 
 namespace feedline {
 
-// What all that serves one task works with.
+// What a task's feed and stream server work with.
 struct TaskContext {
-  EventLoop& loop() const { return runtime->loops.For(task_id); }
+  TaskMeter& meter() const { return *source->meter(); }
 
-  // First, since timers must go before their loop.
-  std::shared_ptr<WorkerRuntime> runtime;
-  std::shared_ptr<Producer> producer;
-  int64_t task_id = 0;
+  // The task's loop. It is the first member, since timers must be destroyed before their loop.
+  std::shared_ptr<EventLoop> loop;
+  // The budget of the whole worker.
+  std::shared_ptr<MemoryBudget> budget;
+  std::shared_ptr<ElementSource> source;
 };
 
 }  // namespace feedline

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include "reactor/loop/memory_budget.h"
+#include "reactor/loop/mutex.h"
 #include "services/common/limits.h"
 
 namespace feedline {
@@ -22,7 +22,7 @@ class TransportShare {
                                                          MemoryBudget::Account::Use::kTransport)) {}
 
   bool Reserve(size_t bytes) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (bytes > most_ - bytes_) return false;
     std::optional<MemoryBudget::Reservation> more = account_->ReserveSpeculatively(bytes);
     if (!more.has_value()) return false;
@@ -34,7 +34,7 @@ class TransportShare {
   }
 
   void Release(size_t bytes) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     bytes_ -= std::min(bytes, bytes_);
     reservation_.Resize(bytes_);
   }
@@ -42,9 +42,9 @@ class TransportShare {
  private:
   const size_t most_;
   const std::shared_ptr<MemoryBudget::Account> account_;
-  std::mutex mutex_;
-  MemoryBudget::Reservation reservation_;
-  size_t bytes_ = 0;
+  Mutex mutex_;
+  MemoryBudget::Reservation reservation_ ABSL_GUARDED_BY(mutex_);
+  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

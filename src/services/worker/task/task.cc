@@ -3,66 +3,120 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/log/absl_log.h"
+#include "reactor/macros.h"
+#include "services/worker/runtime/dispatcher_calls.h"
+#include "transfer/methods.h"
+
 namespace feedline {
-namespace {
 
-absl::Status Draining() { return absl::UnavailableError("The worker is draining."); }
+std::shared_ptr<Task> Task::Create(std::shared_ptr<WorkerRuntime> runtime,
+                                   wire::TaskDef definition) {
+  std::shared_ptr<Task> task(new Task(std::move(runtime), std::move(definition)));
+  task->Assemble();
+  return task;
+}
 
-}  // namespace
-
-Task::Task(const std::shared_ptr<WorkerRuntime>& runtime, wire::TaskDef definition)
-    : runtime_(runtime),
+// TensorFlow's dispatcher ends a dynamically sharded epoch only when each of its tasks has ended.
+Task::Task(std::shared_ptr<WorkerRuntime> runtime, wire::TaskDef definition)
+    : runtime_(std::move(runtime)),
       definition_(std::make_shared<wire::TaskDef>(std::move(definition))),
-      supervisor_(std::make_shared<TaskSupervisor>(runtime, definition_)),
-      producer_(supervisor_->MakeProducer()) {
-  const TaskContext context{runtime, producer_, definition_->task_id()};
+      lifecycle_({.first_come = IsFirstCome(*definition_),
+                  .must_end = IsFirstCome(*definition_) && !definition_->from_feedline() &&
+                              definition_->num_split_providers() > 0}) {}
+
+void Task::Assemble() {
+  const std::weak_ptr<Task> weak = weak_from_this();
+  const auto on_unadmitted = [this, weak] {
+    if (const auto alive = weak.lock()) {
+      Post([this] {
+        if (lifecycle_.skips_admission()) pipeline_->WaiveAdmission();
+      });
+    }
+  };
+  // This waits, so that the life cycle knows of the end before any reader finds it in the queue.
+  const auto on_ended = [this, weak](PipelineEnd end) {
+    if (const auto alive = weak.lock())
+      loop().RunAndWait([this, end] { Apply(lifecycle_.OnPipelineEnded(end)); });
+  };
+  pipeline_ = std::make_shared<TaskPipeline>(runtime_, definition_,
+                                             TaskPipeline::Hooks{on_unadmitted, on_ended});
+  producer_ = pipeline_->MakeProducer();
+
+  const TaskContext context{{runtime_, &loop()}, runtime_->budget, producer_};
   if (definition_->has_num_consumers()) {
     feed_ = MakeRoundRobinFeed(context, definition_->num_consumers());
   } else if (definition_->use_cross_trainer_cache()) {
     // A cache holds more of what is compressed, and compresses once for many reads.
     producer_->CompressWherePays();
-    feed_ = MakeCacheFeed(context);
+    feed_ = MakeCacheFeed(context, {runtime_, &runtime_->caches}, runtime_->options.cache_bytes);
   } else {
-    feed_ = MakeFirstComeFeed(context, supervisor_);
+    feed_ = MakeFirstComeFeed(context, [this, weak] {
+      if (const auto alive = weak.lock()) Apply(lifecycle_.OnAllDelivered());
+    });
   }
 }
 
 std::optional<wire::TaskLoad> Task::DescribeLoad() const {
   std::optional<wire::TaskLoad> load = producer_->meter()->Describe();
   if (!load.has_value()) return load;
-  const Producer::Queue::Level level = producer_->level();
+  const Producer::Queue::Level level = producer_->queue().level();
   load->set_queue_fill(
       std::min(static_cast<double>(level.bytes) / static_cast<double>(level.max_bytes), 1.0));
-  load->set_shortage(supervisor_->shortage());
+  load->set_shortage(pipeline_->shortage());
   return load;
 }
 
 void Task::GetElement(const wire::GetElementRequest& request, ElementCall call, PeerLookup peer) {
-  if (!BeginReading()) {
-    std::move(call).Fail(Draining());
-    return;
-  }
   producer_->EncodeForGetElement();
   if (!producer_->compresses_where_pays() && !runtime_->local_addresses.ContainsPeer(peer())) {
     producer_->CompressWherePays();
   }
-  feed_->Read(request, std::move(call));
-}
-
-void Task::Subscribe(std::shared_ptr<ReaderConnection> connection, wire::StreamRequest open,
-                     bool remote) {
-  if (!BeginReading()) {
-    connection->End(Draining());
+  if (stage_ != Stage::kUnread) {
+    feed_->Read(request, std::move(call));
     return;
   }
-  if (remote) producer_->CompressWherePays();
-  feed_->Subscribe(std::move(connection), std::move(open));
+  Post([this, request, call = std::move(call)]() mutable {
+    Apply(lifecycle_.OnRead());
+    feed_->Read(request, std::move(call));
+  });
 }
 
-bool Task::BeginReading() {
-  Use use = use_;
-  if (use == Use::kUnread) use_.compare_exchange_strong(use, Use::kRead);
-  return use != Use::kRefused;
+void Task::Subscribe(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open, bool remote) {
+  if (remote) producer_->CompressWherePays();
+  Post([this, stream = std::move(stream), open = std::move(open)]() mutable {
+    Apply(lifecycle_.OnRead());
+    feed_->Subscribe(std::move(stream), std::move(open));
+  });
+}
+
+void Task::OnEpochNearEnd() {
+  Post([this] {
+    lifecycle_.OnEpochNearEnd();
+    pipeline_->WaiveAdmission();
+  });
+}
+
+void Task::Drain() {
+  Post([this] {
+    pipeline_->Drain();
+    Apply(lifecycle_.OnDrain());
+  });
+}
+
+void Task::PollDrain() {
+  Post([this] {
+    const Producer::Queue::Level level = producer_->queue().level();
+    Apply(lifecycle_.OnDrainPoll(
+        {.empty = level.closed && level.items == 0 && !feed_->awaits_acknowledgement(),
+         .end_was_read = level.end_was_read,
+         .broken = !absl::IsOutOfRange(producer_->queue().end())},
+        loop().Now()));
+  });
+}
+
+void Task::Abandon(const absl::Status& reason) {
+  Post([this, reason] { Apply(lifecycle_.OnStop(), reason); });
 }
 
 void Task::Cancel(const absl::Status& reason) {
@@ -70,41 +124,61 @@ void Task::Cancel(const absl::Status& reason) {
   feed_->Cancel(reason);
 }
 
-void Task::Abandon(const absl::Status& reason) {
-  const size_t queued = producer_->level().items;
-  if (!supervisor_->reported()) abandoned_ = true;
-  Cancel(reason);
-  supervisor_->ReportAbandoned(queued);
+void Task::Post(Callback event) {
+  loop().Post(
+      [alive = shared_from_this(), event = std::move(event)]() mutable { std::move(event)(); });
 }
 
-void Task::Drain() {
-  supervisor_->Drain();
-  Use unread = Use::kUnread;
-  // Under a stock dispatcher only a task's end lets the epoch end without it, so it stays to be
-  // read.
-  const bool must_end = !definition_->from_feedline() && definition_->num_split_providers() > 0 &&
-                        supervisor_->first_come();
-  if (must_end) {
-    producer_->Start();
-  } else if (use_.compare_exchange_strong(unread, Use::kRefused)) {
-    Abandon(Draining());
-  }
+void Task::Apply(TaskLifecycle::Effect effect, const absl::Status& reason) {
+  using enum TaskLifecycle::Effect;
+  FL_DCHECK(loop().IsCurrent());
+  const size_t queued = effect == kAbandon ? producer_->queue().level().items : 0;
+  // Reads skip the loop once they see the new stage, so they must find the task cancelled by then.
+  if (effect == kAbandon) Cancel(reason);
+  // The dispatcher may answer a report by deleting the task, and the table then looks at its stage.
+  stage_ = lifecycle_.stage();
+  if (effect == kStartPipeline) producer_->Demand();
+  if (effect == kReportEnd) ReportEnd();
+  if (effect == kAbandon) ReportAbandoned(queued);
 }
 
-bool Task::Settle(absl::Time now) {
-  if (supervisor_->reported()) return true;
-  const Producer::Queue::Level level = producer_->level();
-  if (!level.closed || level.items > 0 || feed_->awaits_acknowledgement()) return false;
-  emptied_at_ = std::min(emptied_at_, now);
-  // The other feeds keep elements of their own until they come to the end.
-  if (!level.end_was_read && (!supervisor_->first_come() || now - emptied_at_ < kLastReadPatience))
-    return false;
-  if (supervisor_->ended_cleanly()) {
-    supervisor_->ReportEnd();
-  } else {
-    Abandon(Draining());
+// Reports go one by one, since TensorFlow's dispatcher rejects a whole batch for one unknown id.
+void Task::ReportEnd() {
+  if (TaskSplits* splits = pipeline_->splits(); splits != nullptr && definition_->from_feedline()) {
+    const bool flushed = lifecycle_.pipeline_end() == PipelineEnd::kFlushed;
+    TellDispatcher(
+        *runtime_, methods::kReportTask,
+        splits->Surrender(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED));
+    return;
   }
-  return true;
+  wire::WorkerUpdateRequest request;
+  request.set_worker_address(definition_->worker_address());
+  wire::WorkerUpdateRequest::TaskProgress& progress = *request.add_updates();
+  progress.set_task_id(definition_->task_id());
+  progress.set_completed(true);
+  TellDispatcher(*runtime_, methods::kWorkerUpdate, request);
+}
+
+void Task::ReportAbandoned(size_t queued_elements) {
+  TaskSplits* splits = pipeline_->splits();
+  const std::optional<PipelineEnd> end = lifecycle_.pipeline_end();
+  const bool flushed = end == PipelineEnd::kFlushed || end == PipelineEnd::kStranded;
+  ABSL_LOG_IF(WARNING,
+              splits != nullptr && splits->taken() > 0 && (!flushed || queued_elements > 0))
+      << "Task " << definition_->task_id() << " stops after taking " << splits->taken()
+      << " splits and serving " << producer_->meter()->served() << " elements. " << queued_elements
+      << " queued elements are lost, and whatever its pipeline still held";
+  if (!definition_->from_feedline()) return;
+  if (splits != nullptr) {
+    TellDispatcher(*runtime_, methods::kReportTask, splits->Surrender(wire::TaskReport::ABANDONED));
+  } else if (lifecycle_.draining()) {
+    // After a plain stop the task stays this worker's for a while, so that a restart can replay it.
+    wire::TaskReport report;
+    report.set_task_id(definition_->task_id());
+    report.set_worker_uid(runtime_->uid);
+    report.set_event(wire::TaskReport::ABANDONED);
+    TellDispatcher(*runtime_, methods::kReportTask, report);
+  }
 }
 
 }  // namespace feedline

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -10,62 +9,69 @@
 #include "services/worker/feeds/feed.h"
 #include "services/worker/production/producer.h"
 #include "services/worker/runtime/runtime.h"
-#include "services/worker/task/task_supervisor.h"
+#include "services/worker/task/task_lifecycle.h"
+#include "services/worker/task/task_pipeline.h"
 
 namespace feedline {
 
-// One iteration on this worker: a producer, and the feed that its definition asks for. Its end is
-// reported as a reader is told of it; any sooner and the dispatcher could end the epoch with
-// elements still queued here. Thread-safe; nothing here blocks. Cancel it before it goes.
-class Task {
+// One epoch on this worker: a producer, the feed that its definition asks for, and a life cycle.
+// Its end is reported only when every element has been delivered, since the dispatcher may then end
+// the epoch.
+//
+// Thread-safe; nothing here blocks. Events take effect on the task's loop, in the order of the
+// calls. Reads after the first go straight to the feed. Cancel the task before destroying it.
+class Task : public std::enable_shared_from_this<Task> {
  public:
-  // How long a drained task waits to tell a reader of its end, which spares that reader some
-  // retries.
-  static constexpr absl::Duration kLastReadPatience = absl::Seconds(1);
+  using Stage = TaskLifecycle::Stage;
 
-  Task(const std::shared_ptr<WorkerRuntime>& runtime, wire::TaskDef definition);
+  static std::shared_ptr<Task> Create(std::shared_ptr<WorkerRuntime> runtime,
+                                      wire::TaskDef definition);
 
   const wire::TaskDef& definition() const { return *definition_; }
-  bool completed() const {
-    return supervisor_->reported() && supervisor_->ended_cleanly() && !abandoned_;
-  }
+  Stage stage() const { return stage_; }
   absl::Duration time_per_element() const { return producer_->time_per_element(); }
-  bool unread() const { return use_ == Use::kUnread; }
   // Nullopt before the first read.
   std::optional<wire::TaskLoad> DescribeLoad() const;
 
-  void WaiveAdmission() { supervisor_->WaiveAdmission(); }
-
   void GetElement(const wire::GetElementRequest& request, ElementCall call, PeerLookup peer);
   // Takes a stream whose first request was `open`. `remote` says that it is from another machine.
-  void Subscribe(std::shared_ptr<ReaderConnection> connection, wire::StreamRequest open,
-                 bool remote);
+  void Subscribe(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open, bool remote);
 
-  // Fails the waiting and later reads with `reason`, and frees the pipeline.
-  void Cancel(const absl::Status& reason);
+  // Lets the task start whether or not the worker has room for it.
+  void OnEpochNearEnd();
 
-  // The same, and tells the dispatcher unless the task had ended.
+  // Call Drain once, and then PollDrain until the task is completed or abandoned.
+  void Drain();
+  void PollDrain();
+
+  // Cancels a task that has not completed, and tells the dispatcher.
   void Abandon(const absl::Status& reason);
 
-  // Call Drain once, and then Settle from one thread until it returns true: nothing is left to
-  // serve, and the report is on its way.
-  void Drain();
-  bool Settle(absl::Time now);
+  // Fails the waiting and later reads with `reason`, and frees the pipeline, without a report.
+  void Cancel(const absl::Status& reason);
 
  private:
-  enum class Use : uint8_t { kUnread, kRead, kRefused };
+  Task(std::shared_ptr<WorkerRuntime> runtime, wire::TaskDef definition);
+  void Assemble();
+  EventLoop& loop() const { return runtime_->loops.For(definition_->task_id()); }
+  void Post(Callback event);
 
-  // False if a drain came first.
-  bool BeginReading();
+  // These run on the task's loop. An abandoned task's reads fail with `reason`.
+  void Apply(TaskLifecycle::Effect effect,
+             const absl::Status& reason = absl::UnavailableError("The worker is draining."));
+  void ReportEnd();
+  void ReportAbandoned(size_t queued_elements);
 
   const std::shared_ptr<WorkerRuntime> runtime_;
   const std::shared_ptr<const wire::TaskDef> definition_;
-  const std::shared_ptr<TaskSupervisor> supervisor_;
-  const std::shared_ptr<Producer> producer_;
+  // These three are constant after Assemble.
+  std::shared_ptr<TaskPipeline> pipeline_;
+  std::shared_ptr<Producer> producer_;
   std::shared_ptr<Feed> feed_;
-  std::atomic<Use> use_ = Use::kUnread;
-  std::atomic<bool> abandoned_ = false;
-  absl::Time emptied_at_ = absl::InfiniteFuture();
+
+  // It belongs to the task's loop, which copies its stage for the other threads.
+  TaskLifecycle lifecycle_;
+  std::atomic<Stage> stage_ = Stage::kUnread;
 };
 
 }  // namespace feedline

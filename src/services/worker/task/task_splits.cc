@@ -45,7 +45,7 @@ class TaskSplits::Source final : public SplitSource {
 SplitSources TaskSplits::MakeSources(const std::stop_token& stop) {
   const auto count = static_cast<size_t>(task_->num_split_providers());
   {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (sources_.size() < count) sources_.emplace_back();
   }
   SplitSources sources;
@@ -55,13 +55,13 @@ SplitSources TaskSplits::MakeSources(const std::stop_token& stop) {
 }
 
 void TaskSplits::ExpectSize(int64_t size) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (size < 0)
     most_empty_passes_ = size == kEndlessSize ? kEmptyPassesIfEndless : kEmptyPassesIfUnknown;
 }
 
 absl::Status TaskSplits::AskToServe() {
-  if (may_serve_ || !task_->from_feedline()) return absl::OkStatus();
+  if (!task_->from_feedline()) return absl::OkStatus();
   const TaskMeter::Wait wait = hooks_.meter->WaitForSplits();
   CallOptions options = RepeatableCall(*runtime_, hooks_.on_stalled, cancelled_.get_token());
   // Giving up would drop the element that is waiting.
@@ -70,14 +70,12 @@ absl::Status TaskSplits::AskToServe() {
       const auto response,
       AskDispatcher(*runtime_, methods::kReportTask, NewReport(wire::TaskReport::ABOUT_TO_SERVE),
                     std::move(options)));
-  if (response.revoked()) return Revoked();
-  may_serve_ = true;
-  return absl::OkStatus();
+  return response.revoked() ? Revoked() : absl::OkStatus();
 }
 
 void TaskSplits::Drain() {
   {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     draining_ = true;
     for (const SourceState& source : sources_) {
       if (!source.pass_ended) last_row_ = std::max(last_row_, source.wanted);
@@ -90,7 +88,7 @@ void TaskSplits::Drain() {
 }
 
 void TaskSplits::GiveBackUnused() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (std::ranges::all_of(sources_,
                           [](const SourceState& source) { return source.lease.unused() == 0; }))
     return;
@@ -100,7 +98,7 @@ void TaskSplits::GiveBackUnused() {
 
 wire::TaskReport TaskSplits::Surrender(wire::TaskReport::Event event) {
   wire::TaskReport report = NewReport(event);
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   leasing_ = false;
   for (SourceState& source : sources_) {
     *report.add_leases() = source.lease.Surrender();
@@ -112,17 +110,18 @@ wire::TaskReport TaskSplits::Surrender(wire::TaskReport::Event event) {
 }
 
 TaskSplits::Next TaskSplits::NextSplit(size_t index) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   SourceState& source = sources_[index];
   lock.unlock();
-  std::scoped_lock turn(source.turn);
+  MutexLock turn(source.turn);
   lock.lock();
   if (cancelled_.stop_requested()) return absl::CancelledError("The task was cancelled.");
   if (std::optional<Split> split = source.lease.Take()) return split;
   if (!MayFetch(source)) return Withhold(source);
   ++source.wanted;
+  lock.unlock();
   const TaskMeter::Wait wait = hooks_.meter->WaitForSplits();
-  return task_->from_feedline() ? FetchLease(index, lock) : FetchOne(index, lock);
+  return task_->from_feedline() ? FetchLease(index) : FetchOne(index);
 }
 
 // A zip drops a row that any source lacks, so a drain lets the others catch up with the furthest.
@@ -135,38 +134,40 @@ bool TaskSplits::MayFetch(const SourceState& source) const {
 }
 
 TaskSplits::Next TaskSplits::Withhold(const SourceState& source) {
-  if (draining_ && !source.pass_ended) interrupted_ = true;
+  if (draining_ && !source.pass_ended) withheld_.by_drain = true;
   if (empty_passes_ <= most_empty_passes_) return std::nullopt;
-  spinning_ = true;
+  withheld_.by_failing = true;
   // The one code that ignore_errors passes on.
   return absl::CancelledError("The worker is draining.");
 }
 
 // No attempt has a deadline: a repeated GetSplit would lose the split in the reply it gave up on.
-TaskSplits::Next TaskSplits::FetchOne(size_t index, std::unique_lock<std::mutex>& lock) {
+TaskSplits::Next TaskSplits::FetchOne(size_t index) {
+  MutexLock lock(mutex_);
   SourceState& source = sources_[index];
   wire::GetSplitRequest request;
   request.set_iteration_id(task_->iteration_id());
   request.set_repetition(source.pass);
   request.set_split_provider_index(static_cast<int64_t>(index));
   lock.unlock();
-  FL_ASSIGN_OR_RETURN(
-      wire::GetSplitResponse response,
-      AskDispatcher(*runtime_, methods::kGetSplit, request, {.cancel = cancelled_.get_token()}));
+  auto response =
+      AskDispatcher(*runtime_, methods::kGetSplit, request, {.cancel = cancelled_.get_token()});
   lock.lock();
-  source.ran_dry = source.pass_ended = response.end_of_splits();
+  FL_RETURN_IF_ERROR(response.status());
+  source.ran_dry = source.pass_ended = response->end_of_splits();
   if (source.ran_dry) return std::nullopt;
-  return std::move(*response.mutable_split());
+  return std::move(*response->mutable_split());
 }
 
-TaskSplits::Next TaskSplits::FetchLease(size_t index, std::unique_lock<std::mutex>& lock) {
+TaskSplits::Next TaskSplits::FetchLease(size_t index) {
+  MutexLock lock(mutex_);
   SourceState& source = sources_[index];
   wire::LeaseSplitsRequest request;
   request.set_task_id(task_->task_id());
   request.set_worker_uid(runtime_->uid);
   request.set_source(static_cast<int64_t>(index));
   request.set_pass(source.pass);
-  request.set_elements_served(hooks_.elements_served());
+  request.set_elements_served(hooks_.meter->served());
   source.lease.AskForNext(request, runtime_->options.clock->Now());
   lock.unlock();
   absl::StatusOr<wire::LeaseSplitsResponse> lease =
@@ -186,7 +187,7 @@ TaskSplits::Next TaskSplits::FetchLease(size_t index, std::unique_lock<std::mute
 }
 
 void TaskSplits::NextPass(size_t index) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   SourceState& source = sources_[index];
   source.lease.DropRest();
   ++source.pass;
@@ -206,10 +207,15 @@ absl::Status TaskSplits::Revoked() const {
   return absl::CancelledError("The dispatcher has taken the task away.");
 }
 
+TaskSplits::Withheld TaskSplits::withheld() {
+  MutexLock lock(mutex_);
+  return withheld_;
+}
+
 bool TaskSplits::ended_uneven() {
-  std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(sources_, [this](const SourceState& source) {
-    return source.wanted > 0 && source.wanted < last_row_ && !source.pass_ended;
+  MutexLock lock(mutex_);
+  return std::ranges::any_of(sources_, [last_row = last_row_](const SourceState& source) {
+    return source.wanted > 0 && source.wanted < last_row && !source.pass_ended;
   });
 }
 
@@ -218,7 +224,7 @@ wire::TaskReport TaskSplits::NewReport(wire::TaskReport::Event event) const {
   report.set_task_id(task_->task_id());
   report.set_worker_uid(runtime_->uid);
   report.set_event(event);
-  report.set_elements_served(hooks_.elements_served());
+  report.set_elements_served(hooks_.meter->served());
   return report;
 }
 

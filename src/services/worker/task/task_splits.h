@@ -5,12 +5,12 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 
 #include "feedline/engine.h"
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/extension.pb.h"
+#include "reactor/loop/mutex.h"
 #include "services/worker/production/task_meter.h"
 #include "services/worker/runtime/runtime.h"
 #include "services/worker/task/split_lease.h"
@@ -23,12 +23,19 @@ class TaskSplits : public std::enable_shared_from_this<TaskSplits> {
  public:
   // They run on any thread.
   struct Hooks {
-    std::function<int64_t()> elements_served;
     // The dispatcher has taken the task away.
     std::function<void()> on_revoked;
     // The dispatcher has not answered for some seconds. Runs again for each attempt.
     std::function<void()> on_stalled;
     std::shared_ptr<TaskMeter> meter;
+  };
+
+  // How splits have been kept from the pipeline.
+  struct Withheld {
+    // A drain ended its input in the middle of a pass.
+    bool by_drain = false;
+    // Its input gave an error, since it kept starting over when that was empty.
+    bool by_failing = false;
   };
 
   TaskSplits(std::shared_ptr<WorkerRuntime> runtime, std::shared_ptr<const wire::TaskDef> task,
@@ -42,7 +49,7 @@ class TaskSplits : public std::enable_shared_from_this<TaskSplits> {
   // waiting for it. `size` is the pipeline's.
   void ExpectSize(int64_t size);
 
-  // Blocks, the first time, until the dispatcher knows that elements may reach trainers.
+  // Blocks until the dispatcher knows that elements may reach trainers.
   absl::Status AskToServe();
 
   // Makes the input end early, and gives back what has not begun.
@@ -57,10 +64,7 @@ class TaskSplits : public std::enable_shared_from_this<TaskSplits> {
   // Whether a drain left several sources part-way and out of step, so that a zip may have dropped a
   // row.
   bool ended_uneven();
-  // Whether a drain has kept a split from the pipeline.
-  bool interrupted() const { return interrupted_; }
-  // Whether the pipeline was failed, since it would not end.
-  bool spinning() const { return spinning_; }
+  Withheld withheld();
   int64_t taken() const { return taken_; }
 
  private:
@@ -68,8 +72,9 @@ class TaskSplits : public std::enable_shared_from_this<TaskSplits> {
   using Next = absl::StatusOr<std::optional<Split>>;
 
   struct SourceState {
-    // Held through a call to the dispatcher, and taken before mutex_.
-    std::mutex turn;
+    // Guards nothing, but lets one thread at a time ask for this source's splits. It is taken
+    // before mutex_, which guards the other members.
+    Mutex turn;
     SplitLease lease;
     int64_t pass = 0;
     // In this pass, counting one that is being asked for.
@@ -81,10 +86,10 @@ class TaskSplits : public std::enable_shared_from_this<TaskSplits> {
   };
 
   Next NextSplit(size_t index);
-  Next Withhold(const SourceState& source);
-  Next FetchOne(size_t index, std::unique_lock<std::mutex>& lock);
-  Next FetchLease(size_t index, std::unique_lock<std::mutex>& lock);
-  bool MayFetch(const SourceState& source) const;
+  Next Withhold(const SourceState& source) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Next FetchOne(size_t index);
+  Next FetchLease(size_t index);
+  bool MayFetch(const SourceState& source) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NextPass(size_t index);
   void Cancel();
   absl::Status Revoked() const;
@@ -96,19 +101,17 @@ class TaskSplits : public std::enable_shared_from_this<TaskSplits> {
   std::stop_source cancelled_;
   // Signalled with mutex_ free, after leasing_ is cleared.
   std::stop_source lease_calls_;
-  std::atomic<bool> may_serve_ = false;
-  std::atomic<bool> interrupted_ = false;
-  std::atomic<bool> spinning_ = false;
   std::atomic<int64_t> taken_ = 0;
 
-  std::mutex mutex_;
-  std::deque<SourceState> sources_;
-  bool leasing_ = true;
-  bool draining_ = false;
+  Mutex mutex_;
+  std::deque<SourceState> sources_ ABSL_GUARDED_BY(mutex_);
+  Withheld withheld_ ABSL_GUARDED_BY(mutex_);
+  bool leasing_ ABSL_GUARDED_BY(mutex_) = true;
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   // While draining, how many splits of the pass the furthest source has taken.
-  int64_t last_row_ = 0;
-  int64_t empty_passes_ = 0;
-  int64_t most_empty_passes_ = INT64_MAX;
+  int64_t last_row_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t empty_passes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t most_empty_passes_ ABSL_GUARDED_BY(mutex_) = INT64_MAX;
 };
 
 }  // namespace feedline

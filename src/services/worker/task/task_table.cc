@@ -1,6 +1,6 @@
 #include "services/worker/task/task_table.h"
 
-#include <mutex>
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -14,60 +14,72 @@ absl::Status ShuttingDown() { return absl::CancelledError("The worker is shuttin
 }  // namespace
 
 void TaskTable::Open(std::string address) {
-  std::scoped_lock lock(mutex_);
+  WriteLock lock(mutex_);
   address_ = std::move(address);
 }
 
 void TaskTable::Drain() {
   {
-    std::scoped_lock lock(mutex_);
+    WriteLock lock(mutex_);
     draining_ = true;
   }
   for (const std::shared_ptr<Task>& task : List()) task->Drain();
+  runtime_->loops.AwaitPosted();
+}
+
+size_t TaskTable::PollDrain() {
+  std::vector<std::shared_ptr<Task>> tasks = List();
+  const auto is_over = [](const auto& task) { return task->stage() >= Task::Stage::kCompleted; };
+  std::erase_if(tasks, is_over);
+  for (const std::shared_ptr<Task>& task : tasks) task->PollDrain();
+  runtime_->loops.AwaitPosted();
+  return tasks.size() - std::ranges::count_if(tasks, is_over);
 }
 
 bool TaskTable::draining() const {
-  std::shared_lock lock(mutex_);
+  ReadLock lock(mutex_);
   return draining_;
 }
 
 void TaskTable::AbandonAll() {
-  for (const std::shared_ptr<Task>& task : List()) {
-    if (!task->completed()) task->Abandon(ShuttingDown());
-  }
+  for (const std::shared_ptr<Task>& task : List()) task->Abandon(ShuttingDown());
+  runtime_->loops.AwaitPosted();
 }
 
 void TaskTable::Close() {
-  std::unique_lock lock(mutex_);
+  WriteLock lock(mutex_);
   closed_ = true;
   const auto tasks = std::exchange(tasks_, {});
   lock.unlock();
   for (const auto& [id, task] : tasks) task->Abandon(ShuttingDown());
+  runtime_->loops.AwaitPosted();
+  // This is for the completed tasks, and for all if a host has stopped its loop.
+  for (const auto& [id, task] : tasks) task->Cancel(ShuttingDown());
 }
 
 absl::Status TaskTable::Add(wire::TaskDef definition) {
   const int64_t id = definition.task_id();
-  std::scoped_lock lock(mutex_);
+  WriteLock lock(mutex_);
   if (closed_) return ShuttingDown();
   if (tasks_.contains(id)) return absl::OkStatus();
   if (draining_) return absl::UnavailableError("The worker is draining, and takes no new tasks.");
   if (tasks_.size() >= limits::kTasksPerWorker)
     return limits::Busy(limits::kTasksPerWorker, "tasks");
-  tasks_[id] = std::make_shared<Task>(runtime_, std::move(definition));
+  tasks_[id] = Task::Create(runtime_, std::move(definition));
   return absl::OkStatus();
 }
 
 bool TaskTable::Remembers(int64_t task_id) const {
-  std::shared_lock lock(mutex_);
+  ReadLock lock(mutex_);
   return deleted_.contains(task_id);
 }
 
 void TaskTable::Delete(int64_t task_id) {
-  std::unique_lock lock(mutex_);
+  WriteLock lock(mutex_);
   const auto entry = tasks_.extract(task_id);
   if (entry.empty()) return;
   // A task that was cut short must not pass for one that ended.
-  if (entry.mapped()->completed() && deleted_.insert(task_id).second)
+  if (entry.mapped()->stage() == Task::Stage::kCompleted && deleted_.insert(task_id).second)
     deletion_order_.push_back(task_id);
   if (deletion_order_.size() > limits::kRememberedTasks) {
     deleted_.erase(deletion_order_.front());
@@ -79,7 +91,7 @@ void TaskTable::Delete(int64_t task_id) {
 }
 
 absl::StatusOr<std::shared_ptr<Task>> TaskTable::Find(int64_t task_id) const {
-  std::shared_lock lock(mutex_);
+  ReadLock lock(mutex_);
   if (closed_) return ShuttingDown();
   if (address_.empty()) return absl::UnavailableError("The worker is still starting. Try again.");
   const auto found = tasks_.find(task_id);
@@ -100,7 +112,7 @@ absl::StatusOr<std::shared_ptr<Task>> TaskTable::Find(int64_t task_id) const {
 }
 
 std::vector<std::shared_ptr<Task>> TaskTable::List() const {
-  std::shared_lock lock(mutex_);
+  ReadLock lock(mutex_);
   std::vector<std::shared_ptr<Task>> tasks;
   tasks.reserve(tasks_.size());
   for (const auto& [id, task] : tasks_) tasks.push_back(task);

@@ -3,20 +3,20 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <shared_mutex>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "reactor/loop/mutex.h"
 #include "services/worker/runtime/runtime.h"
 #include "services/worker/task/task.h"
 
 namespace feedline {
 
 // The tasks that a worker holds. It has a lock in place of an owning loop, so that a read is served
-// on the thread it arrives on. Thread-safe; nothing here blocks.
+// on the thread it arrives on. Thread-safe.
 class TaskTable {
  public:
   explicit TaskTable(std::shared_ptr<WorkerRuntime> runtime) : runtime_(std::move(runtime)) {}
@@ -24,15 +24,19 @@ class TaskTable {
   // Begins to serve reads, as the worker known by `address`. Tasks may be added before this.
   void Open(std::string address);
 
-  // Drains every task, and takes no more.
+  // Drains every task, and takes no more. This and the next three wait for the tasks' loops.
   void Drain();
-  bool draining() const;
+
+  // Moves the drain on, and returns how many tasks still have something to serve.
+  size_t PollDrain();
 
   // Abandons the tasks that have not ended.
   void AbandonAll();
 
   // Abandons or cancels every task, and refuses everything from now on.
   void Close();
+
+  bool draining() const;
 
   // A task that is already held is no error: it often comes by both push and heartbeat.
   absl::Status Add(wire::TaskDef definition);
@@ -50,15 +54,15 @@ class TaskTable {
  private:
   const std::shared_ptr<WorkerRuntime> runtime_;
 
-  mutable std::shared_mutex mutex_;
-  std::string address_;
-  bool draining_ = false;
-  bool closed_ = false;
-  absl::flat_hash_map<int64_t, std::shared_ptr<Task>> tasks_;
+  mutable SharedMutex mutex_;
+  std::string address_ ABSL_GUARDED_BY(mutex_);
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::flat_hash_map<int64_t, std::shared_ptr<Task>> tasks_ ABSL_GUARDED_BY(mutex_);
   // Tasks that were deleted after their end. The same ids twice: for looking up, and oldest first
   // for forgetting.
-  absl::flat_hash_set<int64_t> deleted_;
-  std::deque<int64_t> deletion_order_;
+  absl::flat_hash_set<int64_t> deleted_ ABSL_GUARDED_BY(mutex_);
+  std::deque<int64_t> deletion_order_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline

@@ -191,7 +191,7 @@ TEST_F(ProducerTest, CancelReachesAPipelineInTheMiddleOfAnElement) {
     return absl::CancelledError();
   };
   Producer& producer = Start();
-  producer.Start();
+  producer.Demand();
   ASSERT_TRUE(Eventually([this] { return script_.pulls == 1; }));
   producer.Cancel(absl::CancelledError());
   Settle();

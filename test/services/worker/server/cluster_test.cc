@@ -124,7 +124,7 @@ TEST_F(ClusterTest, ReadCancelledWhileParkedConsumesNoElement) {
       .dispatcher_address = Must(HostPort::Parse(cluster_.dispatcher().BoundAddress()))});
   wire::TaskDef definition;
   definition.set_dataset_id(cluster_.Register(GatedEngine::kGated));
-  const auto task = std::make_shared<Task>(runtime, definition);
+  const auto task = Task::Create(runtime, definition);
   std::promise<std::stop_token> first_call;
   std::once_flag once;
   EchoServer server;

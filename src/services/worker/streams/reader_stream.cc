@@ -1,11 +1,9 @@
-#include "services/worker/streams/reader_connection.h"
+#include "services/worker/streams/reader_stream.h"
 
 #include <functional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
-#include "services/common/limits.h"
 #include "transfer/transports/transports.h"
 
 namespace feedline {
@@ -18,51 +16,46 @@ constexpr absl::Duration kTrimInterval = absl::Seconds(4);
 
 }  // namespace
 
-void ReaderConnection::Listen(Listener listener) {
-  stream_.Read([weak = weak_from_this(),
-                listener = std::move(listener)](const absl::StatusOr<absl::Cord>& bytes) mutable {
-    if (const auto self = weak.lock()) std::move(listener)(self->Hear(bytes));
+void ReaderStream::Listen(ConnectionToReader::OnMessage on_request) {
+  connection_->Read([weak = weak_from_this(), on_request = std::move(on_request)](
+                        absl::StatusOr<wire::StreamRequest> request) mutable {
+    const auto self = weak.lock();
+    if (self == nullptr) return;
+    const absl::Status status = request.ok() ? self->TellTransport(*request) : request.status();
+    std::move(on_request)(status.ok() ? std::move(request) : status);
   });
 }
 
-absl::StatusOr<wire::StreamRequest> ReaderConnection::Hear(
-    const absl::StatusOr<absl::Cord>& bytes) {
-  FL_RETURN_IF_ERROR(bytes.status());
-  wire::StreamRequest request;
-  if (bytes->size() > limits::kStreamRequestBytes || !request.ParseFromString(*bytes)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("The ", bytes->size(), " bytes received are not a StreamRequest of at most ",
-                     limits::kStreamRequestBytes, " bytes."));
-  }
-  if (sender_ == nullptr) return request;
+absl::Status ReaderStream::TellTransport(const wire::StreamRequest& request) {
+  if (sender_ == nullptr) return absl::OkStatus();
   if (request.transport_ready()) transport_ready_ = true;
   if (!request.transport_note().empty())
     FL_RETURN_IF_ERROR(sender_->OnNote(request.transport_note()));
   TrimWhenDue();
-  return request;
+  return absl::OkStatus();
 }
 
-void ReaderConnection::TrimWhenDue() {
-  const absl::Time now = runtime_->options.clock->Now();
+void ReaderStream::TrimWhenDue() {
+  const absl::Time now = worker_.clock->Now();
   if (now - trimmed_at_ < kTrimInterval) return;
   trimmed_at_ = now;
-  runtime_->pool.Run([self = shared_from_this()] { self->share_->Release(self->sender_->Trim()); });
+  worker_.pool->Run([self = shared_from_this()] { self->share_->Release(self->sender_->Trim()); });
 }
 
-void ReaderConnection::Greet(const wire::StreamRequest::Open& open, bool resumed) {
+void ReaderStream::Greet(const wire::StreamRequest::Open& open, bool resumed) {
   wire::StreamResponse response;
   wire::StreamResponse::Opened& opened = *response.mutable_opened();
-  opened.set_worker_uid(runtime_->uid);
+  opened.set_worker_uid(worker_.uid);
   opened.set_resumed(resumed);
   if (const absl::Status started = StartTransport(open); started.ok()) {
     opened.set_transport_greeting(sender_->Greeting());
   } else {
     opened.set_transport_refusal(started.ToString());
   }
-  stream_.Write(response.SerializeAsCord());
+  connection_->Write(std::move(response), nullptr);
 }
 
-absl::Status ReaderConnection::StartTransport(const wire::StreamRequest::Open& open) {
+absl::Status ReaderStream::StartTransport(const wire::StreamRequest::Open& open) {
   FL_ASSIGN_OR_RETURN(const std::shared_ptr<Transport> transport, FindTransport(open.transport()));
   FL_ASSIGN_OR_RETURN(sender_,
                       transport->NewSender(open.transport_request(),
@@ -70,10 +63,10 @@ absl::Status ReaderConnection::StartTransport(const wire::StreamRequest::Open& o
   return absl::OkStatus();
 }
 
-void ReaderConnection::Send(wire::StreamResponse frame, absl::Cord payload, Callback on_sent) {
+void ReaderStream::Send(wire::StreamResponse frame, absl::Cord payload, Callback on_sent) {
   const bool heavy = transport_ready_ && payload.size() > kMaxInlineSendBytes;
   Frame next{std::move(frame), std::move(payload), std::move(on_sent)};
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (backlog_.empty() && !heavy) {
     lock.unlock();
     Write(std::move(next));
@@ -82,11 +75,11 @@ void ReaderConnection::Send(wire::StreamResponse frame, absl::Cord payload, Call
   backlog_.push_back(std::move(next));
   if (backlog_.size() > 1) return;
   lock.unlock();
-  runtime_->pool.Run([self = shared_from_this()] { self->SendBacklog(); });
+  worker_.pool->Run([self = shared_from_this()] { self->SendBacklog(); });
 }
 
-void ReaderConnection::SendBacklog() {
-  for (std::unique_lock lock(mutex_); !backlog_.empty(); backlog_.pop_front()) {
+void ReaderStream::SendBacklog() {
+  for (MutexLock lock(mutex_); !backlog_.empty(); backlog_.pop_front()) {
     Frame frame = std::move(backlog_.front());
     lock.unlock();
     Write(std::move(frame));
@@ -94,7 +87,7 @@ void ReaderConnection::SendBacklog() {
   }
 }
 
-void ReaderConnection::Write(Frame frame) {
+void ReaderStream::Write(Frame frame) {
   std::optional<std::string> locator;
   if (transport_ready_ && !frame.payload.empty()) locator = sender_->Send(frame.payload);
   if (locator.has_value()) {
@@ -102,7 +95,7 @@ void ReaderConnection::Write(Frame frame) {
   } else {
     frame.message.set_payload(frame.payload);
   }
-  stream_.Write(frame.message.SerializeAsCord(), std::move(frame.on_sent));
+  connection_->Write(std::move(frame.message), std::move(frame.on_sent));
 }
 
 }  // namespace feedline

@@ -1,25 +1,22 @@
-#include "client/links/worker_connection.h"
+#include "client/links/worker_stream.h"
 
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
-#include "reactor/rpc/stream_ends.h"
 #include "transfer/encoding/frame.h"
-#include "transfer/methods.h"
 #include "transfer/transports/transports.h"
 
 namespace feedline {
 
-WorkerConnection::WorkerConnection(const ReaderContext& context, const TaskRoute& task,
-                                   uint64_t reader_id, int64_t received, wire::StreamRequest first,
-                                   Listener& listener)
+WorkerStream::WorkerStream(const ReaderContext& context, const TaskRoute& task, uint64_t reader_id,
+                           int64_t received, wire::StreamRequest first, Listener& listener)
     : context_(context),
       address_(task.address),
       listener_(listener),
       transport_(context.options.transport),
       received_(received),
-      stream_(StreamEnds::Open(task.channel, methods::kReadTask)),
+      connection_(context.runtime.options().dial(task.address, task.channel)),
       scope_(context.runtime) {
   if (const absl::Status started = StartTransport(); !started.ok()) {
     scope_.Bind([this, started] { End(started); })();
@@ -33,12 +30,12 @@ WorkerConnection::WorkerConnection(const ReaderContext& context, const TaskRoute
   open.set_trainer_id(context.options.trainer_id);
   open.set_transport(transport_);
   open.set_transport_request(receiver_->Request());
-  stream_.Write(first.SerializeAsCord());
+  connection_->Write(std::move(first), nullptr);
   Listen();
   AwaitTick();
 }
 
-absl::Status WorkerConnection::StartTransport() {
+absl::Status WorkerStream::StartTransport() {
   const bool automatic = context_.options.transport == kAutoTransport;
   if (transport_ == kAutoTransport) {
     transport_ =
@@ -54,30 +51,28 @@ absl::Status WorkerConnection::StartTransport() {
   return absl::OkStatus();
 }
 
-void WorkerConnection::Send(wire::StreamRequest request) {
+void WorkerStream::Send(wire::StreamRequest request) {
   if (opened_ && receiver_ != nullptr) {
     request.set_transport_ready(true);
     request.set_transport_note(receiver_->TakeNote());
   }
-  stream_.Write(request.SerializeAsCord());
+  connection_->Write(std::move(request), nullptr);
 }
 
-void WorkerConnection::Listen() {
-  stream_.Read(scope_.Bind([this](const absl::StatusOr<absl::Cord>& bytes) {
-    if (!bytes.ok()) {
-      End(absl::IsOutOfRange(bytes.status()) ? absl::OkStatus() : bytes.status());
+void WorkerStream::Listen() {
+  connection_->Read(scope_.Bind([this](const absl::StatusOr<wire::StreamResponse>& frame) {
+    if (!frame.ok()) {
+      End(absl::IsOutOfRange(frame.status()) ? absl::OkStatus() : frame.status());
       return;
     }
     Listen();
-    if (const absl::Status heard = Hear(*bytes); !heard.ok()) End(heard);
+    if (const absl::Status heard = Hear(*frame); !heard.ok()) End(heard);
   }));
 }
 
 // On success this object may be gone.
-absl::Status WorkerConnection::Hear(const absl::Cord& bytes) {
-  wire::StreamResponse frame;
-  if (!frame.ParseFromString(bytes) || frame.has_opened() == opened_ ||
-      (opened_ && frame.first_index() != received_) ||
+absl::Status WorkerStream::Hear(const wire::StreamResponse& frame) {
+  if (frame.has_opened() == opened_ || (opened_ && frame.first_index() != received_) ||
       (frame.has_locator() && receiver_ == nullptr)) {
     return absl::DataLossError(absl::StrCat("The worker at ", address_,
                                             " sent a message that cannot follow element ",
@@ -97,7 +92,7 @@ absl::Status WorkerConnection::Hear(const absl::Cord& bytes) {
   return absl::OkStatus();
 }
 
-absl::Status WorkerConnection::AcceptGreeting(const wire::StreamResponse::Opened& opened) {
+absl::Status WorkerStream::AcceptGreeting(const wire::StreamResponse::Opened& opened) {
   std::string refusal = opened.transport_refusal();
   if (refusal.empty()) {
     const absl::Status accepted = receiver_->OnGreeting(opened.transport_greeting());
@@ -111,7 +106,7 @@ absl::Status WorkerConnection::AcceptGreeting(const wire::StreamResponse::Opened
                                                     " (", refusal, "). Choose 'auto'."));
 }
 
-void WorkerConnection::End(const absl::Status& status) {
+void WorkerStream::End(const absl::Status& status) {
   if (absl::IsUnimplemented(status) && context_.options.transport != kAutoTransport) {
     listener_.OnEnded(absl::FailedPreconditionError(
         absl::StrCat("The worker at ", address_, " has no transport '", transport_,
@@ -121,7 +116,7 @@ void WorkerConnection::End(const absl::Status& status) {
   }
 }
 
-void WorkerConnection::AwaitTick() {
+void WorkerStream::AwaitTick() {
   tick_ = context_.loop().StartTimer(kTick, [this] {
     AwaitTick();
     listener_.OnTick();

@@ -1,4 +1,4 @@
-#include "services/worker/feeds/feed.h"
+#include "services/worker/streams/element_reply.h"
 
 #include <utility>
 

@@ -6,15 +6,14 @@
 #include <vector>
 
 #include "client/links/reader_context.h"
-#include "feedline/stream.h"
 #include "feedline/transport.h"
-#include "feedline/wire/stream.pb.h"
+#include "transfer/connection/connection.h"
 
 namespace feedline {
 
-// The reader's end of one connection to one task: the stream, and the transport agreed on it. Used
+// The reader's end of a stream from one task: a connection, and the transport agreed on it. Used
 // only on the client's loop. Destroying it breaks the connection.
-class WorkerConnection {
+class WorkerStream {
  public:
   // Each method runs in a turn of its own, and may destroy the stream.
   class Listener {
@@ -32,8 +31,8 @@ class WorkerConnection {
   static constexpr absl::Duration kTick = absl::Seconds(5);
 
   // Sends `first`, as the reader `reader_id` that has had `received` elements.
-  WorkerConnection(const ReaderContext& context, const TaskRoute& task, uint64_t reader_id,
-                   int64_t received, wire::StreamRequest first, Listener& listener);
+  WorkerStream(const ReaderContext& context, const TaskRoute& task, uint64_t reader_id,
+               int64_t received, wire::StreamRequest first, Listener& listener);
 
   // Adds what the transport has to say.
   void Send(wire::StreamRequest request);
@@ -41,7 +40,7 @@ class WorkerConnection {
  private:
   absl::Status StartTransport();
   absl::Status AcceptGreeting(const wire::StreamResponse::Opened& opened);
-  absl::Status Hear(const absl::Cord& bytes);
+  absl::Status Hear(const wire::StreamResponse& frame);
   void Listen();
   void End(const absl::Status& status);
   void AwaitTick();
@@ -54,7 +53,7 @@ class WorkerConnection {
   std::unique_ptr<Transport::Receiver> receiver_;
   bool opened_ = false;
   int64_t received_;
-  Stream stream_;
+  const std::unique_ptr<ConnectionToWorker> connection_;
   EventLoop::Timer tick_;
   Scope scope_;
 };

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "feedline/wire/common.pb.h"
+#include "services/worker/production/producer.h"
+#include "services/worker/runtime/runtime.h"
+#include "services/worker/task/task_lifecycle.h"
+#include "services/worker/task/task_splits.h"
+
+namespace feedline {
+
+// Whether each of the task's elements goes to one reader, so that the task can end.
+inline bool IsFirstCome(const wire::TaskDef& task) {
+  return !task.has_num_consumers() && !task.use_cross_trainer_cache();
+}
+
+// The part of a task that may block, which its producer runs on the pool. It gets the task
+// admitted, builds the pipeline, and finds out how that ended. The public methods are thread-safe,
+// and do not block. Create it with std::make_shared.
+class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
+ public:
+  // These run on the pool.
+  struct Hooks {
+    // The task has begun to wait for admission.
+    std::function<void()> on_unadmitted;
+    // The pipeline has ended, and its queue is about to.
+    std::function<void(PipelineEnd)> on_ended;
+  };
+
+  TaskPipeline(std::shared_ptr<WorkerRuntime> runtime, std::shared_ptr<const wire::TaskDef> task,
+               Hooks hooks)
+      : runtime_(std::move(runtime)), task_(std::move(task)), hooks_(std::move(hooks)) {}
+
+  // Call it once, first. The producer keeps this object alive.
+  std::shared_ptr<Producer> MakeProducer();
+
+  // Null unless the task is dynamically sharded.
+  TaskSplits* splits() const { return splits_.get(); }
+
+  // Admits the task, if it is waiting, whether or not it fits.
+  void WaiveAdmission() { runtime_->admission->Waive(admission_id_); }
+  // What the task lacks while it waits for admission, or else empty.
+  std::string shortage() const { return runtime_->admission->Shortage(admission_id_); }
+
+  // Brings the pipeline to an end, unless it will come to its own with nothing lost.
+  void Drain();
+
+ private:
+  class DrainablePipeline;
+
+  absl::StatusOr<OpenPipeline> Open(const std::stop_token& stop);
+  absl::StatusOr<bool> Admit(size_t graph_bytes);
+  absl::Status OnEnded(const std::stop_token& stop);
+  PipelineEnd JudgeEnd(const std::stop_token& stop) const;
+  bool AnotherWorkerCarriesOn(const std::stop_token& stop) const;
+  void ForecastEnd(absl::Duration remaining) const;
+
+  const std::shared_ptr<WorkerRuntime> runtime_;
+  const std::shared_ptr<const wire::TaskDef> task_;
+  const Hooks hooks_;
+  const Admission::Id admission_id_ = runtime_->admission->NewId();
+  std::stop_source drain_;
+  // These three are constant after MakeProducer.
+  std::weak_ptr<Producer> producer_;
+  std::function<void()> on_stalled_;
+  std::shared_ptr<TaskSplits> splits_;
+  // The producer owns it, and only the producer's thread uses it.
+  const DrainablePipeline* open_pipeline_ = nullptr;
+};
+
+}  // namespace feedline
