@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include <fstream>
 #include <future>
 #include <thread>
 
@@ -36,8 +39,13 @@ TEST_P(EveryTransportTest, ReadersOfOneJobDivideEachEpoch) {
   ReadOptions job = Job({.element_bytes = 3000, .count = 600}, GetParam());
   for (job.epoch = 0; job.epoch < 3; ++job.epoch) {
     const auto first = Open(job);
-    auto others = std::async([&] { return ReadAll(*Open(job)); });
-    std::vector<int64_t> seen = ReadAll(*first);
+    const auto second = Open(job);
+    // Each has a share before either reads on, so one reader cannot have taken everything.
+    std::vector<int64_t> seen = ReadAll(*first, 10);
+    ReadInto(seen, *second, 10);
+    ASSERT_EQ(seen.size(), 20);
+    auto others = std::async(std::launch::async, [&] { return ReadAll(*second); });
+    ReadInto(seen, *first);
     std::ranges::copy(others.get(), std::back_inserter(seen));
     EXPECT_EQ(Sorted(seen), UpTo(600));
   }
@@ -149,11 +157,29 @@ TEST_F(ReaderTest, ALargeEpochTakesInALateWorkerAndEnds) {
   for (const int64_t number : UpTo(3)) EXPECT_EQ(std::ranges::count(seen, number), kWorkers);
 }
 
+bool IsAsleep(pid_t thread) {
+  std::string stat;
+  std::getline(std::ifstream(absl::StrCat("/proc/self/task/", thread, "/stat")), stat);
+  return absl::StrContains(stat, ") S ");
+}
+
 TEST_F(ReaderTest, CloseWakesAThreadThatWaits) {
   const auto reader = Open(Job({}));
-  auto waiting = std::async([&] { return NextError(*reader); });
+  std::promise<pid_t> thread;
+  std::promise<absl::Status> outcome;
+  std::thread waiter([&] {
+    thread.set_value(gettid());
+    Tensors element;
+    outcome.set_value(reader->Next(element, absl::InfiniteDuration()).status());
+  });
+  const pid_t id = thread.get_future().get();
+  EXPECT_TRUE(Eventually([id] { return IsAsleep(id); }));
   reader->Close();
-  EXPECT_TRUE(Fails(waiting.get(), Code::kCancelled, "closed"));
+  // A wake-up that was lost would leave the thread there for ever, so that ends the program.
+  std::future<absl::Status> woken = outcome.get_future();
+  ABSL_CHECK(woken.wait_for(std::chrono::minutes(1)) == std::future_status::ready);
+  waiter.join();
+  EXPECT_TRUE(Fails(woken.get(), Code::kCancelled, "closed"));
 }
 
 TEST_F(ReaderTest, AnUnnamedJobGoesWithItsReader) {

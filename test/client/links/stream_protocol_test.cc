@@ -128,7 +128,7 @@ TEST_F(StreamProtocolTest, RefusesWhatCannotBeTrue) {
   Must(reader.Connect(0, 0, 1));
   reader.Receive(1);
   reader.Acknowledge(2, 1);
-  EXPECT_FALSE(reader.Hear().ok());
+  EXPECT_TRUE(Fails(reader.Hear(), Code::kInvalidArgument, "acknowledged 2"));
   EXPECT_TRUE(Fails(reader.Connect(5, 0, 1), Code::kInvalidArgument, "received 5"));
   reader.open().set_version(kStreamVersion + 1);
   EXPECT_TRUE(Fails(reader.Connect(0, 0, 1), Code::kUnimplemented, "version"));
