@@ -1,0 +1,108 @@
+"""Checks that the source keeps to its layers. `./run lint` runs this.
+
+Usage: python test/lint/layers.py [ROOT]
+"""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+# For each folder under src, its parts from the lowest layer to the highest. A file may include its
+# own part and those in lower layers. The parts of one layer may not include each other. "." stands
+# for the files that lie directly in the folder.
+LAYERS = {
+    ".": "reactor < transfer < client cluster engine < services < loadtest python < cli plugin",
+    "reactor": ". < loop < net trace < access < rpc",
+    "transfer": ". < connection datasets encoding transports",
+    "client": "delivery runtime < links < epoch < .",
+    "services": "common < journal resources < admin cluster profiler snapshot < dispatcher worker",
+    "services/snapshot": "format < coordinator writer",
+    "services/dispatcher": "tables < splits < policy < state < effects < handlers < server",
+    "services/worker": "runtime < production < streams < feeds < task < server",
+}
+
+# These hold state machines, which a simulation must be able to drive.
+PURE = re.compile(r"services/dispatcher/(tables|splits|policy|state)/|.*/task_lifecycle\.")
+IMPURE_HEADER = re.compile(
+    r"grpc|reactor/(?!macros\.h)|feedline/(blocking_pool|clock|event_loop|service|stream)\.h"
+    r"|absl/(time/clock\.h|synchronization/)|(chrono|fstream|mutex|shared_mutex|thread|uv\.h)$"
+)
+
+# What only some files may use: a pattern, those files, and what to do elsewhere.
+CONFINED = [
+    (
+        r'#include ["<](tensorflow|tsl|xla)/',
+        r"src/(engine/tensorflow|plugin)/",
+        "Everything else builds without TensorFlow, so go through Engine",
+    ),
+    (
+        r"\bstd::(recursive_|shared_|timed_)?mutex\b",
+        r"src/reactor/loop/mutex\.h|include/",
+        "Use Mutex from reactor/loop/mutex.h, so that Clang checks what it guards",
+    ),
+]
+
+INCLUDE = re.compile(r'#include ["<]([^">]+)')
+
+
+def layer_of(folder: str, part: str) -> int | None:
+    layers = [layer.split() for layer in LAYERS[folder].split("<")]
+    return next((index for index, layer in enumerate(layers) if part in layer), None)
+
+
+def parts_on_the_way_to(file: PurePosixPath) -> Iterator[tuple[str, str]]:
+    """Each folder of LAYERS that holds `file`, and the part of it that does."""
+    parts = [*file.parent.parts, "."]
+    for depth, part in enumerate(parts):
+        if (folder := "/".join(parts[:depth]) or ".") in LAYERS:
+            yield folder, part
+
+
+def check_include(file: PurePosixPath, header: PurePosixPath) -> str | None:
+    """Both are relative to src."""
+    ways = zip(parts_on_the_way_to(file), parts_on_the_way_to(header), strict=False)
+    for (folder, own), (_, other) in ways:
+        if own != other:
+            own_layer, other_layer = layer_of(folder, own), layer_of(folder, other)
+            if own_layer is None or other_layer is None or other_layer < own_layer:
+                return None
+            return f"{header} is not in a lower layer. Those of {folder} are: {LAYERS[folder]}"
+    return None
+
+
+def check_line(root: Path, file: PurePosixPath, line: str) -> Iterator[str]:
+    for pattern, allowed, remedy in CONFINED:
+        if (found := re.search(pattern, line)) and not re.match(allowed, str(file)):
+            yield f"'{found[0]}' does not belong in this file. {remedy}"
+    if not (include := INCLUDE.match(line)):
+        return
+    header = include[1]
+    is_private = (root / "src" / header).is_file()
+    if file.parts[0] != "src":
+        if is_private:
+            yield f"a public header cannot include {header}, which is not installed"
+        return
+    inside = file.relative_to("src")
+    if PURE.match(str(inside)) and IMPURE_HEADER.match(header):
+        yield f"a state machine has no I/O, clock or lock, so it cannot include {header}"
+    elif is_private and (fault := check_include(inside, PurePosixPath(header))):
+        yield fault
+
+
+def check_tree(root: Path) -> Iterator[str]:
+    paths = [path for top in ("include", "python", "src") for path in (root / top).rglob("*")]
+    for path in sorted(path for path in paths if path.suffix in (".cc", ".h", ".py")):
+        file = PurePosixPath(path.relative_to(root))
+        if file.parts[0] == "src":
+            for folder, part in parts_on_the_way_to(file.relative_to("src")):
+                if layer_of(folder, part) is None:
+                    yield f"{file}: '{part}' has no layer in {folder}. Add it to test/lint/layers.py"
+        for number, line in enumerate(path.read_text().splitlines(), start=1):
+            for fault in check_line(root, file, line):
+                yield f"{file}:{number}: {fault}"
+
+
+if __name__ == "__main__":
+    tree = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[2]
+    sys.exit("\n".join(check_tree(tree)) or None)
