@@ -6,6 +6,19 @@ if(FEEDLINE_SANITIZE)
                 -fno-sanitize-coverage=inline-8bit-counters,pc-table)
 endif()
 
+# ThreadSanitizer cannot see how the prebuilt gRPC orders its threads, and would report races that
+# are none. So it does not run the files that include a fixture with a gRPC server.
+function(feedline_drop_tests_of_grpc list)
+  foreach(source ${${list}})
+    file(STRINGS ${source} fixtures REGEX
+      "^#include .*(_cluster|echo_server|client_fixture|embedding/host|feedline/dispatcher)\\.h")
+    if(fixtures)
+      list(REMOVE_ITEM ${list} ${source})
+    endif()
+  endforeach()
+  return(PROPAGATE ${list})
+endfunction()
+
 # The program NAME_test holds the tests in FOLDERS and below. By default that is the folder NAME.
 function(feedline_test name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "FOLDERS;LINKS")
@@ -14,6 +27,12 @@ function(feedline_test name)
   endif()
   list(TRANSFORM ARG_FOLDERS APPEND /*_test.cc)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
+  if(FEEDLINE_SANITIZE STREQUAL "thread")
+    feedline_drop_tests_of_grpc(sources)
+  endif()
+  if(NOT sources)
+    return()
+  endif()
   add_executable(${name}_test ${sources})
   target_include_directories(${name}_test PRIVATE .)
   target_link_libraries(${name}_test PRIVATE ${ARG_LINKS} GTest::gmock_main)
@@ -40,13 +59,22 @@ feedline_test(admin FOLDERS services/admin services/common services/profiler ser
   LINKS feedline_services)
 feedline_test(snapshot FOLDERS services/snapshot LINKS feedline_client feedline_services)
 feedline_test(dispatcher FOLDERS services/dispatcher services/journal LINKS feedline_services)
-feedline_test(worker FOLDERS services/worker LINKS feedline_services)
+feedline_test(worker FOLDERS services/worker LINKS feedline_client feedline_services)
 feedline_test(simulation LINKS feedline_client feedline_services)
 if(FEEDLINE_SANITIZE)
   set_tests_properties(simulation PROPERTIES ENVIRONMENT FEEDLINE_SEEDS=401-500)
 else()
   target_compile_options(simulation_test PRIVATE -O1)
+  add_subdirectory(simulation/planted)
 endif()
+feedline_test(loadtest LINKS feedline_loadtest)
+feedline_test(cli LINKS feedline_flag_values absl::absl_check)
+
+# All that follows needs gRPC.
+if(FEEDLINE_SANITIZE STREQUAL "thread")
+  return()
+endif()
+
 if(FEEDLINE_SANITIZE)
   feedline_test(embedding LINKS feedline_client feedline_services)
   # A thousand starts take too long here, and the plain build runs them.
@@ -59,8 +87,6 @@ target_link_libraries(embedding_test PRIVATE
   gRPC::grpc++_reflection OpenSSL::Crypto absl::flags_reflection absl::log ${UV_LIBRARY})
 set_target_properties(embedding_test PROPERTIES ENABLE_EXPORTS ON)
 target_compile_definitions(embedding_test PRIVATE $<$<BOOL:${FEEDLINE_TENSORFLOW}>:FEEDLINE_HAS_TENSORFLOW>)
-feedline_test(loadtest LINKS feedline_loadtest)
-feedline_test(cli LINKS feedline_flag_values absl::absl_check)
 
 # libFuzzer comes with Clang, so other builds only describe these files, for clang-tidy.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)

@@ -1,15 +1,13 @@
 // One epoch for each seed, under a storm of faults and then in calm. FEEDLINE_SEEDS=FIRST-LAST runs
 // others.
 
-#include <cstdlib>
 #include <deque>
 #include <string>
 #include <vector>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "feedline/dataset.h"
 #include "simulation/model_trainer.h"
+#include "simulation/seeds.h"
 
 namespace feedline::simulation {
 namespace {
@@ -237,14 +235,7 @@ class History {
 };
 
 TEST(SimulationTest, NoSplitIsRepeatedOrLostUncountedAndEveryEpochEnds) {
-  const char* chosen = std::getenv("FEEDLINE_SEEDS");
-  const std::pair<std::string, std::string> range =
-      absl::StrSplit(chosen == nullptr ? "1-400" : chosen, '-');
-  uint64_t first = 0;
-  uint64_t last = 0;
-  ASSERT_TRUE(absl::SimpleAtoi(range.first, &first) && absl::SimpleAtoi(range.second, &last))
-      << "Write FEEDLINE_SEEDS as FIRST-LAST.";
-  for (uint64_t seed = first; seed <= last; ++seed) {
+  for (const uint64_t seed : Seeds()) {
     History history(seed);
     ASSERT_EQ(history.Run(), "") << "seed " << seed << "\n" << history.Trace();
   }

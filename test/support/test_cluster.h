@@ -4,7 +4,6 @@
 #include <cstring>
 #include <map>
 #include <memory>
-#include <numeric>
 #include <set>
 #include <string>
 #include <vector>
@@ -86,17 +85,6 @@ class TestCluster {
   std::vector<std::unique_ptr<WorkerServer>> workers_;
   TestClient client_;
 };
-
-inline std::vector<int64_t> Sorted(std::vector<int64_t> numbers) {
-  std::ranges::sort(numbers);
-  return numbers;
-}
-
-inline std::vector<int64_t> UpTo(int64_t count) {
-  std::vector<int64_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
-}
 
 // Moves a fake clock on in steps until `pending` is ready.
 template <typename Result>

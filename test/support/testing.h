@@ -3,8 +3,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <numeric>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/log/absl_check.h"
@@ -51,6 +54,17 @@ T Must(absl::StatusOr<T> result) {
     absl::SleepFor(absl::Microseconds(200));
   }
   return true;
+}
+
+inline std::vector<int64_t> Sorted(std::vector<int64_t> numbers) {
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+inline std::vector<int64_t> UpTo(int64_t count) {
+  std::vector<int64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
 }
 
 using Code = absl::StatusCode;

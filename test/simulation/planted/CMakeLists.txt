@@ -1,0 +1,56 @@
+# Builds the stream simulation on copies of the real sources with bugs planted in them. Each bug is
+# off until planted_bugs.cc turns it on.
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/src/client/*.cc ${PROJECT_SOURCE_DIR}/src/services/worker/streams/*.cc)
+
+# While the bug NAME is on, the expression RIGHT in the source FILE gives way to WRONG.
+function(plant name file right wrong)
+  set(original ${PROJECT_SOURCE_DIR}/src/${file})
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/${file})
+  if(NOT DEFINED text_of_${file})
+    file(READ ${original} text_of_${file})
+  endif()
+  string(FIND "${text_of_${file}}" "${right}" found)
+  if(found EQUAL -1)
+    message(FATAL_ERROR "${file} no longer holds '${right}'. Plant the bug '${name}' in what took its place.")
+  endif()
+  string(REPLACE "${right}" "(planted_bug == \"${name}\" ? ${wrong} : ${right})"
+    text_of_${file} "${text_of_${file}}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
+  list(TRANSFORM sources REPLACE "^.*/src/${file}$" ${copy})
+  list(APPEND files ${file})
+  return(PROPAGATE sources files text_of_${file})
+endfunction()
+
+plant(ReaderAcknowledgesOnArrival client/links/stream_link.cc
+  "queue_start_ + context_.inbox.Report(*queue_, span / 4)" "received_")
+plant(ReaderDropsWhatItHoldsOnResuming client/links/stream_link.cc "opened.resumed()" "false")
+plant(ReaderIgnoresARecall client/links/stream_link.cc "frame.recall()" "false")
+plant(WorkerForgetsADisconnectedReader services/worker/streams/stream_server.cc
+  "reader.subscription->held() == 0" "true")
+plant(WorkerResumesPastLostFrames services/worker/streams/subscription.cc
+  "sent_ = received" "sent_ = furthest_sent_")
+plant(WorkerEndsBeforeAllIsAcknowledged services/worker/streams/first_come_stream_server.cc
+  "unacknowledged_ == 0" "true")
+plant(WorkerNeverRecalls services/worker/streams/first_come_stream_server.cc
+  "now - standing.last_dealt < kRecallDelay" "true")
+
+list(REMOVE_DUPLICATES files)
+foreach(file ${files})
+  file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${file}
+    CONTENT "#include \"simulation/planted/planted_bug.h\"\n${text_of_${file}}")
+endforeach()
+
+add_library(planted_sources OBJECT ${sources})
+set_target_properties(planted_sources PROPERTIES UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(planted_sources PUBLIC ../..)
+target_compile_options(planted_sources PUBLIC -O0)
+target_link_libraries(planted_sources PUBLIC feedline_services)
+
+add_executable(planted_bugs planted_bugs.cc)
+set_target_properties(planted_bugs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+target_link_libraries(planted_bugs PRIVATE planted_sources GTest::gmock_main)
+# The copies come first, and so take the place of the library's own.
+target_link_options(planted_bugs PRIVATE LINKER:--allow-multiple-definition)
+add_test(NAME planted_bugs COMMAND planted_bugs --gtest_brief=1)

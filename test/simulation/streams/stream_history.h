@@ -1,0 +1,268 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/log/globals.h"
+#include "simulation/streams/simulated_connection.h"
+#include "simulation/streams/simulated_reader.h"
+#include "simulation/streams/simulated_worker.h"
+
+namespace feedline::simulation {
+
+// One epoch that real readers take from real stream servers, under a storm of faults and then in
+// calm. Each element must reach exactly one trainer, with two exceptions. A worker that is killed
+// loses what it has not delivered. A reader that goes silent cannot say what its trainer has taken,
+// so those elements may be repeated.
+class StreamHistory {
+ public:
+  explicit StreamHistory(uint64_t seed) : world_(seed) {
+    // gRPC would otherwise start and stop with each history's channels.
+    static const Channel kept = Credentials().Connect("127.0.0.1:1");
+  }
+
+  ~StreamHistory() {
+    for (const Link& link : links_) link.connection.Break({}, {});
+    for (Trainer& trainer : trainers_) trainer.finished = true;
+    for (auto& reader : readers_) reader.reset();
+    for (SimulatedWorker& worker : runs_) worker.Stop();
+    Pass(absl::Seconds(1));
+  }
+
+  // Returns the first broken promise, or nothing.
+  std::string Run() {
+    const absl::LogSeverityAtLeast log_level = absl::MinLogLevel();
+    absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
+    for (int slot = 0; slot < std::ssize(workers_); ++slot) StartWorker(slot);
+    for (Trainer& trainer : trainers_) {
+      StartReader(trainer);
+      Train(trainer);
+    }
+    world_.Every(absl::Milliseconds(5 + world_.Below(300)), [this] { return SendNews(); });
+    world_.storm = true;
+    world_.Every(absl::Milliseconds(5 + world_.Below(world_.OneIn(2) ? 50 : 1000)),
+                 [this] { return world_.storm && Strike(); });
+    // With the delays below, a mild fault keeps no reader away for as long as a worker waits.
+    Pass(absl::Milliseconds(world_.Below(5000)));
+    world_.storm = false;
+    const auto over = [this] { return std::ranges::all_of(trainers_, &Trainer::finished); };
+    world_.Expect(loop_.RunUntil(over, absl::Minutes(3)), "the epoch never ended");
+    Pass(absl::Seconds(2));
+    absl::SetMinLogLevel(log_level);
+    Check();
+    return world_.violation;
+  }
+
+  // The faults and the deliveries.
+  const std::string& Trace() const { return world_.log; }
+
+ private:
+  struct Trainer {
+    // An index into readers_.
+    size_t reader = 0;
+    int64_t steps = 0;
+    bool finished = false;
+    absl::Time cut_off_until;
+  };
+
+  struct Link {
+    size_t reader;
+    int slot;
+    SimulatedConnection connection;
+  };
+
+  void Pass(absl::Duration time) {
+    bool passed = false;
+    world_.After(time, [&passed] { passed = true; });
+    loop_.RunUntil([&passed] { return passed; }, absl::InfiniteDuration());
+  }
+
+  absl::Duration UpTo(int most_ms) { return absl::Milliseconds(world_.Below(most_ms)); }
+  static std::string Address(int slot) { return absl::StrCat("127.0.0.1:", slot + 1); }
+
+  void StartWorker(int slot) {
+    const int64_t first = std::ssize(takers_);
+    takers_.resize(first + world_.Below(world_.OneIn(3) ? 5 : 200));
+    // A worker's uid is its first number, so two runs must not share one.
+    takers_.emplace_back();
+    workers_[slot] = &runs_.emplace_back(world_, loop_, first, std::ssize(takers_) - 1);
+  }
+
+  void StartReader(Trainer& trainer) {
+    trainer.reader = readers_.size();
+    const auto dial = [this, &trainer, reader = trainer.reader](const std::string& address,
+                                                                const Channel& /*unused*/) {
+      int slot = 0;
+      while (Address(slot) != address) ++slot;
+      const SimulatedConnection connection(world_);
+      if (world_.now() < trainer.cut_off_until) {
+        connection.Break(UpTo(100), {});
+      } else {
+        workers_[slot]->Accept(connection.WorkerEnd());
+        links_.push_back({reader, slot, connection});
+      }
+      return connection.ReaderEnd();
+    };
+    readers_.push_back(std::make_unique<SimulatedReader>(world_, loop_, dial));
+  }
+
+  // Stands in for the dispatcher.
+  bool SendNews() {
+    wire::ClientHeartbeatResponse news;
+    news.set_iteration_finished(std::ranges::all_of(workers_, &SimulatedWorker::completed));
+    for (int slot = 0; slot < std::ssize(workers_); ++slot) {
+      wire::TaskInfo& task = *news.add_task_info();
+      task.set_task_id(slot);
+      task.set_worker_address(Address(slot));
+    }
+    for (const auto& reader : readers_) {
+      if (reader != nullptr) reader->Hear(news);
+    }
+    return !std::ranges::all_of(trainers_, &Trainer::finished);
+  }
+
+  void Train(Trainer& trainer) {
+    world_.Every(absl::Milliseconds(2 + world_.Below(40)), [this, &trainer] {
+      for (int burst = world_.Below(5); burst > 0 && !trainer.finished && MayStep(trainer);
+           --burst) {
+        const int64_t number = readers_[trainer.reader]->Take();
+        trainer.finished = number == SimulatedReader::kEnd;
+        if (number < 0) break;
+        world_.Note(absl::StrCat("reader ", trainer.reader, " hands over ", number));
+        takers_.at(number).push_back(trainer.reader);
+        ++trainer.steps;
+        longest_gap_ =
+            std::max(longest_gap_, world_.now() - std::exchange(last_step_, world_.now()));
+      }
+      return !trainer.finished;
+    });
+  }
+
+  // Trainers in lockstep wait for each other at each step, as in an all-reduce.
+  bool MayStep(const Trainer& trainer) const {
+    return !lockstep_ || std::ranges::all_of(trainers_, [&trainer](const Trainer& other) {
+      return other.finished || other.steps >= trainer.steps;
+    });
+  }
+
+  bool Strike() {
+    Trainer& trainer = trainers_[world_.Below(static_cast<int>(trainers_.size()))];
+    if (trainer.finished) return true;
+    switch (world_.Below(harsh_ ? 13 : 10)) {
+      case 0:
+      case 1:
+        CloseReader(trainer);
+        break;
+      case 2:
+        CutOff(trainer, UpTo(1500));
+        break;
+      case 10:
+        silent_.insert(trainer.reader);
+        CutOff(trainer, UpTo(30'000));
+        break;
+      case 11:
+        KillReader(trainer);
+        break;
+      case 12:
+        RestartWorker(world_.Below(static_cast<int>(workers_.size())));
+        break;
+      default:
+        BreakLinks(
+            [&](const Link& link) { return link.reader == trainer.reader && world_.OneIn(2); });
+    }
+    return true;
+  }
+
+  // A worker may not notice for much longer than its reader.
+  template <typename Which>
+  void BreakLinks(const Which& which) {
+    std::erase_if(links_, [&](const Link& link) {
+      if (!which(link)) return false;
+      world_.Note(absl::StrCat("reader ", link.reader, " loses a connection to ", link.slot));
+      const absl::Duration reader_delay = UpTo(world_.OneIn(5) ? 1000 : 10);
+      link.connection.Break(reader_delay, UpTo(world_.OneIn(5) ? 20'000 : 10));
+      return true;
+    });
+  }
+
+  void CutOff(Trainer& trainer, absl::Duration time) {
+    trainer.cut_off_until = std::max(trainer.cut_off_until, world_.now() + time);
+    BreakLinks([&trainer](const Link& link) { return link.reader == trainer.reader; });
+  }
+
+  // The trainer goes on with a new reader. The old one gets a second to give back, as in Close.
+  void CloseReader(Trainer& trainer) {
+    const size_t old = trainer.reader;
+    world_.Note(absl::StrCat("reader ", old, " closes"));
+    world_.After(absl::Seconds(1), [this, old, giving_back = readers_[old]->Close()] {
+      if (!giving_back.expired()) silent_.insert(old);
+      readers_[old].reset();
+    });
+    ReplaceReader(trainer);
+  }
+
+  void KillReader(Trainer& trainer) {
+    world_.Note(absl::StrCat("reader ", trainer.reader, " is killed"));
+    silent_.insert(trainer.reader);
+    CutOff(trainer, {});
+    readers_[trainer.reader].reset();
+    ReplaceReader(trainer);
+  }
+
+  void ReplaceReader(Trainer& trainer) {
+    StartReader(trainer);
+    if (trainer.cut_off_until > world_.now() + absl::Seconds(2)) silent_.insert(trainer.reader);
+  }
+
+  void RestartWorker(int slot) {
+    if (workers_[slot]->completed) return;
+    world_.Note(absl::StrCat("worker ", slot, " is killed, and starts again"));
+    BreakLinks([slot](const Link& link) { return link.slot == slot; });
+    workers_[slot]->Stop();
+    StartWorker(slot);
+  }
+
+  void Check() {
+    world_.Expect(harsh_ || !silent_.empty() || longest_gap_ < StreamServer::kResumePatience,
+                  "the epoch stalled until a worker lost patience with a reader that was in reach");
+    for (const SimulatedWorker& worker : runs_) {
+      const bool killed = std::ranges::find(workers_, &worker) == workers_.end();
+      for (int64_t number = worker.first; number < worker.last; ++number) {
+        const std::vector<size_t>& takers = takers_[number];
+        world_.Expect(killed || !takers.empty(), absl::StrCat("an element was lost: ", number));
+        const auto heard = std::ranges::count_if(
+            takers, [this](size_t reader) { return !silent_.contains(reader); });
+        world_.Expect(heard <= 1, absl::StrCat("an element was repeated: ", number));
+      }
+      world_.Expect(killed || worker.bytes_held() == 0, "a worker still holds memory");
+    }
+  }
+
+  // Members that hold the loop's timers come after it, so that they are destroyed first.
+  World world_;
+  SimulatedLoop loop_{world_};
+  // Processes are killed, and readers cut off for long.
+  const bool harsh_ = world_.OneIn(3);
+  const bool lockstep_ = world_.OneIn(3);
+  // Every run of a worker, and the present one in each slot.
+  std::deque<SimulatedWorker> runs_;
+  std::vector<SimulatedWorker*> workers_ = std::vector<SimulatedWorker*>(1 + world_.Below(3));
+  // Every reader that there has been. Those that have gone are null.
+  std::vector<std::unique_ptr<SimulatedReader>> readers_;
+  std::vector<Trainer> trainers_ = std::vector<Trainer>(1 + world_.Below(3));
+  // The connections that have not been broken.
+  std::vector<Link> links_;
+  // The readers that were out of reach for longer than a worker need wait.
+  std::set<size_t> silent_;
+  // For each number, the readers that handed it to their trainers.
+  std::vector<std::vector<size_t>> takers_;
+  // The last time that any trainer got an element, and the longest wait for one.
+  absl::Time last_step_;
+  absl::Duration longest_gap_;
+};
+
+}  // namespace feedline::simulation
