@@ -50,6 +50,19 @@ inline constexpr int kCatalogEntries = 100'000;
 // Open health watches, and requests waiting for one status.
 inline constexpr size_t kWatchers = 10'000;
 
+// One dispatcher or worker writes at most this many snapshots at once. See docs/snapshots.md.
+inline constexpr size_t kLiveSnapshots = 1000;
+// Those that have ended are remembered up to this number, and the latest are listed.
+inline constexpr size_t kEndedSnapshots = 1000;
+inline constexpr size_t kListedEndedSnapshots = 20;
+// A snapshot's element spec rides in heartbeats.
+inline constexpr size_t kElementSpecBytes = size_t{1} << 20U;
+// Each pass over a source is a folder in every stream. One request may skip only so many.
+inline constexpr int64_t kSnapshotPasses = 1'000'000;
+inline constexpr int64_t kSkippedPasses = 1000;
+inline constexpr int64_t kSnapshotLeaseSplits = 1024;
+inline constexpr size_t kSnapshotErrorBytes = 3072;
+
 // The most of a worker's memory that one reader's window may take, and its transport again.
 inline size_t ReaderShare(size_t memory_limit) {
   return std::clamp<size_t>(memory_limit / 8, 1, size_t{512} << 20U);

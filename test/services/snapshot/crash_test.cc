@@ -241,17 +241,17 @@ class Baton {
 
   void MaybePass(int runner) {
     if (alone_ || random_() % odds_ != 0) return;
-    PipelineRun(runner);
+    Pass(runner);
     Await(runner);
   }
 
   void Leave(int runner) {
     alone_ = true;
-    PipelineRun(runner);
+    Pass(runner);
   }
 
  private:
-  void PipelineRun(int runner) {
+  void Pass(int runner) {
     std::scoped_lock lock(mutex_);
     holder_ = 1 - runner;
     changed_.notify_all();

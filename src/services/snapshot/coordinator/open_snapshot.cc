@@ -14,7 +14,6 @@
 #include "services/snapshot/coordinator/confinement.h"
 #include "services/snapshot/format/record_format.h"
 #include "services/snapshot/format/snapshot_folder.h"
-#include "services/snapshot/format/snapshot_limits.h"
 #include "transfer/datasets/element_spec.h"
 
 namespace feedline::snapshot {
@@ -167,9 +166,10 @@ absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine
   }
   opened.definition.set_num_sources(std::ssize(*sources));
   if (request != nullptr) FL_RETURN_IF_ERROR(CreateSnapshot(*files, layout, *request));
-  auto log = SplitLog::Open(files, layout, *std::move(sources), opened.streams);
-  if (!log.ok() && create) RemoveTree(*files, plan.path).IgnoreError();
-  FL_ASSIGN_OR_RETURN(opened.log, std::move(log));
+  opened.log = std::make_shared<SplitLog>(files, layout, *std::move(sources));
+  const absl::Status recovered = opened.log->Recover(opened.streams);
+  if (!recovered.ok() && create) RemoveTree(*files, plan.path).IgnoreError();
+  FL_RETURN_IF_ERROR(recovered);
   if (!graph.may_repeat) opened.splits_total = opened.log->splits_in_a_pass();
   return opened;
 }

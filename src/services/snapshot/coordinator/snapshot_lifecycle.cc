@@ -7,9 +7,9 @@
 #include "engine/files.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/rpc_client.h"
+#include "services/common/limits.h"
 #include "services/snapshot/coordinator/snapshot_manager.h"
 #include "services/snapshot/format/snapshot_folder.h"
-#include "services/snapshot/format/snapshot_limits.h"
 
 namespace feedline {
 namespace {
@@ -74,16 +74,15 @@ void SnapshotManager::Inspect(wire::SnapshotRequest request, Call<wire::Empty> c
         }
         loops->control().Post(
             [this, is_new, checked = *std::move(checked), call = std::move(call)]() mutable {
-              Begin(std::move(checked), std::move(call), is_new);
+              const absl::Status begun = Begin(std::move(checked), call, is_new);
+              if (!begun.ok()) std::move(call).Fail(begun);
             });
       });
 }
 
-void SnapshotManager::Begin(snapshot::CheckedRequest checked, Call<wire::Empty> call, bool is_new) {
-  if (const absl::Status refusal = control_.why_not_serve(); !refusal.ok()) {
-    std::move(call).Fail(refusal);
-    return;
-  }
+absl::Status SnapshotManager::Begin(snapshot::CheckedRequest checked, Call<wire::Empty>& call,
+                                    bool is_new) {
+  FL_RETURN_IF_ERROR(control_.why_not_serve());
   const std::string path = checked.request.path();
   const bool resume = checked.request.resume();
   const auto known = records_.find(path);
@@ -106,19 +105,14 @@ void SnapshotManager::Begin(snapshot::CheckedRequest checked, Call<wire::Empty> 
                begin_calls.size() < limits::kLiveSnapshots) {
       begin_calls.push_back(std::move(call));
     } else {
-      std::move(call).Fail(limits::Busy(limits::kLiveSnapshots, "requests for one snapshot"));
+      return limits::Busy(limits::kLiveSnapshots, "requests for one snapshot");
     }
-    return;
+    return absl::OkStatus();
   }
   const bool interrupted = known != records_.end() && !before.accepted();
-  if (checked.on_disk && !resume && !interrupted) {
-    std::move(call).Fail(snapshot::AlreadyOnDisk(path));
-    return;
-  }
-  if (live_.size() >= limits::kLiveSnapshots) {
-    std::move(call).Fail(limits::Busy(limits::kLiveSnapshots, "snapshots being written"));
-    return;
-  }
+  if (checked.on_disk && !resume && !interrupted) return snapshot::AlreadyOnDisk(path);
+  if (live_.size() >= limits::kLiveSnapshots)
+    return limits::Busy(limits::kLiveSnapshots, "snapshots being written");
   if (known != records_.end()) ended_.erase(before.sequence());
   stored::Snapshot& record = records_[path] = {};
   record.mutable_status()->set_path(path);
@@ -128,6 +122,7 @@ void SnapshotManager::Begin(snapshot::CheckedRequest checked, Call<wire::Empty> 
   record.set_sequence(next_sequence_++);
   live_[path].begin_calls.push_back(std::move(call));
   Open({path, std::move(checked.request), interrupted});
+  return absl::OkStatus();
 }
 
 void SnapshotManager::Open(snapshot::OpenPlan plan) {
@@ -197,7 +192,7 @@ void SnapshotManager::OnOpened(const std::string& path,
       *record.mutable_metadata() = opened->definition.metadata();
       Store(path);
       live.splits_total = opened->splits_total;
-      live.sources = std::deque<SerialExecutor>(live.log->source_count());
+      live.sources = std::deque<SerialExecutor>(opened->definition.num_sources());
       const absl::Time patient_until =
           record.taken_over() ? control_.Now() + takeover_patience_ : absl::InfinitePast();
       // Until the journal has it, the folder must stay one that a retry can make again.

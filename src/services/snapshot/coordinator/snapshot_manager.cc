@@ -5,8 +5,8 @@
 
 #include "absl/log/absl_log.h"
 #include "reactor/macros.h"
+#include "services/common/limits.h"
 #include "services/common/settings.h"
-#include "services/snapshot/format/snapshot_limits.h"
 #include "transfer/snapshot_methods.h"
 
 namespace feedline {
@@ -31,11 +31,6 @@ absl::Status UnknownSnapshot(std::string_view path) {
                    ". Give the path just as it was given when the snapshot began."));
 }
 
-absl::Status StillOpening(std::string_view path) {
-  return absl::UnavailableError(
-      absl::StrCat("The dispatcher is still reading the snapshot at ", path, "."));
-}
-
 absl::StatusOr<StreamAssignments::Heartbeat> DecodeHeartbeat(
     const wire::WorkerHeartbeatRequest& request) {
   StreamAssignments::Heartbeat worker{request.worker_address(), request.is_feedline(),
@@ -58,7 +53,7 @@ absl::StatusOr<StreamAssignments::Heartbeat> DecodeHeartbeat(
 
 SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
                                  const DispatcherConfig& config, std::shared_ptr<Engine> engine,
-                                 const Records& saved, const IsAbsent& is_absent)
+                                 const Records& saved, StreamAssignments::IsAbsent is_absent)
     : control_(control),
       engine_(std::move(engine)),
       root_(config.snapshot_root),
@@ -66,7 +61,7 @@ SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
       assignments_(config.worker_max_concurrent_snapshots > 0
                        ? config.worker_max_concurrent_snapshots
                        : kDefaultStreamsPerWorker,
-                   is_absent) {
+                   std::move(is_absent)) {
   for (const auto& [key, value] : saved) {
     stored::Snapshot record;
     if (!record.ParseFromString(*value)) {
@@ -97,7 +92,9 @@ void SnapshotManager::AskSplitLog(const std::string& path, std::optional<int64_t
           "The snapshot at ", path, " has ended, so the assignment is no longer available."));
     }
     Live& live = found->second;
-    if (live.log == nullptr) return StillOpening(path);
+    if (live.log == nullptr)
+      return absl::UnavailableError(
+          absl::StrCat("The dispatcher is still reading the snapshot at ", path, "."));
     if (source.has_value() && (*source < 0 || *source >= std::ssize(live.sources))) {
       return absl::InvalidArgumentError(absl::StrCat(
           "source_index is ", *source, ", but the dataset has ", live.sources.size(), " sources."));
@@ -162,10 +159,10 @@ void SnapshotManager::AddHandlers(Service& service) {
                 });
   });
   control_.Serve(service, methods::kGetSnapshotStreams, [this](const auto& request, auto call) {
-    ListStreams(request.path(), std::move(call));
+    WhenSteady(request.path(), std::move(call), &SnapshotManager::ListStreams);
   });
   control_.Serve(service, methods::kCancelSnapshot, [this](const auto& request, auto call) {
-    Cancel(request.path(), std::move(call));
+    WhenSteady(request.path(), std::move(call), &SnapshotManager::Cancel);
   });
   control_.Serve(service, methods::kDescribeSnapshot, [this](const auto& request, auto call) {
     control_.Reply(std::move(call), DescribeOne(request.path()));
@@ -204,16 +201,17 @@ void SnapshotManager::Answer(const wire::WorkerHeartbeatRequest& request,
   }
   const Waiter waiter = OnLoopWhenDropped(std::move(reply));
   control_.loop().PostAfter(kLongestHeartbeatWait, [late = std::weak_ptr(waiter)] {
-    if (const Waiter held = late.lock()) held->Fire();
+    if (const Waiter held = late.lock()) std::exchange(*held, nullptr)();
   });
   CarryOutOrders(waiter);
 }
 
 // Its last holder may be a job on the pool.
 SnapshotManager::Waiter SnapshotManager::OnLoopWhenDropped(Callback then) const {
-  return std::make_shared<Countdown>([loops = control_.loops, then = std::move(then)]() mutable {
-    loops->control().Post(std::move(then));
-  });
+  return {new Callback(std::move(then)), [loops = control_.loops](Callback* left) {
+            if (*left != nullptr) loops->control().Post(std::move(*left));
+            delete left;
+          }};
 }
 
 void SnapshotManager::CarryOutOrders(const Waiter& waiter) {
@@ -255,22 +253,20 @@ absl::StatusOr<wire::SnapshotStatus> SnapshotManager::DescribeOne(const std::str
   return status;
 }
 
-template <typename Response>
-bool SnapshotManager::IsSteadyOrPark(const std::string& path, Call<Response>& call,
-                                     void (SnapshotManager::*again)(const std::string&,
-                                                                    Call<Response>)) {
+template <typename Response, typename Take>
+void SnapshotManager::WhenSteady(const std::string& path, Call<Response> call, Take take) {
   const auto live = live_.find(path);
-  if (live == live_.end() || live->second.steady) return true;
-  if (stopping_) {
+  if (live == live_.end() || live->second.steady) {
+    (this->*take)(path, std::move(call));
+  } else if (stopping_) {
     std::move(call).Fail(absl::CancelledError("The dispatcher is shutting down."));
   } else if (live->second.waiting.size() >= limits::kParkedCalls) {
     std::move(call).Fail(limits::Busy(limits::kParkedCalls, "calls waiting for one snapshot"));
   } else {
-    live->second.waiting.emplace_back([this, again, path, call = std::move(call)]() mutable {
-      if (!call.cancelled()) (this->*again)(path, std::move(call));
+    live->second.waiting.emplace_back([this, take, path, call = std::move(call)]() mutable {
+      if (!call.cancelled()) WhenSteady(path, std::move(call), take);
     });
   }
-  return false;
 }
 
 void SnapshotManager::WakeWaiting(Live& live) {
@@ -280,17 +276,13 @@ void SnapshotManager::WakeWaiting(Live& live) {
 
 void SnapshotManager::ListStreams(const std::string& path,
                                   Call<wire::GetSnapshotStreamsResponse> call) {
-  if (!IsSteadyOrPark(path, call, &SnapshotManager::ListStreams)) return;
-  if (const absl::Status known = DescribeOne(path).status(); !known.ok()) {
-    control_.Reply(std::move(call), known);
-  } else {
-    control_.Reply(std::move(call), live_.contains(path) ? assignments_.StreamsOf(path)
-                                                         : records_.at(path).streams());
-  }
+  absl::StatusOr<wire::GetSnapshotStreamsResponse> streams = UnknownSnapshot(path);
+  if (DescribeOne(path).ok())
+    streams = live_.contains(path) ? assignments_.StreamsOf(path) : records_.at(path).streams();
+  control_.Reply(std::move(call), std::move(streams));
 }
 
 void SnapshotManager::Cancel(const std::string& path, Call<wire::Empty> call) {
-  if (!IsSteadyOrPark(path, call, &SnapshotManager::Cancel)) return;
   const absl::StatusOr<wire::SnapshotStatus> status = DescribeOne(path);
   if (!status.ok()) {
     control_.Reply(std::move(call), status.status());

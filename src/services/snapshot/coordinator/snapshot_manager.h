@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +16,7 @@
 #include "feedline/stored/snapshot.pb.h"
 #include "feedline/wire/dispatcher.pb.h"
 #include "feedline/wire/snapshot_status.pb.h"
+#include "reactor/loop/mutex.h"
 #include "reactor/loop/serial_executor.h"
 #include "services/journal/control_loop.h"
 #include "services/snapshot/coordinator/open_snapshot.h"
@@ -33,12 +33,10 @@ class SnapshotManager {
   // Its keys in the journal begin with this.
   static constexpr std::string_view kKeyPrefix = "snapshot/";
 
-  // Whether the worker at an address is presumed dead, has left, or is unknown.
-  using IsAbsent = std::function<bool(const std::string&)>;
-
   // Adds its methods to `service`. `saved` holds its own records.
   SnapshotManager(ControlLoop& control, Service& service, const DispatcherConfig& config,
-                  std::shared_ptr<Engine> engine, const Records& saved, const IsAbsent& is_absent);
+                  std::shared_ptr<Engine> engine, const Records& saved,
+                  snapshot::StreamAssignments::IsAbsent is_absent);
 
   // Call it once peers can be heard.
   void Start();
@@ -80,13 +78,13 @@ class SnapshotManager {
     int reopenings = 0;
     int64_t dealt_at_fault = 0;
   };
-  // Runs its callback once: when the last holder lets go, or sooner if told to.
-  class Countdown;
-  using Waiter = std::shared_ptr<Countdown>;
+  // The callback runs on the loop when the last holder lets go, unless it has been taken out.
+  using Waiter = std::shared_ptr<Callback>;
 
   // In snapshot_lifecycle.cc.
   void Inspect(wire::SnapshotRequest request, Call<wire::Empty> call, bool is_new);
-  void Begin(snapshot::CheckedRequest checked, Call<wire::Empty> call, bool is_new);
+  // This takes the call, unless it returns an error.
+  absl::Status Begin(snapshot::CheckedRequest checked, Call<wire::Empty>& call, bool is_new);
   void Open(snapshot::OpenPlan plan);
   std::function<absl::Status(absl::FunctionRef<void()>)> GuardFor(const std::string& path);
   void OnOpened(const std::string& path, absl::StatusOr<snapshot::OpenedSnapshot> opened);
@@ -107,10 +105,9 @@ class SnapshotManager {
   Waiter OnLoopWhenDropped(Callback then) const;
   void CarryOutOrders(const Waiter& waiter = nullptr);
   void Tick();
-  // Whether the snapshot is steady or over. If not, takes `call` and later gives it to `again`.
-  template <typename Response>
-  bool IsSteadyOrPark(const std::string& path, Call<Response>& call,
-                      void (SnapshotManager::*again)(const std::string&, Call<Response>));
+  // Gives `call` to the method `take` once the snapshot is steady or over.
+  template <typename Response, typename Take>
+  void WhenSteady(const std::string& path, Call<Response> call, Take take);
   void WakeWaiting(Live& live);
   // `work` takes the split log, and returns the response or an error. It runs on the source's
   // executor, or without one on that of the files.
@@ -130,7 +127,7 @@ class SnapshotManager {
   snapshot::VersionRequests version_requests_;
   const std::shared_ptr<std::atomic<size_t>> inspections_ = std::make_shared<std::atomic<size_t>>();
   // Datasets that may have crashed the dispatcher are built one at a time, to find out which.
-  const std::shared_ptr<std::mutex> suspects_ = std::make_shared<std::mutex>();
+  const std::shared_ptr<Mutex> suspects_ = std::make_shared<Mutex>();
 
   snapshot::StreamAssignments assignments_;
   // As in the journal, by path.
@@ -141,21 +138,6 @@ class SnapshotManager {
   int64_t next_sequence_ = 0;
   bool ticking_ = false;
   bool stopping_ = false;
-};
-
-class SnapshotManager::Countdown {
- public:
-  explicit Countdown(Callback done) : done_(std::move(done)) {}
-  Countdown(const Countdown&) = delete;
-  Countdown& operator=(const Countdown&) = delete;
-  ~Countdown() { Fire(); }
-
-  void Fire() {
-    if (done_ != nullptr) std::exchange(done_, nullptr)();
-  }
-
- private:
-  Callback done_;
 };
 
 }  // namespace feedline

@@ -6,7 +6,6 @@
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/snapshot/format/record_format.h"
-#include "services/snapshot/format/snapshot_limits.h"
 
 namespace feedline::snapshot {
 namespace {
@@ -46,6 +45,7 @@ SplitLog::SplitLog(std::shared_ptr<Files> files, Layout layout, SplitSources sou
 }
 
 std::optional<int64_t> SplitLog::splits_in_a_pass() const {
+  MutexLock lock(mutex_);
   int64_t total = 0;
   for (const Source& source : sources_) {
     // The second is the counter of an enumerate, which stands for endless.
@@ -56,7 +56,7 @@ std::optional<int64_t> SplitLog::splits_in_a_pass() const {
 }
 
 absl::Status SplitLog::Assign(int64_t stream, const std::string& owner) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   FL_RETURN_IF_ERROR(WhyUnusable());
   const auto [account, is_new] = accounts_.try_emplace(stream);
   account->second.owner = owner;
@@ -79,7 +79,7 @@ absl::Status SplitLog::MakeStream(int64_t stream) {
 absl::StatusOr<wire::LeaseSnapshotSplitsResponse> SplitLog::Deal(
     const wire::LeaseSnapshotSplitsRequest& request) {
   const wire::GetSnapshotSplitRequest& wanted = request.wanted();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   FL_ASSIGN_OR_RETURN(Account * account, AccountOf(wanted.stream_index(), wanted.worker_address()));
   Source& source = sources_[wanted.source_index()];
   int64_t& count = account->counts[wanted.source_index()];
@@ -102,7 +102,13 @@ absl::StatusOr<wire::LeaseSnapshotSplitsResponse> SplitLog::Deal(
       (std::max<int64_t>(source.size, 0) - source.dealt_in_pass) / (2 * std::ssize(accounts_));
   const int64_t size =
       std::clamp<int64_t>(std::min(request.count(), share), 1, limits::kSnapshotLeaseSplits);
-  FL_RETURN_IF_ERROR(Guard(Fetch(lock, source, size, reset)));
+  std::shared_ptr<SplitSource> from = source.splits;
+  lock.unlock();
+  absl::Status fetched = reset ? from->Reset() : absl::OkStatus();
+  if (fetched.ok()) fetched = source.Fetch(*from, size);
+  from.reset();
+  lock.lock();
+  FL_RETURN_IF_ERROR(Guard(fetched));
   FL_RETURN_IF_ERROR(AccountOf(wanted.stream_index(), wanted.worker_address()).status());
 
   for (; response.splits_size() < size && !source.ready.empty(); source.ready.pop_front()) {
@@ -134,27 +140,13 @@ absl::Status SplitLog::Advance(int64_t source, int64_t pass) {
   return absl::OkStatus();
 }
 
-// Without the mutex meanwhile. Only Deal uses `ready` and `exhausted`.
-absl::Status SplitLog::Fetch(std::unique_lock<std::mutex>& lock, Source& source, int64_t count,
-                             bool reset) {
-  std::shared_ptr<SplitSource> splits = source.splits;
-  lock.unlock();
-  absl::Status status = reset ? splits->Reset() : absl::OkStatus();
-  size_t bytes = 0;
-  while (status.ok() && !source.exhausted && std::ssize(source.ready) < count &&
-         bytes < kBatchBytes) {
-    absl::StatusOr<std::optional<Split>> next = splits->Next();
-    if (!next.ok()) {
-      status = next.status();
-    } else if (std::optional<Split>& split = *next; split.has_value()) {
-      bytes += source.ready.emplace_back(*std::move(split)).size();
-    } else {
-      source.exhausted = true;
-    }
+absl::Status SplitLog::Source::Fetch(SplitSource& from, int64_t count) {
+  for (size_t bytes = 0; !exhausted && std::ssize(ready) < count && bytes < kBatchBytes;) {
+    FL_ASSIGN_OR_RETURN(std::optional<Split> split, from.Next());
+    exhausted = !split.has_value();
+    if (split.has_value()) bytes += ready.emplace_back(*std::move(split)).size();
   }
-  splits.reset();
-  lock.lock();
-  return status;
+  return absl::OkStatus();
 }
 
 absl::Status SplitLog::WriteSplit(const SplitId& id, const Split& split) {
@@ -183,7 +175,7 @@ absl::Status SplitLog::WriteLog() {
 }
 
 absl::Status SplitLog::Sync(const wire::SyncSnapshotSplitsRequest& request) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   FL_ASSIGN_OR_RETURN(const Account* account, AccountOf(request.stream_index(), request.owner()));
   if (request.taken_size() != std::ssize(sources_)) {
     return absl::InvalidArgumentError(absl::StrCat("The request counts ", request.taken_size(),
@@ -200,7 +192,7 @@ absl::Status SplitLog::Sync(const wire::SyncSnapshotSplitsRequest& request) {
 void SplitLog::Close() {
   std::vector<std::shared_ptr<SplitSource>> released;
   {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (std::exchange(closed_, true)) return;
     for (Source& source : sources_) released.push_back(std::move(source.splits));
   }
@@ -228,7 +220,7 @@ absl::Status SplitLog::WhyUnusable() const {
 }
 
 absl::Status SplitLog::fault() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return fault_;
 }
 

@@ -5,7 +5,6 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "feedline/engine.h"
 #include "feedline/stored/snapshot.pb.h"
 #include "feedline/wire/snapshot.pb.h"
+#include "reactor/loop/mutex.h"
 #include "services/snapshot/format/layout.h"
 
 namespace feedline::snapshot {
@@ -33,12 +33,10 @@ struct FoundStream {
 // power cut the log restores its splits' files, and what is torn beyond it is dealt again.
 class SplitLog {
  public:
-  // Reads the account, and brings `sources` to where it ends.
-  static absl::StatusOr<std::shared_ptr<SplitLog>> Open(std::shared_ptr<Files> files, Layout layout,
-                                                        SplitSources sources,
-                                                        std::vector<FoundStream>& streams);
-
   SplitLog(std::shared_ptr<Files> files, Layout layout, SplitSources sources);
+
+  // Call this first. It reads the account, and brings the sources to where that ends.
+  absl::Status Recover(std::vector<FoundStream>& streams);
 
   // Makes the stream if it is new, and turns away any earlier owner.
   absl::Status Assign(int64_t stream, const std::string& owner);
@@ -55,15 +53,19 @@ class SplitLog {
   // Not OK once a file or a source has failed, after which every call is answered UNAVAILABLE.
   absl::Status fault() const;
 
-  // These do not block. The second is the splits in one pass over all sources, if that is known.
+  // This does not block.
   int64_t dealt() const { return dealt_; }
+  // Returns the number of splits in one pass over all sources, if that is known.
   std::optional<int64_t> splits_in_a_pass() const;
-  size_t source_count() const { return sources_.size(); }
 
  private:
   static constexpr int kLogFormatVersion = 1;
 
   struct Source {
+    // Fills `ready` from `from`, which may block. Only Deal uses `ready` and `exhausted`, and it
+    // has one caller at a time for each source, so this needs no lock.
+    absl::Status Fetch(SplitSource& from, int64_t count);
+
     std::shared_ptr<SplitSource> splits;
     int64_t size = -1;
     int64_t pass = 0;
@@ -78,25 +80,23 @@ class SplitLog {
     std::vector<int64_t> counts;
   };
 
-  // In split_log_recovery.cc.
-  absl::Status Recover(std::vector<FoundStream>& streams);
-  absl::Status ReadStreams(std::vector<FoundStream>& streams);
-  absl::StatusOr<int64_t> RestoreFromLog();
-  absl::StatusOr<std::vector<SplitId>> ListAllSplits();
+  // These four are in split_log_recovery.cc.
+  absl::Status ReadStreams(std::vector<FoundStream>& streams) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<int64_t> RestoreFromLog() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<std::vector<SplitId>> ListAllSplits() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status DropTornTail(const std::vector<FoundStream>& streams, std::vector<SplitId>& splits,
                             int64_t logged);
-  absl::Status Reposition(Source& source) const;
 
-  // The rest need the mutex.
-  absl::StatusOr<Account*> AccountOf(int64_t stream, const std::string& owner);
-  absl::Status Advance(int64_t source, int64_t pass);
-  absl::Status Fetch(std::unique_lock<std::mutex>& lock, Source& source, int64_t count, bool reset);
-  absl::Status MakeStream(int64_t stream);
   absl::Status WriteSplit(const SplitId& id, const Split& split);
-  absl::Status Remember(const SplitId& id, const Split& split);
-  absl::Status WriteLog();
-  absl::Status Guard(const absl::Status& outcome);
-  absl::Status WhyUnusable() const;
+  absl::StatusOr<Account*> AccountOf(int64_t stream, const std::string& owner)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Advance(int64_t source, int64_t pass) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status MakeStream(int64_t stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Remember(const SplitId& id, const Split& split)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status WriteLog() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Guard(const absl::Status& outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status WhyUnusable() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Inside the scratch space of TensorFlow's dispatcher, which empties it when it takes over.
   std::string LogFolder() const { return layout_.Scratch() + "/source_0"; }
@@ -105,14 +105,14 @@ class SplitLog {
   const Layout layout_;
   std::atomic<int64_t> dealt_ = 0;
 
-  mutable std::mutex mutex_;
-  std::vector<Source> sources_;
-  std::map<int64_t, Account> accounts_;
-  stored::SnapshotDeals unlogged_;
-  size_t unlogged_bytes_ = 0;
-  int64_t log_files_ = 0;
-  absl::Status fault_;
-  bool closed_ = false;
+  mutable Mutex mutex_;
+  std::vector<Source> sources_ ABSL_GUARDED_BY(mutex_);
+  std::map<int64_t, Account> accounts_ ABSL_GUARDED_BY(mutex_);
+  stored::SnapshotDeals unlogged_ ABSL_GUARDED_BY(mutex_);
+  size_t unlogged_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t log_files_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status fault_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 // The answer to a worker that asks about a stream that is not its own.

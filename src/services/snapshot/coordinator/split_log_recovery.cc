@@ -5,21 +5,14 @@
 #include <utility>
 
 #include "reactor/macros.h"
+#include "services/common/limits.h"
 #include "services/snapshot/coordinator/split_log.h"
 #include "services/snapshot/format/record_format.h"
-#include "services/snapshot/format/snapshot_limits.h"
 
 namespace feedline::snapshot {
 
-absl::StatusOr<std::shared_ptr<SplitLog>> SplitLog::Open(std::shared_ptr<Files> files,
-                                                         Layout layout, SplitSources sources,
-                                                         std::vector<FoundStream>& streams) {
-  auto log = std::make_shared<SplitLog>(std::move(files), std::move(layout), std::move(sources));
-  FL_RETURN_IF_ERROR(log->Recover(streams));
-  return log;
-}
-
 absl::Status SplitLog::Recover(std::vector<FoundStream>& streams) {
+  MutexLock lock(mutex_);
   FL_RETURN_IF_ERROR(ReadStreams(streams));
   FL_ASSIGN_OR_RETURN(const int64_t logged, RestoreFromLog());
   FL_ASSIGN_OR_RETURN(std::vector<SplitId> splits, ListAllSplits());
@@ -37,7 +30,15 @@ absl::Status SplitLog::Recover(std::vector<FoundStream>& streams) {
     if (id.pass == source.pass) ++source.dealt_in_pass;
   }
   for (const FoundStream& stream : streams) FL_RETURN_IF_ERROR(MakeStream(stream.index));
-  for (Source& source : sources_) FL_RETURN_IF_ERROR(Reposition(source));
+  for (const Source& source : sources_) {
+    if (source.pass > 0) FL_RETURN_IF_ERROR(source.splits->Reset());
+    for (int64_t skipped = 0; skipped < source.dealt_in_pass; ++skipped) {
+      FL_ASSIGN_OR_RETURN(const std::optional<Split> split, source.splits->Next());
+      if (split.has_value()) continue;
+      return Damaged(absl::StrCat(layout_.Streams(), " holds ", source.dealt_in_pass,
+                                  " splits of a source that now has only ", skipped));
+    }
+  }
 
   if (log_files_ == 0) FL_RETURN_IF_ERROR(RemoveTree(*files_, layout_.Scratch()));
   for (const std::string& folder : {layout_.Scratch(), LogFolder()}) {
@@ -114,7 +115,7 @@ absl::StatusOr<int64_t> SplitLog::RestoreFromLog() {
   }
 }
 
-// In the order of their global indices. Also finds each source's pass.
+// Returns the splits in the order of their global indices, and finds each source's pass.
 absl::StatusOr<std::vector<SplitId>> SplitLog::ListAllSplits() {
   std::vector<SplitId> splits;
   for (const auto& [stream, account] : accounts_) {
@@ -160,17 +161,6 @@ absl::Status SplitLog::DropTornTail(const std::vector<FoundStream>& streams,
   }
   // Their indices will be used again, so they must not come back.
   for (const std::string& folder : folders) FL_RETURN_IF_ERROR(files_->SyncFolder(folder));
-  return absl::OkStatus();
-}
-
-absl::Status SplitLog::Reposition(Source& source) const {
-  if (source.pass > 0) FL_RETURN_IF_ERROR(source.splits->Reset());
-  for (int64_t skipped = 0; skipped < source.dealt_in_pass; ++skipped) {
-    FL_ASSIGN_OR_RETURN(const std::optional<Split> split, source.splits->Next());
-    if (split.has_value()) continue;
-    return Damaged(absl::StrCat(layout_.Streams(), " holds ", source.dealt_in_pass,
-                                " splits of a source that now has only ", skipped));
-  }
   return absl::OkStatus();
 }
 

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -45,8 +44,10 @@ class StreamAssignments {
     absl::Status failure;
   };
 
-  // `is_absent` says whether the worker at an address is presumed dead, has left, or is unknown.
-  StreamAssignments(int64_t streams_per_worker, std::function<bool(const std::string&)> is_absent)
+  // This says whether the worker at an address is presumed dead, has left, or is unknown.
+  using IsAbsent = std::function<bool(const std::string&)>;
+
+  StreamAssignments(int64_t streams_per_worker, IsAbsent is_absent)
       : streams_per_worker_(streams_per_worker), is_absent_(std::move(is_absent)) {}
 
   // Its folder is being read. Meanwhile workers keep the streams that they say they have.
@@ -115,7 +116,7 @@ class StreamAssignments {
   bool IsOrphan(const Snapshot& snapshot, const Stream& stream, absl::Time now) const;
 
   const int64_t streams_per_worker_;
-  const std::function<bool(const std::string&)> is_absent_;
+  const IsAbsent is_absent_;
   std::map<std::string, Snapshot> snapshots_;
   std::vector<Order> orders_;
 };

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <string>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "reactor/loop/mutex.h"
 
 namespace feedline::snapshot {
 
@@ -14,23 +14,23 @@ namespace feedline::snapshot {
 class VersionRequests {
  public:
   void Note(std::string peer) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (recent_.size() >= kRemembered) older_ = std::exchange(recent_, {});
     recent_.insert(std::move(peer));
   }
 
   // Whether the peer has asked for the version since the last call.
   bool Take(const std::string& peer) {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     return recent_.erase(peer) + older_.erase(peer) > 0;
   }
 
  private:
   static constexpr size_t kRemembered = 4096;
 
-  std::mutex mutex_;
-  absl::flat_hash_set<std::string> recent_;
-  absl::flat_hash_set<std::string> older_;
+  Mutex mutex_;
+  absl::flat_hash_set<std::string> recent_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_set<std::string> older_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::snapshot

@@ -19,12 +19,10 @@ struct SplitId {
   int64_t stream = 0;
   int64_t source = 0;
   int64_t pass = 0;
-  // Within the stream and source, across passes.
+  // This counts within the stream and source, and goes on from one pass to the next.
   int64_t local = 0;
   // Within the snapshot.
   int64_t global = 0;
-
-  bool operator==(const SplitId&) const = default;
 };
 
 struct ChunkId {

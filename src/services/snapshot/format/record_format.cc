@@ -1,15 +1,18 @@
 #include "services/snapshot/format/record_format.h"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <snappy.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
+#include "absl/numeric/bits.h"
 #include "reactor/macros.h"
 
 namespace feedline::snapshot {
@@ -19,22 +22,20 @@ constexpr size_t kLengthBytes = 8;
 constexpr size_t kChecksumBytes = 4;
 constexpr size_t kSnappyPrefixBytes = 4;
 
+// Returns the lowest `size` bytes of `value`.
 std::string LittleEndian(uint64_t value, size_t size) {
-  std::string bytes(size, '\0');
-  for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(value >> (8 * i));
-  return bytes;
+  std::array<uint8_t, sizeof(value)> bytes{};
+  google::protobuf::io::CodedOutputStream::WriteLittleEndian64ToArray(value, bytes.data());
+  return {bytes.begin(), bytes.begin() + size};
 }
 
-std::string BigEndian32(uint64_t value) {
-  const std::string reversed = LittleEndian(value, 4);
-  return {reversed.rbegin(), reversed.rend()};
-}
+std::string BigEndian32(uint32_t value) { return LittleEndian(absl::byteswap(value), 4); }
 
-// From the most significant byte to the least.
-template <typename Iterator>
-uint64_t NumberFrom(Iterator first, const Iterator& last) {
+uint64_t FromLittleEndian(std::string_view given) {
+  std::array<uint8_t, sizeof(uint64_t)> bytes{};
+  std::ranges::copy(given, bytes.begin());
   uint64_t value = 0;
-  for (; first != last; ++first) value = (value << 8U) | static_cast<uint8_t>(*first);
+  google::protobuf::io::CodedInputStream::ReadLittleEndian64FromArray(bytes.data(), &value);
   return value;
 }
 
@@ -93,7 +94,8 @@ absl::StatusOr<std::string> Unsnap(std::string_view file) {
   std::string raw;
   for (std::string block; !file.empty(); raw += block) {
     if (file.size() < kSnappyPrefixBytes) return Corrupt();
-    const size_t size = NumberFrom(file.begin(), file.begin() + kSnappyPrefixBytes);
+    const size_t size =
+        absl::byteswap<uint32_t>(FromLittleEndian(file.substr(0, kSnappyPrefixBytes)));
     file.remove_prefix(kSnappyPrefixBytes);
     const std::string_view packed = file.substr(0, size);
     // Checked first, since Uncompress allocates whatever length the block claims.
@@ -215,7 +217,7 @@ absl::StatusOr<std::vector<std::string>> DecodeRecords(std::string_view file, Co
   while (!file.empty()) {
     FL_ASSIGN_OR_RETURN(const std::string_view length, TakeChecked(file, kLengthBytes));
     FL_ASSIGN_OR_RETURN(const std::string_view payload,
-                        TakeChecked(file, NumberFrom(length.rbegin(), length.rend())));
+                        TakeChecked(file, FromLittleEndian(length)));
     records.emplace_back(payload);
   }
   return records;

@@ -6,8 +6,8 @@
 
 #include "reactor/macros.h"
 #include "reactor/rpc/rpc_client.h"
+#include "services/common/limits.h"
 #include "services/common/text.h"
-#include "services/snapshot/format/snapshot_limits.h"
 
 namespace feedline::snapshot {
 namespace {

@@ -17,7 +17,7 @@ ChunkWriter::ChunkWriter(Files& files, Options options)
 }
 
 ChunkWriter::~ChunkWriter() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   closing_ = true;
   status_.Update(absl::CancelledError());
   work_arrived_.notify_all();
@@ -29,7 +29,7 @@ absl::Status ChunkWriter::Add(const Element& element) {
   for (const Component& component : element.components) FL_RETURN_IF_ERROR(AddRecord(component));
   ++chunks_.back().staged.elements;
   if (bytes_in_chunk_ >= options_.max_chunk_bytes) Submit(/*ends_chunk=*/true);
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return status_;
 }
 
@@ -75,7 +75,7 @@ void ChunkWriter::Copy(std::string_view bytes) {
 void ChunkWriter::Submit(bool ends_chunk) {
   constexpr int kBlocksForEachHelper = 8;
   if (ends_chunk) bytes_in_chunk_ = 0;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Block block{&chunks_.back(), std::exchange(filling_, {}), ends_chunk, submitted_++};
   if (helpers_.empty()) {
     lock.unlock();
@@ -84,14 +84,14 @@ void ChunkWriter::Submit(bool ends_chunk) {
   }
   queue_.push_back(std::move(block));
   work_arrived_.notify_one();
-  work_advanced_.wait(
-      lock, [this] { return submitted_ - appended_ < kBlocksForEachHelper * options_.helpers; });
+  while (submitted_ - appended_ >= kBlocksForEachHelper * options_.helpers)
+    work_advanced_.wait(lock);
 }
 
 void ChunkWriter::Help() {
   NameThisThread("fl-chunks");
-  for (std::unique_lock lock(mutex_);; lock.lock()) {
-    work_arrived_.wait(lock, [this] { return closing_ || !queue_.empty(); });
+  for (MutexLock lock(mutex_);; lock.lock()) {
+    while (!closing_ && queue_.empty()) work_arrived_.wait(lock);
     if (closing_) return;
     Block block = std::move(queue_.front());
     queue_.pop_front();
@@ -104,7 +104,7 @@ void ChunkWriter::Help() {
 // others go on compressing while the disk keeps that one waiting.
 void ChunkWriter::Write(Block block) {
   block.packed = PackBlock(options_.codec, std::move(block.raw));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const int64_t turn = block.turn;
   packed_.emplace(turn, std::move(block));
   while (const auto next = packed_.extract(appended_)) {
@@ -138,8 +138,8 @@ absl::Status ChunkWriter::Append(const Block& block) {
 
 absl::StatusOr<std::vector<StagedChunk>> ChunkWriter::Flush() {
   if (bytes_in_chunk_ > 0) Submit(/*ends_chunk=*/true);
-  std::unique_lock lock(mutex_);
-  work_advanced_.wait(lock, [this] { return appended_ == submitted_; });
+  MutexLock lock(mutex_);
+  while (appended_ != submitted_) work_advanced_.wait(lock);
   FL_RETURN_IF_ERROR(status_);
   std::vector<StagedChunk> staged;
   for (Chunk& chunk : std::exchange(chunks_, {})) {

@@ -5,13 +5,13 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "engine/files.h"
 #include "feedline/element.h"
+#include "reactor/loop/mutex.h"
 #include "services/snapshot/format/record_format.h"
 
 namespace feedline::snapshot {
@@ -75,16 +75,16 @@ class ChunkWriter {
   int64_t bytes_in_chunk_ = 0;
   std::string filling_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable work_arrived_;
   std::condition_variable work_advanced_;
-  std::deque<Block> queue_;
+  std::deque<Block> queue_ ABSL_GUARDED_BY(mutex_);
   // By turn.
-  std::map<int64_t, Block> packed_;
-  int64_t submitted_ = 0;
-  int64_t appended_ = 0;
-  bool closing_ = false;
-  absl::Status status_;
+  std::map<int64_t, Block> packed_ ABSL_GUARDED_BY(mutex_);
+  int64_t submitted_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t appended_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::jthread> helpers_;
 };
 

@@ -45,11 +45,6 @@ StreamFolder::StreamFolder(Files& files, Layout layout, int64_t stream, std::str
 
 StreamFolder::~StreamFolder() { RemoveTree(files_, own_folder_).IgnoreError(); }
 
-absl::StatusOr<StreamFolder::Resumption> StreamFolder::TakeOver() {
-  FL_RETURN_IF_ERROR(FenceOthers());
-  return Recover();
-}
-
 // The order matters. A writer that passes the owner's check has a claim that any successor will
 // find, and has listed no successor's folder.
 absl::Status StreamFolder::FenceOthers() {
@@ -84,7 +79,8 @@ absl::Status StreamFolder::CheckClaim() const {
                                          ", or it was deleted."));
 }
 
-absl::StatusOr<StreamFolder::Resumption> StreamFolder::Recover() {
+absl::StatusOr<StreamFolder::Resumption> StreamFolder::TakeOver() {
+  FL_RETURN_IF_ERROR(FenceOthers());
   FL_ASSIGN_OR_RETURN(const bool done, files_.Exists(layout_.StreamDone(stream_)));
   if (done) {
     FL_RETURN_IF_ERROR(Retally());
@@ -108,7 +104,6 @@ absl::StatusOr<StreamFolder::Resumption> StreamFolder::Recover() {
     if (!numbers.has_value()) return Damaged("Can't parse " + path);
     by_index.emplace(numbers->front(), path);
   }
-  checkpoints_.clear();
   for (const auto& [index, path] : by_index) checkpoints_.push_back(path);
   const int64_t end = by_index.empty() ? 0 : by_index.rbegin()->first;
   Resumption resumption;

@@ -32,7 +32,7 @@ class StreamFolder {
   StreamFolder& operator=(const StreamFolder&) = delete;
   ~StreamFolder();
 
-  // Fences off earlier writers, and completes or undoes the commit that the last one was in.
+  // Call this once. It fences off earlier writers, and completes or undoes the last one's commit.
   absl::StatusOr<Resumption> TakeOver();
 
   // For ChunkWriter.
@@ -54,7 +54,6 @@ class StreamFolder {
  private:
   absl::Status FenceOthers();
   absl::Status CheckOwner() const;
-  absl::StatusOr<Resumption> Recover();
   absl::Status ResolveUncommitted(int64_t end);
   absl::Status Retally();
   absl::Status MoveToChunks(const std::string& name, int64_t index);

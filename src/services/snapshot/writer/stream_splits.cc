@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "reactor/macros.h"
-#include "services/snapshot/format/snapshot_limits.h"
+#include "services/common/limits.h"
 
 namespace feedline::snapshot {
 namespace {
@@ -18,8 +18,8 @@ constexpr int64_t kLeaseDivisor = 8;
 }  // namespace
 
 absl::StatusOr<std::optional<Split>> StreamSplits::Next() {
-  std::scoped_lock taking(taking_);
-  std::unique_lock lock(mutex_);
+  MutexLock taking(taking_);
+  MutexLock lock(mutex_);
   if (!health_.ok()) return std::nullopt;
   SplitPlace place = place_;
   lock.unlock();
@@ -105,23 +105,23 @@ StreamSplits::Asked StreamSplits::Ask(int64_t pass, int64_t received) {
 }
 
 absl::Status StreamSplits::Reset() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   ++place_.repetition;
   return absl::OkStatus();
 }
 
 std::optional<SplitPlace> StreamSplits::place() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return place_;
 }
 
 void StreamSplits::ReturnTo(SplitPlace place) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   place_ = place;
 }
 
 absl::Status StreamSplits::health() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return health_;
 }
 

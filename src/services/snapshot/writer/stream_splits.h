@@ -3,13 +3,13 @@
 #include <deque>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 
 #include "feedline/clock.h"
 #include "feedline/engine.h"
 #include "feedline/wire/snapshot.pb.h"
+#include "reactor/loop/mutex.h"
 #include "services/snapshot/format/layout.h"
 
 namespace feedline::snapshot {
@@ -37,7 +37,7 @@ class StreamSplits final : public SplitSource {
     std::shared_ptr<Files> files;
     std::shared_ptr<SplitClient> dispatcher;
     const Clock* clock = nullptr;
-    // But for the pass.
+    // Each request is a copy of this, with the pass filled in.
     wire::GetSnapshotSplitRequest identity;
     // Whether the pipeline is sure to use every split that is dealt to it.
     bool may_lease_ahead = false;
@@ -66,26 +66,27 @@ class StreamSplits final : public SplitSource {
     std::future<SplitClient::Lease> answer;
   };
 
-  absl::StatusOr<std::optional<Split>> Take(SplitPlace& place);
-  absl::Status Refill(SplitPlace place);
-  absl::Status HoldEarlier(int64_t first, int64_t end);
-  Asked Ask(int64_t pass, int64_t received);
+  absl::StatusOr<std::optional<Split>> Take(SplitPlace& place)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
+  absl::Status Refill(SplitPlace place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
+  absl::Status HoldEarlier(int64_t first, int64_t end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
+  Asked Ask(int64_t pass, int64_t received) ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
 
   const Options options_;
   std::stop_source cancel_;
 
-  // Held throughout Next, and so while it waits.
-  std::mutex taking_;
-  std::deque<Held> held_;
-  std::optional<Asked> asked_;
-  int64_t ended_pass_ = -1;
-  int64_t dealt_ = 0;
-  int64_t lease_size_ = 1;
-  absl::Time last_refill_ = absl::InfinitePast();
+  // Next holds this throughout, and so while it waits.
+  Mutex taking_;
+  std::deque<Held> held_ ABSL_GUARDED_BY(taking_);
+  std::optional<Asked> asked_ ABSL_GUARDED_BY(taking_);
+  int64_t ended_pass_ ABSL_GUARDED_BY(taking_) = -1;
+  int64_t dealt_ ABSL_GUARDED_BY(taking_) = 0;
+  int64_t lease_size_ ABSL_GUARDED_BY(taking_) = 1;
+  absl::Time last_refill_ ABSL_GUARDED_BY(taking_) = absl::InfinitePast();
 
-  mutable std::mutex mutex_;
-  SplitPlace place_;
-  absl::Status health_;
+  mutable Mutex mutex_;
+  SplitPlace place_ ABSL_GUARDED_BY(mutex_);
+  absl::Status health_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::snapshot

@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <thread>
 #include <utility>
 
@@ -11,7 +10,7 @@
 #include "absl/log/absl_log.h"
 #include "engine/errors.h"
 #include "engine/files.h"
-#include "engine/graph.h"
+#include "reactor/loop/sleep.h"
 #include "reactor/loop/thread_name.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/rpc_client.h"
@@ -61,17 +60,12 @@ void StreamWriter::Run() {
     if (draining_) return;
     ABSL_LOG(WARNING) << "Going back to the last commit of " << name << ": " << outcome;
     Note(absl::StrCat("Trying again after: ", outcome.message()));
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any().wait_for(
-        lock, cancel_.get_token(),
-        absl::ToChronoMilliseconds(options_.first_pause * (1 << failures_++)),
-        [] { return false; });
+    SleepUnlessStopped(options_.first_pause * (1 << failures_++), cancel_.get_token());
     if (!cancel_.stop_requested()) outcome = Attempt();
   }
   if (outcome.ok() || cancel_.stop_requested()) return;
   ABSL_LOG(WARNING) << "Cannot write " << name << ": " << outcome;
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   *progress_.mutable_status() = ToSnapshotError(outcome);
 }
 
@@ -114,7 +108,7 @@ absl::Status StreamWriter::Resume(const std::shared_ptr<Files>& files, StreamFol
   FL_ASSIGN_OR_RETURN(StreamFolder::Resumption resumption, folder.TakeOver());
   Report(folder);
   const auto complete = [this] {
-    std::scoped_lock lock(mutex_);
+    MutexLock lock(mutex_);
     progress_.set_completed(true);
     return absl::OkStatus();
   };
@@ -236,18 +230,18 @@ absl::Status StreamWriter::Commit(PipelineRun& run, const Checkpoint& checkpoint
 }
 
 void StreamWriter::Report(const StreamFolder& folder) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   progress_.set_elements(folder.committed().elements);
   progress_.set_bytes(folder.committed().bytes);
 }
 
 void StreamWriter::Note(std::string_view note) {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   progress_.set_note(AsShortText(note));
 }
 
 wire::SnapshotTaskProgress StreamWriter::progress() const {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return progress_;
 }
 

@@ -2,15 +2,14 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <stop_token>
-#include <string>
 #include <vector>
 
 #include "engine/graph.h"
 #include "feedline/clock.h"
 #include "feedline/engine.h"
 #include "feedline/wire/snapshot.pb.h"
+#include "reactor/loop/mutex.h"
 #include "services/snapshot/writer/stream_folder.h"
 #include "services/snapshot/writer/stream_splits.h"
 
@@ -78,8 +77,8 @@ class StreamWriter {
   // Since the last commit. Only Run uses it.
   int failures_ = 0;
 
-  mutable std::mutex mutex_;
-  wire::SnapshotTaskProgress progress_;
+  mutable Mutex mutex_;
+  wire::SnapshotTaskProgress progress_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace feedline::snapshot

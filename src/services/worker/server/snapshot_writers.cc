@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "reactor/loop/mutex.h"
-#include "services/snapshot/format/snapshot_limits.h"
+#include "services/common/limits.h"
 #include "services/snapshot/writer/stream_writer.h"
 #include "services/worker/runtime/dispatcher_calls.h"
 #include "transfer/snapshot_methods.h"
