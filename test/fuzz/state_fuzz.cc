@@ -105,8 +105,10 @@ class StateFuzzer {
         {Then::kDone, Then::kEndOfPass, Then::kError, Then::kCouldNotReposition});
     const Effects::SplitFetch fetch = fetches_.back();
     fetches_.pop_back();
-    state_->OnFetched(
-        fetch.epoch_id, fetch.source,
+    SplitService* splits = state_->SplitsOf(fetch.epoch_id);
+    if (splits == nullptr) return;
+    splits->OnFetched(
+        fetch.source,
         {.size = input_.ConsumeIntegralInRange(-2, 40),
          .bookmark = input_.ConsumeRandomLengthString(1),
          .splits = std::vector<Split>(
@@ -118,8 +120,8 @@ class StateFuzzer {
 
   void RemoveTask() {
     const int64_t id = maker_.Make<wire::MaybeRemoveTaskRequest>().task_id();
-    if (const Job* job = state_->JobOfTask(id); job != nullptr && job->coordinated())
-      state_->RemoveTask(id, now_);
+    const EpochTable::Task* task = state_->epochs().FindTask(id);
+    if (task != nullptr && task->epoch->job->coordinated()) state_->RemoveTask(id, now_);
   }
 
   void PassTime() {

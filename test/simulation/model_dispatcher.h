@@ -129,7 +129,8 @@ class ModelDispatcher {
       Later(20, [this, order](DispatcherState& state) {
         SplitFetch fetch(order.order);
         fetch.Run(*source_, [] {});
-        state.OnFetched(order.epoch_id, order.source, fetch.TakePart(), world_.now());
+        if (SplitService* splits = state.SplitsOf(order.epoch_id))
+          splits->OnFetched(order.source, fetch.TakePart(), world_.now());
       });
     }
     if (!committing_ && state_->has_changes()) Commit();

@@ -156,7 +156,7 @@ class History {
               trainers_, [id](const auto& other) { return !other.starting_rounds().contains(id); }))
         continue;
       dispatcher_.Handle([&](DispatcherState& state) {
-        if (state.JobOfTask(id) != nullptr) state.RemoveTask(id, world_.now());
+        if (state.epochs().FindTask(id) != nullptr) state.RemoveTask(id, world_.now());
       });
     }
   }

@@ -121,6 +121,12 @@ class DispatcherStateTest : public testing::Test {
     return Parsed<wire::ClientHeartbeatResponse>(state_->ClientHeartbeat(request, now_));
   }
 
+  bool IsHeld(const Joined& client, absl::Time now) {
+    wire::ClientHeartbeatRequest request;
+    request.set_iteration_client_id(client.client_id);
+    return state_->HoldHeartbeat(request, now).has_value();
+  }
+
   void Complete(const std::vector<int64_t>& tasks) {
     wire::WorkerUpdateRequest request;
     for (const int64_t id : tasks) {

@@ -25,9 +25,7 @@ void SourceBuilder::Build(const RegisteredDataset& dataset, Done done) {
 void SourceBuilder::Close() {
   closed_ = true;
   for (const auto& [number, order] : std::exchange(orders_, {})) {
-    if (order.begun)
-      control_.state->datasets().EndBuild(order.dataset->id(),
-                                          DatasetRegistry::BuildOutcome::kAbandoned);
+    if (order.begun) control_.state->datasets().EndBuild(order.dataset->id(), Outcome::kAbandoned);
   }
 }
 
@@ -40,7 +38,7 @@ void SourceBuilder::Begin(int64_t number) {
     if (allowed.ok() && durable.ok()) {
       Run(number);
     } else {
-      End(number, DatasetRegistry::BuildOutcome::kAbandoned, allowed.ok() ? durable : allowed);
+      End(number, Outcome::kAbandoned, allowed.ok() ? durable : allowed);
     }
   });
 }
@@ -51,15 +49,13 @@ void SourceBuilder::Run(int64_t number) {
   control_.pool.RunInGroup(dataset.id(), [this, number, engine = engine_, loops = control_.loops,
                                           graph = dataset.graph] {
     loops->control().Post([this, number, sources = engine->MakeSplitSources(*graph)]() mutable {
-      using Outcome = DatasetRegistry::BuildOutcome;
       const Outcome outcome = sources.ok() ? Outcome::kBuilt : Outcome::kFailed;
       End(number, outcome, std::move(sources));
     });
   });
 }
 
-void SourceBuilder::End(int64_t number, DatasetRegistry::BuildOutcome outcome,
-                        absl::StatusOr<SplitSources> sources) {
+void SourceBuilder::End(int64_t number, Outcome outcome, absl::StatusOr<SplitSources> sources) {
   if (closed_) return;
   Order order = std::move(orders_.extract(number).mapped());
   if (order.begun) control_.state->datasets().EndBuild(order.dataset->id(), outcome);

@@ -3,7 +3,6 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <string>
 
 #include "absl/functional/any_invocable.h"
 #include "feedline/engine.h"
@@ -27,6 +26,7 @@ class SourceBuilder {
   void Close();
 
  private:
+  using Outcome = DatasetRegistry::BuildOutcome;
   struct Order {
     DatasetUse dataset;
     Done done;
@@ -37,8 +37,7 @@ class SourceBuilder {
 
   void Begin(int64_t number);
   void Run(int64_t number);
-  void End(int64_t number, DatasetRegistry::BuildOutcome outcome,
-           absl::StatusOr<SplitSources> sources);
+  void End(int64_t number, Outcome outcome, absl::StatusOr<SplitSources> sources);
 
   Control& control_;
   const std::shared_ptr<Engine> engine_;

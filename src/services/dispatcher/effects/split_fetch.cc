@@ -10,19 +10,15 @@ namespace feedline {
 void SplitFetch::Run(SplitSource& source, const std::function<void()>& on_ready) {
   using Then = SplitDealer::Fetched::Then;
   const absl::Status positioned = order_.reposition ? Reposition(source) : absl::OkStatus();
-  // Nobody takes a part until it is announced.
-  part_.size = source.size();
-  if (!positioned.ok()) {
-    part_.then = Then::kCouldNotReposition;
-    part_.error = positioned;
-    on_ready();
-    return;
+  Then then = positioned.ok() ? Then::kMore : Then::kCouldNotReposition;
+  {
+    MutexLock lock(mutex_);
+    part_ = {source.size(), positioned.ok() ? source.Bookmark() : "", {}, then, positioned};
   }
-  part_.bookmark = source.Bookmark();
-  Then then = Then::kMore;
+  if (!positioned.ok()) on_ready();
   for (int64_t count = 1; then == Then::kMore; ++count) {
     absl::StatusOr<std::optional<Split>> next = source.Next();
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!next.ok()) {
       then = Then::kError;
       part_.error = next.status();
@@ -40,7 +36,7 @@ void SplitFetch::Run(SplitSource& source, const std::function<void()>& on_ready)
 }
 
 SplitDealer::Fetched SplitFetch::TakePart() {
-  std::scoped_lock lock(mutex_);
+  MutexLock lock(mutex_);
   announced_ = false;
   return std::exchange(part_, {});
 }

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 
 #include "feedline/engine.h"
+#include "reactor/loop/mutex.h"
 #include "services/dispatcher/splits/split_dealer.h"
 
 namespace feedline {
@@ -12,7 +12,7 @@ namespace feedline {
 // before its next split, so none waits for the rest of its order. Thread-safe.
 class SplitFetch {
  public:
-  explicit SplitFetch(SplitDealer::Fetch order) : order_(std::move(order)) {}
+  explicit SplitFetch(FetchOrder order) : order_(std::move(order)) {}
 
   // Blocks. Each time that it runs `on_ready`, call TakePart once.
   void Run(SplitSource& source, const std::function<void()>& on_ready);
@@ -22,11 +22,11 @@ class SplitFetch {
  private:
   absl::Status Reposition(SplitSource& source) const;
 
-  const SplitDealer::Fetch order_;
+  const FetchOrder order_;
 
-  std::mutex mutex_;
-  SplitDealer::Fetched part_;
-  bool announced_ = false;
+  Mutex mutex_;
+  SplitDealer::Fetched part_ ABSL_GUARDED_BY(mutex_);
+  bool announced_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace feedline

@@ -64,10 +64,7 @@ const Channel& TaskPusher::ChannelTo(const std::string& address) {
 }
 
 void TaskPusher::KeepChannelsTo(const WorkerTable& workers) {
-  absl::erase_if(channels_, [&all = workers.all()](const auto& entry) {
-    const auto worker = all.find(entry.first);
-    return worker == all.end() || worker->second.absent();
-  });
+  absl::erase_if(channels_, [&](const auto& one) { return workers.IsAbsentOrUnknown(one.first); });
 }
 
 }  // namespace feedline

@@ -30,8 +30,6 @@ class Attendance {
 
  private:
   struct OpenCall {
-    explicit OpenCall(Call<wire::Empty> given) : call(std::move(given)) {}
-
     Call<wire::Empty> call;
     std::vector<DatasetUse> datasets;
     std::optional<std::stop_callback<std::function<void()>>> on_cancel;

@@ -1,14 +1,13 @@
 #include "services/dispatcher/handlers/dataset_server.h"
 
 #include <grpcpp/support/byte_buffer.h>
-#include <grpcpp/support/slice.h>
 
-#include <array>
 #include <memory>
 #include <string>
 #include <utility>
 
 #include "engine/graph.h"
+#include "reactor/rpc/codec.h"
 #include "services/common/limits.h"
 #include "transfer/encoding/varint.h"
 
@@ -25,14 +24,10 @@ std::string FirstFieldHeader(size_t length) {
 // A GetDatasetDefResponse that borrows the graph, so that a thousand workers cost no more memory
 // than one.
 grpc::ByteBuffer EncodeGraph(const std::shared_ptr<const std::string>& graph) {
-  using Owner = std::shared_ptr<const std::string>;
   const std::string inner = FirstFieldHeader(graph->size());
-  const std::array slices = {
-      grpc::Slice(FirstFieldHeader(inner.size() + graph->size()) + inner),
-      grpc::Slice(
-          const_cast<char*>(graph->data()), graph->size(),
-          [](void* owner) { delete static_cast<Owner*>(owner); }, new Owner(graph))};
-  return {slices.data(), slices.size()};
+  absl::Cord response(FirstFieldHeader(inner.size() + graph->size()) + inner);
+  response.Append(absl::MakeCordFromExternal(*graph, [graph] {}));
+  return ToByteBuffer(std::move(response));
 }
 
 }  // namespace

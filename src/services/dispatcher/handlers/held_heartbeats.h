@@ -37,7 +37,7 @@ class HeldHeartbeats {
   void Answer(Held& held);
 
   Control& control_;
-  // By epoch, and then by client.
+  // The keys are an epoch's id, and then a client's.
   absl::flat_hash_map<int64_t, absl::flat_hash_map<int64_t, Held>> held_;
 };
 

@@ -1,9 +1,7 @@
 #include "services/dispatcher/handlers/removal_barrier.h"
 
 #include <algorithm>
-#include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
 
@@ -13,20 +11,20 @@ void RemovalBarrier::Arrive(const wire::MaybeRemoveTaskRequest& request, Removal
   FL_DCHECK(control_.loop().IsCurrent());
   const int64_t task_id = request.task_id();
   const int64_t consumer = request.consumer_index();
-  const Job* job = control_.state->JobOfTask(task_id);
-  if (job == nullptr) {
+  const EpochTable::Task* task = control_.state->epochs().FindTask(task_id);
+  if (task == nullptr) {
     Answer(std::move(call), true);
     return;
   }
-  const int64_t consumers = job->spec.num_consumers();
-  if (!job->coordinated() || consumer < 0 || consumer >= consumers) {
+  const int64_t consumers = task->epoch->job->spec.num_consumers();
+  if (!task->epoch->job->coordinated() || consumer < 0 || consumer >= consumers) {
     std::move(call).Fail(absl::FailedPreconditionError(absl::StrCat(
         "MaybeRemoveTask is for the consumers of a round-robin task, but task ", task_id, " has ",
         consumers, " consumers and the call came from consumer_index ", consumer, ".")));
     return;
   }
 
-  const absl::StatusOr<bool> harmless = CountLastVote(request, *job);
+  const absl::StatusOr<bool> harmless = CountLastVote(request, *task);
   if (!harmless.ok() || *harmless) {
     if (harmless.ok()) control_.state->RemoveTask(task_id, control_.Now());
     // After an error, the others hear of it when they vote again.
@@ -53,18 +51,18 @@ void RemovalBarrier::Arrive(const wire::MaybeRemoveTaskRequest& request, Removal
 }
 
 absl::StatusOr<bool> RemovalBarrier::CountLastVote(const wire::MaybeRemoveTaskRequest& request,
-                                                   const Job& job) {
-  const DispatcherState& state = *control_.state;
-  const Worker* worker = state.AbsentWorkerOf(request.task_id());
-  if (worker == nullptr) {
-    last_votes_.erase(request.task_id());
+                                                   const EpochTable::Task& task) {
+  const EpochTable& epochs = control_.state->epochs();
+  const Job& job = *task.epoch->job;
+  if (!task.worker->absent()) {
+    last_votes_.erase(task.id);
     return false;
   }
-  if (!last_votes_.contains(request.task_id())) {
+  if (!last_votes_.contains(task.id)) {
     absl::erase_if(last_votes_,
-                   [&state](const auto& entry) { return state.JobOfTask(entry.first) == nullptr; });
+                   [&](auto& entry) { return epochs.FindTask(entry.first) == nullptr; });
   }
-  LastVotes& votes = last_votes_.try_emplace(request.task_id(), control_.Now()).first->second;
+  LastVotes& votes = last_votes_.try_emplace(task.id, control_.Now()).first->second;
   FL_RETURN_IF_ERROR(votes.failure);
   votes.by_consumer[request.consumer_index()] = {request.round(), request.skipped_previous_round()};
 
@@ -81,9 +79,9 @@ absl::StatusOr<bool> RemovalBarrier::CountLastVote(const wire::MaybeRemoveTaskRe
     return false;
   }
   votes.failure = absl::DataLossError(absl::StrCat(
-      "Worker ", worker->address(), " died when only some consumers of the job '",
-      absl::Utf8SafeCEscape(job.user_name()),
-      "' had their share of its last round, so they cannot stay in step. Have every consumer "
+      "Worker ", task.worker->address(), " died when only some consumers of the job ",
+      QuoteName(job.user_name()),
+      " had their share of its last round, so they cannot stay in step. Have every consumer "
       "begin a new epoch, with a new iterator. A worker that is stopped with SIGTERM serves whole "
       "rounds."));
   return votes.failure;

@@ -54,7 +54,8 @@ class RemovalBarrier {
 
   // Returns whether the consumers can all drop the task now, though their rounds differ, or an
   // error if they never can.
-  absl::StatusOr<bool> CountLastVote(const wire::MaybeRemoveTaskRequest& request, const Job& job);
+  absl::StatusOr<bool> CountLastVote(const wire::MaybeRemoveTaskRequest& request,
+                                     const EpochTable::Task& task);
   void Answer(RemovalCall call, bool removed);
   void ReleaseAll(int64_t task_id, bool removed);
   void GiveUp(int64_t task_id, int64_t consumer);

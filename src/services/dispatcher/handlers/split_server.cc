@@ -10,7 +10,7 @@ namespace feedline {
 
 void SplitServer::Open(int64_t epoch_id, SplitSources sources) {
   Sources shared(std::make_move_iterator(sources.begin()), std::make_move_iterator(sources.end()));
-  if (control_.state->DatasetOfSplits(epoch_id) == nullptr || open_.contains(epoch_id)) {
+  if (control_.state->SplitsOf(epoch_id) == nullptr || open_.contains(epoch_id)) {
     Dispose(std::move(shared));
   } else {
     open_[epoch_id] = std::move(shared);
@@ -32,7 +32,8 @@ void SplitServer::GetSplit(const wire::GetSplitRequest& request,
     if (!response.end_of_splits()) {
       response.set_split(dealt->splits(0));
       undo = [this, request, split = response.split()] {
-        control_.state->TakeBackSplit(request, split, control_.Now());
+        if (SplitService* splits = control_.state->SplitsOf(request.iteration_id()))
+          splits->TakeBack(request.split_provider_index(), split, control_.Now());
       };
     }
     control_.Reply(std::move(call), std::move(response), std::move(undo));
@@ -57,8 +58,8 @@ void SplitServer::Answer(Effects::SplitAnswer answer) {
 
 void SplitServer::Fetch(Effects::SplitFetch fetch) {
   const int64_t id = fetch.epoch_id;
-  const RegisteredDataset* dataset = control_.state->DatasetOfSplits(id);
-  if (dataset == nullptr) return;
+  if (control_.state->SplitsOf(id) == nullptr) return;
+  const DatasetUse& dataset = control_.state->epochs().all().at(id).job->dataset;
   const auto open = open_.find(id);
   if (open == open_.end()) {
     std::vector<Effects::SplitFetch>& waiting = waiting_for_rebuild_[id];
@@ -80,7 +81,9 @@ void SplitServer::Fetch(Effects::SplitFetch fetch) {
        job = std::make_shared<SplitFetch>(std::move(fetch.order))] {
         job->Run(*source, [&] {
           loops->control().Post([this, id, index, job] {
-            control_.state->OnFetched(id, index, job->TakePart(), control_.Now());
+            SplitDealer::Fetched part = job->TakePart();
+            if (auto* splits = control_.state->SplitsOf(id))
+              splits->OnFetched(index, std::move(part), control_.Now());
             control_.apply_effects();
           });
         });
@@ -109,11 +112,11 @@ void SplitServer::OnRebuilt(int64_t epoch_id, absl::StatusOr<SplitSources> sourc
   }
 }
 
-void SplitServer::FailFetch(const Effects::SplitFetch& fetch, absl::Status error) {
-  control_.state->OnFetched(
-      fetch.epoch_id, fetch.source,
-      {.then = SplitDealer::Fetched::Then::kCouldNotReposition, .error = std::move(error)},
-      control_.Now());
+void SplitServer::FailFetch(const Effects::SplitFetch& fetch, const absl::Status& error) {
+  using Then = SplitDealer::Fetched::Then;
+  if (SplitService* splits = control_.state->SplitsOf(fetch.epoch_id))
+    splits->OnFetched(fetch.source, {.then = Then::kCouldNotReposition, .error = error},
+                      control_.Now());
 }
 
 // Cancelling may block, and so may their destructors.

@@ -39,7 +39,7 @@ class SplitServer {
   using Sources = std::vector<std::shared_ptr<SplitSource>>;
 
   void OnRebuilt(int64_t epoch_id, absl::StatusOr<SplitSources> sources);
-  void FailFetch(const Effects::SplitFetch& fetch, absl::Status error);
+  void FailFetch(const Effects::SplitFetch& fetch, const absl::Status& error);
   void Dispose(Sources sources);
 
   Control& control_;

@@ -18,7 +18,7 @@ class WaitingRoom {
  public:
   explicit WaitingRoom(Control& control) : control_(control) {}
 
-  // `decide` maps the time waited so far to an absl::Status or StatusOr, which is ABORTED until
+  // `decide` maps the time waited so far to an absl::StatusOr, which is ABORTED until
   // there is an answer. `then` takes the call and that answer.
   template <typename AnyCall, typename Decide, typename Then>
   void Ask(const std::string& job, AnyCall call, Decide decide, Then then) {
@@ -27,7 +27,7 @@ class WaitingRoom {
       // Its trainer may be gone, and must not begin a run.
       if (call.cancelled()) return true;
       auto answer = decide(control_.Now() - asked_at);
-      if (may_wait && IsUndecided(answer)) return false;
+      if (may_wait && absl::IsAborted(answer.status())) return false;
       then(std::move(call), std::move(answer));
       return true;
     };
@@ -50,12 +50,6 @@ class WaitingRoom {
     std::deque<Attempt> attempts;
     EventLoop::Timer timer;
   };
-
-  static bool IsUndecided(const absl::Status& status) { return absl::IsAborted(status); }
-  template <typename T>
-  static bool IsUndecided(const absl::StatusOr<T>& result) {
-    return IsUndecided(result.status());
-  }
 
   // What keeps the oldest request waiting keeps the others too, so they are not tried.
   void TryLater(const std::string& job) {

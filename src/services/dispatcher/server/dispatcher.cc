@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/method_table.h"
+#include "services/common/end_forecast.h"
 #include "services/common/limits.h"
 #include "services/common/settings.h"
 #include "services/common/text.h"
@@ -82,10 +83,7 @@ Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& enviro
       waiting_room_(control_),
       rendezvous_(control_, service, config, loaded.cluster),
       snapshots_(control_, service, config, environment.engine, loaded.snapshots,
-                 [this](const std::string& address) {
-                   const auto found = state().workers().all().find(address);
-                   return found == state().workers().all().end() || found->second.absent();
-                 }),
+                 [this](auto& address) { return state().workers().IsAbsentOrUnknown(address); }),
       watch_(
           control_, MethodTable::Of(service).credentials(),
           MillisecondsOr(config.exit_when_idle_ms, absl::InfiniteDuration()),
@@ -98,7 +96,6 @@ Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& enviro
                 [this](auto done) { admin_.Summarize(std::move(done)); }) {
   control_.why_not_serve = [this] { return WhyNotServe(); };
   control_.apply_effects = [this] { ApplyEffects(); };
-  AddDatasetHandlers(service);
   AddCatalogHandlers(service);
   AddTrainerHandlers(service);
   AddWorkerHandlers(service);
@@ -159,13 +156,11 @@ absl::Status Dispatcher::WhyNotServe() const {
   return control_.journal.health();
 }
 
-void Dispatcher::AddDatasetHandlers(Service& service) {
-  control_.Serve(service, methods::kGetOrRegisterDataset, [this](auto request, auto call) {
-    datasets_.Register(std::move(request), std::move(call));
-  });
-  control_.Serve(service, methods::kGetDatasetDef, [this](const auto& request, auto call) {
-    datasets_.SendGraph(request, std::move(call));
-  });
+void Dispatcher::AddCatalogHandlers(Service& service) {
+  control_.Serve(service, methods::kGetOrRegisterDataset,
+                 std::bind_front(&DatasetServer::Register, &datasets_));
+  control_.Serve(service, methods::kGetDatasetDef,
+                 std::bind_front(&DatasetServer::SendGraph, &datasets_));
   HandleOnLoop(service, methods::kGetDataServiceMetadata,
                [this](const auto& request) -> absl::StatusOr<wire::GetDataServiceMetadataResponse> {
                  FL_ASSIGN_OR_RETURN(const auto* dataset,
@@ -178,9 +173,6 @@ void Dispatcher::AddDatasetHandlers(Service& service) {
   HandleOnLoop(service, methods::kDisableCompressionAtRuntime, [this](const auto& request) {
     return state().datasets().DecideCompression(request, control_.Now());
   });
-}
-
-void Dispatcher::AddCatalogHandlers(Service& service) {
   const auto outcome = [](const absl::Status& status) -> absl::StatusOr<wire::Empty> {
     FL_RETURN_IF_ERROR(status);
     return wire::Empty();
@@ -221,20 +213,16 @@ void Dispatcher::AddTrainerHandlers(Service& service) {
         [this, request](absl::Duration waited) {
           return state().AdmitToEpoch(request, control_.Now(), waited);
         },
-        [this, request](auto due, const absl::Status& admitted) {
+        [this, request](auto due, const auto& admitted) {
           admitted.ok() ? starter_.Start(request, std::move(due))
-                        : control_.Reply(std::move(due), admitted);
+                        : control_.Reply(std::move(due), admitted.status());
         });
   });
-  control_.Serve(service, methods::kAttend, [this](const auto& request, auto call) {
-    attendance_.Arrive(request, std::move(call));
-  });
-  control_.Serve(service, methods::kClientHeartbeat, [this](const auto& request, auto call) {
-    heartbeats_.Arrive(request, std::move(call));
-  });
-  control_.Serve(service, methods::kMaybeRemoveTask, [this](const auto& request, auto call) {
-    removals_.Arrive(request, std::move(call));
-  });
+  control_.Serve(service, methods::kAttend, std::bind_front(&Attendance::Arrive, &attendance_));
+  control_.Serve(service, methods::kClientHeartbeat,
+                 std::bind_front(&HeldHeartbeats::Arrive, &heartbeats_));
+  control_.Serve(service, methods::kMaybeRemoveTask,
+                 std::bind_front(&RemovalBarrier::Arrive, &removals_));
   HandleOnLoop(service, methods::kReleaseIterationClient, [this](const auto& request) {
     return state().ReleaseClient(request.iteration_client_id(), control_.Now());
   });
@@ -264,12 +252,9 @@ void Dispatcher::AddWorkerHandlers(Service& service) {
     state().ExpectEnd(request.iteration_id(), control_.Now() + remaining);
     return wire::Empty();
   });
-  control_.Serve(service, methods::kGetSplit, [this](const auto& request, auto call) {
-    splits_.GetSplit(request, std::move(call));
-  });
-  control_.Serve(service, methods::kLeaseSplits, [this](const auto& request, auto call) {
-    splits_.LeaseSplits(request, std::move(call));
-  });
+  control_.Serve(service, methods::kGetSplit, std::bind_front(&SplitServer::GetSplit, &splits_));
+  control_.Serve(service, methods::kLeaseSplits,
+                 std::bind_front(&SplitServer::LeaseSplits, &splits_));
 }
 
 void Dispatcher::ScheduleHousekeeping() {

@@ -57,7 +57,6 @@ class Dispatcher {
   void StopThreads();
 
  private:
-  void AddDatasetHandlers(Service& service);
   void AddCatalogHandlers(Service& service);
   void AddTrainerHandlers(Service& service);
   void AddWorkerHandlers(Service& service);

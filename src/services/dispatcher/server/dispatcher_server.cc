@@ -1,7 +1,6 @@
 #include "services/dispatcher/server/dispatcher_server.h"
 
 #include <algorithm>
-#include <memory>
 #include <numeric>
 #include <optional>
 #include <utility>

@@ -43,13 +43,13 @@ std::optional<absl::StatusOr<std::vector<Split>>> SplitDealer::Take(int64_t pass
   return splits;
 }
 
-std::optional<SplitDealer::Fetch> SplitDealer::TakeFetch() {
+std::optional<FetchOrder> SplitDealer::TakeFetch() {
   if (fetching_ || pass_ends_ || !error_.ok() || wanted_ == 0 || std::ssize(hand_) > wanted_ / 2)
     return std::nullopt;
   fetching_ = true;
-  if (!std::exchange(reposition_due_, false)) return Fetch{.count = wanted_};
+  if (!std::exchange(reposition_due_, false)) return FetchOrder{.count = wanted_};
   const Bookmark& bookmark = bookmarks_.front();
-  return Fetch{wanted_, true, bookmark.bytes, position_ - bookmark.position};
+  return FetchOrder{wanted_, true, bookmark.bytes, position_ - bookmark.position};
 }
 
 void SplitDealer::OnFetched(Fetched part) {

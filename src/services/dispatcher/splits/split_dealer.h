@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "feedline/engine.h"
-#include "feedline/stored/state.pb.h"
+#include "services/dispatcher/tables/state_context.h"
 
 namespace feedline {
 
@@ -20,16 +20,6 @@ namespace feedline {
 class SplitDealer {
  public:
   static constexpr int64_t kSmallestFetch = 128;
-
-  // An order to read up to `count` splits, and to stop early at the end of the pass or an error.
-  struct Fetch {
-    int64_t count = 0;
-    // If set, first go to `bookmark`, or to the start if that is empty, and pass over `skip`
-    // splits.
-    bool reposition = false;
-    std::string bookmark;
-    int64_t skip = 0;
-  };
 
   // The next part of the outcome of an order.
   struct Fetched {
@@ -53,7 +43,7 @@ class SplitDealer {
   std::optional<absl::StatusOr<std::vector<Split>>> Take(int64_t pass, int64_t count);
 
   // Returns an order if one is due. Call it after every event.
-  std::optional<Fetch> TakeFetch();
+  std::optional<FetchOrder> TakeFetch();
   void OnFetched(Fetched part);
 
   int64_t pass() const { return pass_; }

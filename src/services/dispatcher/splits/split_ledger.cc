@@ -1,6 +1,7 @@
 #include "services/dispatcher/splits/split_ledger.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -8,6 +9,9 @@
 
 namespace feedline {
 namespace {
+
+// Far above any real count, and low enough that sums cannot overflow.
+bool IsCount(int64_t value) { return value >= 0 && value < (int64_t{1} << 46U); }
 
 // Leases shrink towards the end of a pass, so that the tasks run out together.
 int64_t FairCount(const SplitLedger::Request& request, int64_t remaining) {
@@ -29,12 +33,15 @@ wire::LeaseSplitsResponse RevokedLease() {
   return response;
 }
 
+absl::Status PresumedDeadError() {
+  return absl::UnavailableError("The worker is presumed dead until its next heartbeat.");
+}
+
 void SplitLedger::Ask(Request request, absl::Time now) {
   Source& source = SourceAt(request.source);
   if (source.waiting.size() >= limits::kParkedCalls) {
-    context_.effects.split_answers.push_back(
-        {request.request_id,
-         limits::Busy(limits::kParkedCalls, "calls waiting for one source's splits")});
+    context_.AnswerSplits(request.handle, limits::Busy(limits::kParkedCalls,
+                                                       "calls waiting for one source's splits"));
     return;
   }
   source.waiting.push_back(std::move(request));
@@ -101,11 +108,7 @@ void SplitLedger::StopLeasing(const wire::TaskReport& report, absl::Time now) {
 }
 
 int64_t SplitLedger::CountAtRisk(int64_t task_id, std::optional<int64_t> unanswered_reads) {
-  for (auto& [index, source] : sources_) {
-    RefuseWaiting(source,
-                  absl::UnavailableError("The worker is presumed dead until its next heartbeat."),
-                  task_id);
-  }
+  for (auto& [index, source] : sources_) RefuseWaiting(source, PresumedDeadError(), task_id);
   if (!MayHaveServed(task_id)) return 0;
   TaskLeases& task = tasks_.at(task_id);
   stored::TaskLeases& record = task.record;
@@ -202,14 +205,14 @@ void SplitLedger::AnswerWaiting(Source& source, absl::Time now) {
   for (; !source.waiting.empty(); source.waiting.pop_front()) {
     const Request& request = source.waiting.front();
     std::optional<Answer> answer = Answer(absl::CancelledError());
-    if (!request.cancel.stop_requested()) {
+    if (!request.handle.cancel.stop_requested()) {
       answer =
           request.task_id == 0 ? TryDeal(source, request, now) : TryLease(source, request, now);
     }
     if (!answer.has_value()) break;
-    context_.effects.split_answers.push_back({request.request_id, *std::move(answer)});
+    context_.AnswerSplits(request.handle, *std::move(answer));
   }
-  if (std::optional<SplitDealer::Fetch> order = source.dealer.TakeFetch()) {
+  if (std::optional<FetchOrder> order = source.dealer.TakeFetch()) {
     context_.effects.fetches.push_back({epoch_id_, source.index, *std::move(order)});
   }
 }
@@ -263,7 +266,7 @@ std::optional<SplitLedger::Answer> SplitLedger::TryDeal(Source& source, const Re
     Forecast(source, std::ssize(splits), now);
     if (request.pass < pass) return wire::LeaseSplitsResponse();
   }
-  for (SplitTally* tally : {&tally_, &context_.splits}) tally->dealt += std::ssize(splits);
+  for (auto* sum : {&counts_, &context_.splits}) sum->set_dealt(sum->dealt() + std::ssize(splits));
   if (request.task_id == 0) source.dealt_to_stock += std::ssize(splits);
   Save(source);
   wire::LeaseSplitsResponse response;
@@ -297,7 +300,8 @@ void SplitLedger::Forecast(Source& source, int64_t dealt, absl::Time now) {
 // Under a new id, so that it goes to the back.
 void SplitLedger::Return(Source& source, stored::Lease lease) {
   if (lease.splits().empty()) return;
-  for (SplitTally* tally : {&tally_, &context_.splits}) tally->returned += lease.splits_size();
+  for (auto* sum : {&counts_, &context_.splits})
+    sum->set_returned(sum->returned() + lease.splits_size());
   const int64_t id = context_.NewId();
   lease.set_id(id);
   lease.set_epoch_id(epoch_id_);
@@ -315,8 +319,78 @@ void SplitLedger::RefuseWaiting(Source& source, const Answer& answer,
                                 std::optional<int64_t> task_id) {
   source.waiting.remove_if([&](const Request& request) {
     if (task_id.value_or(request.task_id) != request.task_id) return false;
-    context_.effects.split_answers.push_back({request.request_id, answer});
+    context_.AnswerSplits(request.handle, answer);
     return true;
+  });
+}
+
+std::string SplitLedger::KeyOf(const Source& source) const {
+  return absl::StrCat(epoch_id_, "/", source.index);
+}
+
+void SplitLedger::Save(const Source& source) {
+  context_.changes.Put("source", KeyOf(source), [&](stored::Record& record) {
+    stored::Source& saved = *record.mutable_source();
+    saved.set_epoch_id(epoch_id_);
+    saved.set_index(source.index);
+    saved.set_dealt_to_stock(source.dealt_to_stock);
+    saved.set_redealt(source.redealt);
+    source.dealer.Save(saved);
+  });
+}
+
+void SplitLedger::Save(const TaskLeases& task) {
+  context_.changes.Put("holding", task.record.task_id(), [&](stored::Record& record) {
+    *record.mutable_task_leases() = task.record;
+  });
+}
+
+void SplitLedger::Save(const stored::Lease& lease) {
+  context_.changes.Put("lease", lease.id(),
+                       [&](stored::Record& record) { *record.mutable_lease() = lease; });
+}
+
+bool SplitLedger::Restore(const stored::Record& record) {
+  if (record.has_source()) return RestoreSource(record.source());
+  if (record.has_lease()) return RestoreLease(record.lease());
+  const stored::TaskLeases& saved = tasks_[record.task_leases().task_id()].record =
+      record.task_leases();
+  return IsCount(saved.taken()) && IsCount(saved.counted_at_risk()) && saved.elements_served() >= 0;
+}
+
+bool SplitLedger::RestoreSource(const stored::Source& saved) {
+  const bool counts =
+      std::ranges::all_of(std::array{saved.index(), saved.position(), saved.bookmark_position(),
+                                     saved.dealt_to_stock(), saved.redealt()},
+                          IsCount);
+  if (!counts || saved.index() >= num_sources_ || saved.pass() < 0 ||
+      saved.bookmark_position() > saved.position())
+    return false;
+  Source& source = SourceAt(saved.index());
+  source.dealer = SplitDealer(saved);
+  source.dealt_to_stock = saved.dealt_to_stock();
+  source.redealt = saved.redealt();
+  return true;
+}
+
+bool SplitLedger::RestoreLease(const stored::Lease& saved) {
+  const auto source = sources_.find(saved.source());
+  if (source == sources_.end()) return false;
+  if (saved.task_id() == 0) {
+    source->second.returned[saved.id()] = saved;
+    return !saved.splits().empty();
+  }
+  const auto task = tasks_.find(saved.task_id());
+  if (task == tasks_.end()) return false;
+  task->second.leases[saved.source()][saved.id()] = saved;
+  return true;
+}
+
+bool SplitLedger::IsConsistent() const {
+  return std::ranges::all_of(sources_, [](const auto& entry) {
+    const Source& source = entry.second;
+    return source.redealt <
+           (source.returned.empty() ? 1 : source.returned.begin()->second.splits_size());
   });
 }
 

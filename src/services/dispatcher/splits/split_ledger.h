@@ -4,13 +4,11 @@
 #include <list>
 #include <map>
 #include <optional>
-#include <stop_token>
 #include <vector>
 
 #include "absl/time/time.h"
 #include "services/common/end_forecast.h"
 #include "services/dispatcher/splits/split_dealer.h"
-#include "services/dispatcher/tables/state_context.h"
 
 namespace feedline {
 
@@ -22,9 +20,8 @@ namespace feedline {
 class SplitLedger {
  public:
   struct Request {
-    // Every request gets one answer under this number. One that is cancelled takes no split.
-    int64_t request_id = 0;
-    std::stop_token cancel;
+    // Every request gets one answer. One that is cancelled takes no split.
+    SplitRequestHandle handle;
     int64_t source = 0;
     int64_t pass = 0;
     // 0 for a stock worker, which gets one split and no lease.
@@ -68,7 +65,7 @@ class SplitLedger {
   int64_t returned() const;
   int64_t dealt_to_stock() const;
   // Since this run of the dispatcher began. It counts no losses.
-  const SplitTally& tally() const { return tally_; }
+  const wire::SplitCounts& counts() const { return counts_; }
   // How much of the first source's present pass has been dealt, if its length is known.
   std::optional<double> progress() const;
   bool some_pass_ended() const;
@@ -80,10 +77,8 @@ class SplitLedger {
   // When a source will run out, or did, if that has become known since the last call.
   std::optional<absl::Time> TakeForecast() { return std::exchange(forecast_, std::nullopt); }
 
-  // In this order. False if the record does not fit the others.
-  [[nodiscard]] bool Restore(const stored::Source& saved);
-  [[nodiscard]] bool Restore(const stored::TaskLeases& saved);
-  [[nodiscard]] bool Restore(const stored::Lease& saved);
+  // Takes sources first and leases last. Returns false if the record does not fit the others.
+  [[nodiscard]] bool Restore(const stored::Record& record);
   [[nodiscard]] bool IsConsistent() const;
 
  private:
@@ -117,6 +112,8 @@ class SplitLedger {
   void Return(Source& source, stored::Lease lease);
   void KeepLast(Leases& leases, size_t count);
   void RefuseWaiting(Source& source, const Answer& answer, std::optional<int64_t> task_id);
+  bool RestoreSource(const stored::Source& saved);
+  bool RestoreLease(const stored::Lease& saved);
   std::string KeyOf(const Source& source) const;
   void Save(const Source& source);
   void Save(const TaskLeases& task);
@@ -129,10 +126,12 @@ class SplitLedger {
   std::map<int64_t, Source> sources_;
   std::map<int64_t, TaskLeases> tasks_;
   std::optional<absl::Time> forecast_;
-  SplitTally tally_;
+  wire::SplitCounts counts_;
 };
 
 // The answer to a task that is no longer its worker's.
 wire::LeaseSplitsResponse RevokedLease();
+// The answer to a task whose worker is absent.
+absl::Status PresumedDeadError();
 
 }  // namespace feedline

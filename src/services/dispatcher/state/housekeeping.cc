@@ -2,7 +2,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "services/admin/worker_estimate.h"
 #include "services/dispatcher/state/dispatcher_state.h"
 
@@ -40,13 +39,13 @@ void DispatcherState::Housekeep(absl::Time now) {
 
 absl::Duration DispatcherState::IdleTime(absl::Time now) const {
   if (!header_.had_trainer()) return absl::ZeroDuration();
+  const absl::Duration timeout = options_.client_timeout;
   absl::Time last_left = last_trainer_seen_;
   for (const auto& [id, client] : clients_) {
     // One that never speaks may stay for days, but it may have died, or never have learnt its id.
     last_left =
-        std::max(last_left, client.last_heard == absl::InfiniteFuture()
-                                ? client.added + std::max(options_.client_timeout, kLongestWarmUp)
-                                : client.last_heard + options_.client_timeout);
+        std::max(last_left, client.last_sign() +
+                                (client.heard() ? timeout : std::max(timeout, kLongestWarmUp)));
     if (last_left >= now) return absl::ZeroDuration();
   }
   return now - last_left;
@@ -55,7 +54,7 @@ absl::Duration DispatcherState::IdleTime(absl::Time now) const {
 bool DispatcherState::HasLapsed(const Client& client, absl::Time now) const {
   const Epoch& epoch = *client.epoch;
   const absl::Duration timeout = options_.client_timeout;
-  const absl::Time last_heard = client.heard() ? client.last_heard : client.added;
+  const absl::Time last_heard = client.last_sign();
   if (client.trainer != 0 &&
       now - std::max(last_heard, trainers_.Of(client.trainer).gone_since()) > timeout)
     return true;
@@ -76,43 +75,36 @@ void DispatcherState::ReleaseSilentClients(absl::Time now) {
   }
   for (const int64_t id : silent) {
     const Client& client = clients_.at(id);
-    context_.effects.log.push_back(absl::StrCat(
-        "Releasing client ", id, ", which has been silent for ",
-        absl::FormatDuration(now - (client.heard() ? client.last_heard : client.added))));
+    context_.Log("Releasing client ", id, ", which has been silent for ",
+                 absl::FormatDuration(now - client.last_sign()));
     if (client.trainer == 0 && client.heard()) client.epoch->job->run.stock_reader_lapsed = true;
     RemoveClient(id, now);
   }
 }
 
 void DispatcherState::CollectIdleEpochs(absl::Time now) {
-  std::vector<Epoch*> idle;
-  for (auto& [id, epoch] : epochs_) {
-    if (epoch.holders == 0 && now - epoch.last_release >= options_.gc_timeout)
-      idle.push_back(&epoch);
-  }
-  for (Epoch* epoch : idle) {
-    context_.effects.log.push_back(
-        absl::StrCat("Collecting ", epoch->Name(), ", which nobody reads"));
+  for (auto next = epochs_.all().begin(); next != epochs_.all().end();) {
+    Epoch& epoch = (next++)->second;
+    if (epoch.holders > 0 || now - epoch.last_release < options_.gc_timeout) continue;
+    context_.Log("Collecting ", epoch.Name(), ", which nobody reads");
     // Whoever has not come by now is no longer one of the job's readers.
-    epoch->job->usual_readers = epoch->clients_ever.value_or(0);
-    Drop(*epoch, now);
+    epoch.job->usual_readers = epoch.clients_ever.value_or(0);
+    epochs_.Drop(epoch, now);
   }
 }
 
 void DispatcherState::ForgetAbsentWorkers(absl::Time now) {
-  std::vector<Worker*> gone;
-  for (auto& [address, worker] : workers_.all()) {
+  const auto must_stay = [this](int64_t id) { return epochs_.task(id).leaves_only_by_agreement(); };
+  for (auto next = workers_.all().begin(); next != workers_.all().end();) {
+    Worker& worker = (next++)->second;
     const bool has_a_shard =
         workers_.roster_size() > 0 && worker.record.index() != Worker::kReplaced;
-    if (!worker.absent() || has_a_shard || now - worker.pulse.last_sign() < kAbsentWorkerMemory)
+    if (!worker.absent() || has_a_shard || now - worker.pulse.last_sign() < kAbsentWorkerMemory ||
+        std::ranges::any_of(worker.tasks, must_stay))
       continue;
-    if (std::ranges::none_of(worker.tasks,
-                             [this](int64_t id) { return tasks_.at(id).known_to_consumers(); }))
-      gone.push_back(&worker);
-  }
-  for (Worker* worker : gone) {
-    while (!worker->tasks.empty()) EraseTask(*worker->tasks.begin(), now);
-    workers_.Erase(*worker);
+    while (!worker.tasks.empty())
+      epochs_.Apply(TaskFate::kErase, epochs_.task(*worker.tasks.begin()), now);
+    workers_.Erase(worker);
   }
 }
 
@@ -129,7 +121,7 @@ void DispatcherState::EstimateWorkers() {
   for (const auto& [epoch, trainer_times] : Demand()) {
     std::vector<double> worker_times;
     for (const int64_t id : epoch->tasks) {
-      if (const Task& task = tasks_.at(id); !task.worker->absent())
+      if (const Task& task = epochs_.task(id); !task.worker->absent())
         worker_times.push_back(task.element_ns);
     }
     needed = std::max(needed, WorkersNeeded(trainer_times, worker_times,
@@ -138,8 +130,7 @@ void DispatcherState::EstimateWorkers() {
   const int64_t registered = static_cast<int64_t>(workers_.present());
   needed = CapEstimate(needed, registered);
   if (std::exchange(estimated_workers_, needed) != needed && needed > 0) {
-    context_.effects.log.push_back(absl::StrCat("Estimated number of workers needed: ", needed,
-                                                " (", registered, " registered)"));
+    context_.Log("Estimated number of workers needed: ", needed, " (", registered, " registered)");
   }
 }
 

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "feedline/dataset.h"
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/dispatcher/state/dispatcher_state.h"
@@ -21,7 +19,7 @@ uint64_t TrainerForRegistration(const std::string& dataset_id) {
 }
 
 absl::Status Refusal(JobRun::Ruling ruling, const Job& job) {
-  const std::string name = absl::StrCat("'", absl::Utf8SafeCEscape(job.user_name()), "'");
+  const std::string name = job.Name();
   if (ruling == JobRun::Ruling::kWait)
     return absl::AbortedError(absl::StrCat("Looking for other readers of the job ", name, "."));
   if (ruling == JobRun::Ruling::kOtherPipeline) {
@@ -75,16 +73,15 @@ absl::StatusOr<wire::GetOrCreateJobResponse> DispatcherState::GetOrCreateJob(
   return response;
 }
 
-absl::Status DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterationRequest& request,
-                                           absl::Time now, absl::Duration waited) {
+absl::StatusOr<Job*> DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterationRequest& request,
+                                                   absl::Time now, absl::Duration waited) {
   Job* job = jobs_.Find(request.job_id());
-  if (job == nullptr || request.trainer() != 0 || !job->named_after_dataset())
-    return absl::OkStatus();
+  if (job == nullptr || request.trainer() != 0 || !job->named_after_dataset()) return job;
   // TensorFlow's readers ask for each epoch in turn, so one that skips some is from the last run.
   if (request.repetition() > 1) {
     const bool skips = request.repetition() - 1 > job->run.highest_ordinal;
-    return skips && job->run.number > 0 ? Refusal(JobRun::Ruling::kSuperseded, *job)
-                                        : absl::OkStatus();
+    if (skips && job->run.number > 0) return Refusal(JobRun::Ruling::kSuperseded, *job);
+    return job;
   }
   FL_ASSIGN_OR_RETURN(const DatasetUse dataset, datasets_.Use(job->spec.dataset_id()));
   const Applicant applicant{
@@ -94,7 +91,7 @@ absl::Status DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterationReque
       .ordinal = request.repetition(),
       .other_pipeline = dataset->traits.fingerprints.unseeded != job->fingerprint,
       .epoch_is_over = job->IsOver(request.repetition())};
-  return AdmitToRun(*job, applicant, *dataset, /*keep_id=*/true, now).status();
+  return AdmitToRun(*job, applicant, *dataset, /*keep_id=*/true, now);
 }
 
 Applicant DispatcherState::DescribeApplicant(const wire::GetOrCreateJobRequest& request,
@@ -121,9 +118,7 @@ Applicant DispatcherState::DescribeApplicant(const wire::GetOrCreateJobRequest& 
 absl::StatusOr<Job*> DispatcherState::AdmitToRun(Job& job, Applicant applicant,
                                                  const RegisteredDataset& dataset, bool keep_id,
                                                  absl::Time now) {
-  const JobRun::Terms terms{.open_to_all = job.spec.use_cross_trainer_cache(),
-                            .endless = dataset.record.metadata().cardinality() == kEndlessSize,
-                            .coordinated = job.coordinated()};
+  const JobRun::Terms terms = job.TermsFor(dataset);
   const auto judge = [&] {
     return job.run.Judge(applicant, terms, trainers_, now, context_.effects.roll_call);
   };
@@ -142,9 +137,7 @@ absl::StatusOr<Job*> DispatcherState::AdmitToRun(Job& job, Applicant applicant,
 
   Job* admitted = &job;
   if (ruling == JobRun::Ruling::kNewRun) {
-    context_.effects.log.push_back(absl::StrCat("The readers of the job '",
-                                                absl::Utf8SafeCEscape(job.user_name()),
-                                                "' are gone, so a new run begins it again"));
+    context_.Log("The readers of the job ", job.Name(), " are gone, so a new run begins it again");
     DropEpochsOf(job, now);
     admitted = &jobs_.BeginNewRun(job, /*new_id=*/!keep_id, now);
     jobs_.Bind(*admitted, dataset);
@@ -153,11 +146,6 @@ absl::StatusOr<Job*> DispatcherState::AdmitToRun(Job& job, Applicant applicant,
   }
   jobs_.AddMember(*admitted, applicant, trainers_, now);
   return admitted;
-}
-
-void DispatcherState::NoteSign(Job& job, absl::Time now) {
-  job.run.last_sign = now;
-  job.run.stock_reader_lapsed = false;
 }
 
 void DispatcherState::DropEpochsOf(Job& job, absl::Time now) {
@@ -169,10 +157,10 @@ void DispatcherState::DropEpochsOf(Job& job, absl::Time now) {
   }
   for (const int64_t id : readers) WithdrawClient(id, now);
   while (!job.epochs.empty()) {
-    Epoch& epoch = epochs_.at(job.epochs.begin()->second);
+    Epoch& epoch = epochs_.all().at(job.epochs.begin()->second);
     // What is left are pins, whose callers will hear that the epoch is gone.
     epoch.holders = 0;
-    Drop(epoch, now);
+    epochs_.Drop(epoch, now);
   }
 }
 
@@ -187,7 +175,7 @@ wire::Catalog DispatcherState::List(absl::Time now) const {
                                                                     : job.spec.dataset_id());
     entry.set_sharding(wire::ProcessingModeDef::ShardingPolicy_Name(job.sharding()));
     for (const auto& [ordinal, epoch_id] : job.epochs) {
-      const Epoch& epoch = epochs_.at(epoch_id);
+      const Epoch& epoch = epochs_.all().at(epoch_id);
       entry.set_running_epochs(entry.running_epochs() + (epoch.finished() ? 0 : 1));
       entry.set_readers(entry.readers() + static_cast<int64_t>(epoch.holders));
     }
@@ -209,7 +197,7 @@ absl::Status DispatcherState::RemoveJob(const wire::RemoveJobRequest& request, a
                               job.dataset_key.starts_with(request.dataset_id() + "#");
     if (job.named() && job.user_name() == request.name() && same_dataset) matches.push_back(id);
   }
-  const std::string name = absl::StrCat("'", absl::Utf8SafeCEscape(request.name()), "'");
+  const std::string name = QuoteName(request.name());
   if (matches.empty())
     return absl::NotFoundError(
         absl::StrCat("No job is named ", name, ". 'feedline list' shows all."));
@@ -219,7 +207,7 @@ absl::Status DispatcherState::RemoveJob(const wire::RemoveJobRequest& request, a
   }
   Job& job = *jobs_.Find(matches[0]);
   const bool held = std::ranges::any_of(
-      job.epochs, [this](const auto& entry) { return epochs_.at(entry.second).holders > 0; });
+      job.epochs, [this](const auto& entry) { return epochs_.all().at(entry.second).holders > 0; });
   if (held && !request.force()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "The job ", name,

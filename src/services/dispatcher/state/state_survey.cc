@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "services/admin/survey.h"
 #include "services/common/limits.h"
 #include "services/dispatcher/state/dispatcher_state.h"
@@ -15,14 +13,6 @@ namespace {
 constexpr absl::Duration kWatchedFor = absl::Seconds(15);
 // Beyond its interval, before a worker counts as silent.
 constexpr absl::Duration kHeartbeatGrace = absl::Seconds(3);
-
-wire::SplitCounts ToCounts(const SplitTally& tally) {
-  wire::SplitCounts counts;
-  counts.set_dealt(tally.dealt);
-  counts.set_returned(tally.returned);
-  counts.set_lost(tally.lost);
-  return counts;
-}
 
 Survey::Worker SurveyWorker(const Worker& worker, absl::Time now) {
   const absl::Duration silence = now - worker.pulse.last_heartbeat();
@@ -39,24 +29,17 @@ Survey::Worker SurveyWorker(const Worker& worker, absl::Time now) {
   return seen;
 }
 
-Survey::Job SurveyJob(const Job& job, const stored::Epoch& epoch, const SplitLedger* splits) {
-  Survey::Job seen{.in_lockstep = job.coordinated(),
-                   .statically_sharded = job.statically_sharded(),
-                   .cached = job.spec.use_cross_trainer_cache()};
+Survey::Job SurveyJob(const EpochTable::Epoch& epoch) {
+  const Job& job = *epoch.job;
+  Survey::Job seen{.cached = job.spec.use_cross_trainer_cache()};
   wire::JobStatus& status = seen.status;
   status.set_id(epoch.id());
+  status.set_epoch(epoch.number());
   status.set_job_id(job.id);
   status.set_name(job.user_name());
   status.set_dataset_id(job.named_after_dataset() ? job.spec.dataset_id() : job.dataset->id());
   status.set_sharding(wire::ProcessingModeDef::ShardingPolicy_Name(job.sharding()));
-  if (splits == nullptr) return seen;
-  *status.mutable_splits() = ToCounts(splits->tally());
-  status.mutable_splits()->set_lost(epoch.splits_at_risk());
-  if (const std::optional<double> dealt = splits->progress()) {
-    // Where the last split has been dealt, the dealer is already at the start of the next pass.
-    const bool all_dealt = !job.dataset->traits.may_repeat && splits->first_passes_dealt();
-    status.set_progress(all_dealt ? 1 : *dealt);
-  }
+  epoch.policy->DescribeJob(seen);
   return seen;
 }
 
@@ -74,7 +57,7 @@ Survey DispatcherState::TakeSurvey(bool watched, absl::Time now) {
 
   auto demand = Demand();
   std::vector<const Epoch*> running;
-  for (const auto& [id, epoch] : epochs_) {
+  for (const auto& [id, epoch] : epochs_.all()) {
     if (!epoch.finished()) running.push_back(&epoch);
   }
   wire::ClusterStatus::Totals& totals = *survey.status.mutable_totals();
@@ -82,19 +65,17 @@ Survey DispatcherState::TakeSurvey(bool watched, absl::Time now) {
   for (const auto& [epoch, times] : demand)
     totals.set_trainers(totals.trainers() + std::ssize(times));
   totals.set_finished_epochs(context_.finished_epochs);
-  *totals.mutable_splits() = ToCounts(context_.splits);
+  *totals.mutable_splits() = context_.splits;
 
   std::ranges::stable_partition(running, [&](const Epoch* one) { return demand.contains(one); });
   running.resize(std::min(running.size(), limits::kListedJobs));
   for (const Epoch* epoch : running) {
-    Survey::Job& job =
-        survey.jobs.emplace_back(SurveyJob(*epoch->job, epoch->record, epoch->splits.get()));
-    job.status.set_epoch(epoch->number());
+    Survey::Job& job = survey.jobs.emplace_back(SurveyJob(*epoch));
     job.trainer_times = std::move(demand[epoch]);
     job.status.set_trainers(std::ssize(job.trainer_times));
     job.read_for = std::max(now - epoch->first_heartbeat, absl::ZeroDuration());
     for (const int64_t id : epoch->tasks) {
-      const Task& task = tasks_.at(id);
+      const Task& task = epochs_.task(id);
       if (task.unfinished()) job.tasks.push_back({id, places.at(task.worker), task.element_ns});
       if (task.stage == stored::Task::FINISHED) ++job.finished_tasks;
     }

@@ -18,16 +18,16 @@ constexpr absl::Duration kPushRace = absl::Seconds(2);
 // One from a worker that has since restarted arrives within this time. After it, the restarted
 // worker's clock must have been set back.
 constexpr absl::Duration kLongestDelay = absl::Seconds(10);
+// Once an epoch has been read for this long, a task of it that has not is suspect.
+constexpr absl::Duration kUnreadTooLong = absl::Seconds(5);
+// Tasks also go unread by design, as those of a COLOCATED worker do.
+constexpr absl::Duration kPauseAfterGoodProbe = absl::Minutes(1);
+constexpr int kFailuresIfUnreachable = 2;
 
 // A Feedline worker's uid is the time at which it started.
 bool IsFromEarlierRun(const Heartbeat& request, const Worker& worker, absl::Time now) {
   return request.is_feedline() && request.worker_uid() < worker.uid() &&
          worker.record.is_feedline() && now - worker.pulse.last_heartbeat() < kLongestDelay;
-}
-
-// For a walk during which tasks, and whole epochs, may go.
-std::vector<int64_t> CopyOf(const absl::btree_set<int64_t>& ids) {
-  return {ids.begin(), ids.end()};
 }
 
 }  // namespace
@@ -41,42 +41,43 @@ absl::StatusOr<wire::WorkerHeartbeatResponse> DispatcherState::WorkerHeartbeat(
                                                ". Give each worker its own worker_address."));
   }
   const bool is_new = known == nullptr;
-  if (is_new && tasks_.size() + epochs_.size() > limits::kTasks)
-    return limits::Busy(limits::kTasks, "tasks");
+  if (is_new && epochs_.size() > limits::kTasks) return limits::Busy(limits::kTasks, "tasks");
   FL_ASSIGN_OR_RETURN(const WorkerTable::Registration registration, workers_.Admit(request));
   Worker& worker = *registration.worker;
-  const TaskIds held(request.current_tasks().begin(), request.current_tasks().end());
+  const EpochTable::TaskIds held(request.current_tasks().begin(), request.current_tasks().end());
   UpdatePresence(worker, request, is_new, now);
-  if (registration.replaced != nullptr) HandOverShards(*registration.replaced, worker, now);
+  if (Worker* replaced = registration.replaced) {
+    context_.Log("Worker ", worker.address(), " takes the place of ", replaced->address());
+    epochs_.InterruptAll(*replaced, Interruption::kReplaced, now, &worker);
+  }
   if (worker.takes_tasks() && std::exchange(worker.may_need_tasks, false))
-    AddMissingTasks(worker, held);
+    epochs_.AddMissingTasks(worker, held);
 
+  const absl::btree_set<int64_t>& unfinished = worker.unfinished_tasks;
   for (const auto& active : request.active_tasks()) {
-    if (!worker.unfinished_tasks.contains(active.task_id())) continue;
-    Task& task = tasks_.at(active.task_id());
+    if (!unfinished.contains(active.task_id())) continue;
+    Task& task = epochs_.task(active.task_id());
     task.element_ns = active.processing_time_nsec();
     task.unread = active.unread();
-    if (task.unread) OnTaskUnread(active.task_id(), now);
+    if (task.unread) OnTaskUnread(task, now);
   }
   wire::WorkerHeartbeatResponse response;
   size_t inline_budget = limits::kInlineGraphBytes;
-  for (const int64_t id : CopyOf(worker.unfinished_tasks)) {
-    if (held.contains(id) || !worker.unfinished_tasks.contains(id)) continue;
+  for (const int64_t id : std::vector(unfinished.begin(), unfinished.end())) {
+    if (held.contains(id) || !unfinished.contains(id)) continue;
+    Task* task = &epochs_.task(id);
     if (worker.takes_tasks()) {
-      // A stock worker shows that it has restarted only by lacking its tasks.
-      const bool lost_it = !request.is_feedline() && now - tasks_.at(id).created > kPushRace;
-      if (lost_it) CountLoss(id, "may have restarted");
-      *response.add_new_tasks() =
-          DescribeTask(lost_it ? Reissue(id, worker, now) : id, inline_budget);
+      if (!request.is_feedline() && now - task->created > kPushRace)
+        task = epochs_.Interrupt(*task, Interruption::kMissing, now);
+      if (task != nullptr) *response.add_new_tasks() = epochs_.DescribeTask(*task, inline_budget);
     } else if (request.intent() == Heartbeat::DRAIN) {
-      AbandonTask(id, now);
+      epochs_.Interrupt(*task, Interruption::kDeclined, now);
     }
   }
   for (const int64_t id : request.current_tasks()) {
-    if (!worker.unfinished_tasks.contains(id)) {
+    if (!unfinished.contains(id)) {
       response.add_tasks_to_delete(id);
-    } else if (const Epoch& epoch = *tasks_.at(id).epoch;
-               epoch.job->dynamic() && epoch.record.some_task_ended()) {
+    } else if (epochs_.task(id).epoch->policy->IsNearEnd()) {
       response.add_tasks_near_end(id);
     }
   }
@@ -99,7 +100,7 @@ std::vector<std::string> DispatcherState::Tick(absl::Time now) {
   NoticePause(now);
   std::vector<std::string> suspects;
   for (auto& [address, worker] : workers_.all()) {
-    const bool due = IsOverdue(worker, now) || worker.reach.probe_wanted;
+    const bool due = worker.IsOverdue(options_.worker_timeout, now) || worker.reach.probe_wanted;
     if (due && !std::exchange(worker.pulse.probing, true)) suspects.push_back(address);
   }
   return suspects;
@@ -110,34 +111,32 @@ void DispatcherState::OnProbed(const std::string& address, const absl::Status& o
   NoticePause(now);
   Worker* worker = workers_.Find(address);
   if (worker == nullptr || !std::exchange(worker->pulse.probing, false)) return;
-  if (worker->reach.probe_wanted) OnReachProbed(*worker, outcome, now);
-  if (!IsOverdue(*worker, now)) return;
+  if (worker->reach.probe_wanted) {
+    worker->reach = {
+        .last_probe = now,
+        .failures = outcome.ok() ? 0 : std::min(worker->reach.failures + 1, kFailuresIfUnreachable),
+        .last_error = std::string(outcome.message())};
+  }
+  if (!worker->IsOverdue(options_.worker_timeout, now)) return;
   const std::string silence =
       absl::FormatDuration(absl::Trunc(now - worker->pulse.last_sign(), absl::Seconds(1)));
   worker->pulse.OnSign(now);
   if (outcome.ok()) {
-    context_.effects.log.push_back(absl::StrCat("Worker ", address, " has sent no heartbeat for ",
-                                                silence, ", but answers a probe"));
+    context_.Log("Worker ", address, " has sent no heartbeat for ", silence,
+                 ", but answers a probe");
     return;
   }
-  context_.effects.warnings.push_back(
-      absl::StrCat("Worker ", address, " is presumed dead: it was silent for ", silence,
-                   " and failed a probe (", outcome.message(),
-                   "). If its host is frozen or cut off, a stock trainer with a call in flight to "
-                   "it waits until that connection closes"));
-  SetPresence(*worker, stored::Worker::PRESUMED_DEAD);
-  GiveUpTasks(*worker, /*may_return=*/true, now);
-}
-
-bool DispatcherState::IsOverdue(const Worker& worker, absl::Time now) const {
-  return !worker.absent() &&
-         worker.pulse.IsOverdue(options_.worker_timeout,
-                                absl::Milliseconds(worker.record.heartbeat_interval_ms()), now);
+  context_.Warn("Worker ", address, " is presumed dead: it was silent for ", silence,
+                " and failed a probe (", outcome.message(),
+                "). If its host is frozen or cut off, a stock trainer with a call in flight to "
+                "it waits until that connection closes");
+  epochs_.SetPresence(*worker, stored::Worker::PRESUMED_DEAD);
+  epochs_.InterruptAll(*worker, Interruption::kPresumedDead, now);
 }
 
 // Silence counts only while the dispatcher was there to hear.
 void DispatcherState::NoticePause(absl::Time now) {
-  if (now - std::exchange(last_tick_, now) <= kLongestTick) return;
+  if (now - std::exchange(context_.last_tick, now) <= kLongestTick) return;
   for (auto& [address, worker] : workers_.all()) {
     if (!worker.absent()) worker.pulse.OnSign(now);
   }
@@ -159,16 +158,8 @@ void DispatcherState::UpdatePresence(Worker& worker, const Heartbeat& request, b
   std::string_view news;
   if (restarted) {
     news = "restarted";
-    SetPresence(worker, stored::Worker::LEFT);
-    for (const int64_t id : CopyOf(worker.tasks)) {
-      const auto found = tasks_.find(id);
-      if (found == tasks_.end()) continue;
-      if (found->second.epoch->job->dynamic() || !found->second.unfinished()) {
-        GiveUpTask(id, /*may_return=*/false, now);
-      } else {
-        Reissue(id, worker, now);
-      }
-    }
+    epochs_.SetPresence(worker, stored::Worker::LEFT);
+    epochs_.InterruptAll(worker, Interruption::kRestarted, now);
     worker.pulse = {};
     worker.reach = {};
   } else if (before == stored::Worker::PRESUMED_DEAD) {
@@ -176,92 +167,43 @@ void DispatcherState::UpdatePresence(Worker& worker, const Heartbeat& request, b
   }
   if (after != before && after == stored::Worker::DRAINING) news = "is draining";
   if (after == stored::Worker::LEFT) news = "has left";
-  if (!news.empty())
-    context_.effects.log.push_back(absl::StrCat("Worker ", worker.address(), " ", news));
+  if (!news.empty()) context_.Log("Worker ", worker.address(), " ", news);
 
   workers_.Describe(worker, request);
   worker.pulse.OnHeartbeat(now);
-  SetPresence(worker, after);
-  if (after == stored::Worker::LEFT) GiveUpTasks(worker, /*may_return=*/false, now);
+  epochs_.SetPresence(worker, after);
+  if (after == stored::Worker::LEFT) epochs_.InterruptAll(worker, Interruption::kLeft, now);
 }
 
-void DispatcherState::SetPresence(Worker& worker, Worker::Presence presence) {
-  if (presence == worker.record.presence()) return;
-  const bool was_absent = worker.absent();
-  workers_.SetPresence(worker, presence);
-  worker.may_need_tasks = true;
-  if (worker.absent() == was_absent) return;
-  for (const int64_t id : worker.unfinished_tasks) {
-    Epoch& epoch = *tasks_.at(id).epoch;
-    epoch.suspended_tasks += was_absent ? -1 : 1;
-    NotifyClients(epoch);
-  }
-}
-
-void DispatcherState::GiveUpTasks(Worker& worker, bool may_return, absl::Time now) {
-  for (const int64_t id : CopyOf(worker.tasks)) {
-    if (worker.tasks.contains(id)) GiveUpTask(id, may_return, now);
-  }
-}
-
-// A task that may return is only suspended, so that a worker wrongly presumed dead loses nothing.
-void DispatcherState::GiveUpTask(int64_t task_id, bool may_return, absl::Time now) {
-  const Task& task = tasks_.at(task_id);
+// A worker that sends heartbeats, but that trainers cannot dial, must not hold an epoch open.
+void DispatcherState::OnTaskUnread(Task& task, absl::Time now) {
   Epoch& epoch = *task.epoch;
-  const Job& job = *epoch.job;
-  if (!task.unfinished()) {
-    // What remains of an unsharded or static task keeps it from being run again.
-    if (job.dynamic()) {
-      EraseTask(task_id, now);
-    } else {
-      SetStage(task_id, stored::Task::RETIRED);
-      NotifyClients(epoch);
-    }
+  Worker& worker = *task.worker;
+  if (!epoch.record.read() || worker.absent()) return;
+  if (const std::optional<TaskFate> fate = epoch.policy->OnTaskUnread(task, now)) {
+    epochs_.Apply(*fate, task, now);
     return;
   }
-  CountLoss(task_id, may_return ? "is presumed dead" : "is gone");
-  const bool reclaimable =
-      job.dynamic() && task.worker->record.is_feedline() && !epoch.splits->MayHaveServed(task_id);
-  if (job.coordinated()) {
-    if (!may_return || !task.known_to_consumers()) AbandonTask(task_id, now);
-  } else if (job.statically_sharded()) {
-    WarnOfWaitingShard(task_id);
-  } else if (reclaimable || !may_return) {
-    AbandonTask(task_id, now);
-  } else {
-    CheckForEnd(epoch, now);
-  }
-}
+  epoch.first_heartbeat = std::min(epoch.first_heartbeat, now);
+  if (now - epoch.first_heartbeat < kUnreadTooLong) return;
+  if (worker.reach.failures > 0 || now - worker.reach.last_probe > kPauseAfterGoodProbe)
+    worker.reach.probe_wanted = true;
 
-void DispatcherState::HandOverShards(Worker& from, Worker& to, absl::Time now) {
-  context_.effects.log.push_back(
-      absl::StrCat("Worker ", to.address(), " takes the place of ", from.address()));
-  for (const int64_t id : CopyOf(from.tasks)) {
-    const Task task = tasks_.at(id);
-    if (!task.epoch->job->statically_sharded() || task.epoch->job->coordinated()) continue;
-    const int64_t successor = Reissue(id, to, now);
-    if (!task.unfinished()) SetStage(successor, stored::Task::RETIRED);
-  }
-}
-
-void DispatcherState::AddMissingTasks(Worker& worker, const TaskIds& held) {
-  absl::flat_hash_set<const Epoch*> covered;
-  for (const int64_t id : worker.tasks) covered.insert(tasks_.at(id).epoch);
-  for (auto& [id, epoch] : epochs_) {
-    const bool waits_for_a_worker =
-        epoch.job->dynamic() && epoch.unfinished_tasks == epoch.suspended_tasks;
-    if (!epoch.finished() &&
-        (!covered.contains(&epoch) || (waits_for_a_worker && !epoch.job->coordinated())))
-      AddTask(epoch, worker, held);
-  }
-}
-
-void DispatcherState::WarnOfWaitingShard(int64_t task_id) {
-  const Task& task = tasks_.at(task_id);
-  context_.effects.warnings.push_back(
-      absl::StrCat("Shard ", task.worker->record.index(), " of ", task.epoch->Name(),
-                   " waits for a replacement for worker ", task.worker->address(),
-                   ", which will read it from the start"));
+  const auto is_stuck = [this](int64_t id) {
+    const Task& other = epochs_.task(id);
+    return !other.unfinished() ||
+           (other.unread && other.worker->reach.failures >= kFailuresIfUnreachable);
+  };
+  if (!epoch.failure.ok() || !is_stuck(task.id) || !std::ranges::all_of(epoch.tasks, is_stuck))
+    return;
+  const std::string problem = absl::StrCat(
+      "Worker ", worker.address(),
+      " sends heartbeats, but neither the trainers nor the dispatcher ",
+      "can reach it at that address (", worker.reach.last_error, "), so ", epoch.Name(),
+      " cannot end. Correct its worker_address or the firewall, or stop that worker");
+  context_.Warn(problem);
+  epochs_.NotifyClients(epoch);
+  epoch.failure = absl::FailedPreconditionError(absl::StrCat(problem, "."));
 }
 
 }  // namespace feedline

@@ -3,7 +3,6 @@
 #include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -65,6 +64,17 @@ struct SuffixedId {
   std::string_view id;
   int64_t number = 0;
 };
+
+auto* Lookup(auto& datasets, std::string_view id) {
+  if (auto* dataset = FindOrNull(datasets, id)) return dataset;
+  if (const auto key = SuffixedId::Parse(id, '#')) {
+    auto* dataset = FindOrNull(datasets, key->id);
+    return dataset != nullptr && dataset->record.serial() == key->number ? dataset : nullptr;
+  }
+  const auto later = SuffixedId::Parse(id, '-');
+  auto* dataset = later.has_value() ? FindOrNull(datasets, later->id) : nullptr;
+  return dataset != nullptr && dataset->record.registrations() > 1 ? dataset : nullptr;
+}
 
 absl::Status NoSuchDataset(std::string_view id) {
   return absl::NotFoundError(absl::StrCat(
@@ -148,7 +158,7 @@ absl::StatusOr<RegisteredDataset*> DatasetRegistry::FindEqual(const Offer& offer
     return equal == graph->second.unnamed.end() ? nullptr : *equal;
   }
 
-  RegisteredDataset* known = Lookup(offer.id);
+  RegisteredDataset* known = Lookup(datasets_, offer.id);
   if (known == nullptr) return nullptr;
   FL_ASSIGN_OR_RETURN(std::string difference,
                       DifferenceInStructure(known->record.metadata(), offer.metadata));
@@ -201,29 +211,14 @@ RegisteredDataset& DatasetRegistry::Add(Offer offer, absl::Time now) {
   return dataset;
 }
 
-RegisteredDataset* DatasetRegistry::Lookup(std::string_view id) {
-  const auto exactly = [this](std::string_view text) {
-    const auto found = datasets_.find(text);
-    return found == datasets_.end() ? nullptr : &found->second;
-  };
-  if (RegisteredDataset* dataset = exactly(id)) return dataset;
-  if (const auto key = SuffixedId::Parse(id, '#')) {
-    RegisteredDataset* dataset = exactly(key->id);
-    return dataset != nullptr && dataset->record.serial() == key->number ? dataset : nullptr;
-  }
-  const auto later = SuffixedId::Parse(id, '-');
-  RegisteredDataset* dataset = later.has_value() ? exactly(later->id) : nullptr;
-  return dataset != nullptr && dataset->record.registrations() > 1 ? dataset : nullptr;
-}
-
 absl::StatusOr<const RegisteredDataset*> DatasetRegistry::Find(const std::string& id) const {
-  const RegisteredDataset* dataset = const_cast<DatasetRegistry*>(this)->Lookup(id);
+  const RegisteredDataset* dataset = Lookup(datasets_, id);
   if (dataset == nullptr) return NoSuchDataset(id);
   return dataset;
 }
 
 absl::StatusOr<DatasetUse> DatasetRegistry::Use(const std::string& id) {
-  RegisteredDataset* dataset = Lookup(id);
+  RegisteredDataset* dataset = Lookup(datasets_, id);
   if (dataset == nullptr) return NoSuchDataset(id);
   ++dataset->users;
   dataset->idle_since = absl::InfiniteFuture();
@@ -236,7 +231,7 @@ absl::Time DatasetRegistry::RegisteredAt(const std::string& id) const {
 }
 
 absl::Status DatasetRegistry::Remove(const wire::RemoveDatasetRequest& request) {
-  RegisteredDataset* dataset = Lookup(request.dataset_id());
+  RegisteredDataset* dataset = Lookup(datasets_, request.dataset_id());
   if (dataset == nullptr) return NoSuchDataset(request.dataset_id());
   const int64_t registrations = dataset->record.registrations();
   if (!request.force() && (dataset->users > 0 || registrations > 1)) {
@@ -253,20 +248,19 @@ absl::Status DatasetRegistry::Remove(const wire::RemoveDatasetRequest& request) 
 }
 
 bool DatasetRegistry::Collect(absl::Duration patience, absl::Time now) {
-  std::vector<RegisteredDataset*> doomed;
   bool more_will_go = false;
-  for (auto& [id, dataset] : datasets_) {
+  for (auto next = datasets_.begin(); next != datasets_.end();) {
+    RegisteredDataset& dataset = (next++)->second;
     if (dataset.users > 0) continue;
     dataset.idle_since = std::min(dataset.idle_since, now);
     // A quarantined one is what stops its copies.
     if (!dataset.record.temporary() || std::ranges::count(quarantined_, &dataset) > 0) continue;
     if (now - dataset.idle_since >= patience) {
-      doomed.push_back(&dataset);
+      Erase(dataset);
     } else {
       more_will_go = true;
     }
   }
-  for (RegisteredDataset* dataset : doomed) Erase(*dataset);
   return more_will_go;
 }
 
@@ -279,7 +273,7 @@ wire::Catalog DatasetRegistry::List(absl::Time now) const {
     entry.set_kind(KindName(dataset.traits.kind));
     entry.set_fingerprint(dataset.traits.fingerprints.exact);
     entry.set_graph_bytes(std::ssize(*dataset.graph));
-    entry.set_cardinality(dataset.record.metadata().cardinality());
+    entry.set_cardinality(dataset.cardinality());
     entry.set_temporary(dataset.record.temporary());
     entry.set_registrations(dataset.record.registrations());
     entry.set_idle_seconds(absl::ToDoubleSeconds(now - std::min(dataset.idle_since, now)));
@@ -345,7 +339,7 @@ bool DatasetRegistry::Restore(const std::vector<stored::Dataset>& saved, const R
     }
     if (const absl::Status status = CheckNotQuarantined(dataset); !status.ok()) {
       quarantined_.push_back(&dataset);
-      context_.effects.warnings.emplace_back(status.message());
+      context_.Warn(status.message());
     }
   }
   // The others were written for registrations that a crash cut short, before the ids were stored.

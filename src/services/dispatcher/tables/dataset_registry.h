@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "engine/graph.h"
+#include "feedline/dataset.h"
 #include "feedline/wire/catalog.pb.h"
 #include "feedline/wire/dispatcher.pb.h"
 #include "services/dispatcher/tables/state_context.h"
@@ -23,6 +24,8 @@ struct RegisteredDataset {
   const std::string& id() const { return record.id(); }
   // Another id, which goes on naming this dataset when `id` has been given to a different one.
   std::string key() const;
+  int64_t cardinality() const { return record.metadata().cardinality(); }
+  bool endless() const { return cardinality() == kEndlessSize; }
 
   stored::Dataset record;
   // Prepared for workers. Shared, so that other threads can use it without a copy.
@@ -119,7 +122,6 @@ class DatasetRegistry {
     std::vector<RegisteredDataset*> unnamed;
   };
 
-  RegisteredDataset* Lookup(std::string_view id);
   // Returns the dataset that stands for the offer, or null if a new one is needed and fits.
   absl::StatusOr<RegisteredDataset*> Admit(const Offer& offer, absl::Time now);
   absl::StatusOr<RegisteredDataset*> FindEqual(const Offer& offer);

@@ -10,9 +10,9 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
                              const TrainerTable& trainers, absl::Time now,
                              std::vector<uint64_t>& roll_call) const {
   const auto found = members.find(applicant.trainer);
-  const bool former = found != members.end() && found->second.run != number;
+  const bool former = found != members.end() && found->second.run() != number;
   if (former && !applicant.dataset_made.has_value()) return Ruling::kSuperseded;
-  const Member* member = found == members.end() || former ? nullptr : &found->second;
+  const stored::Member* member = found == members.end() || former ? nullptr : &found->second;
   if (!applicant.other_pipeline && (terms.open_to_all || PlainlyBelongs(applicant, member)))
     return Ruling::kJoin;
 
@@ -27,7 +27,7 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
   std::vector<uint64_t> to_ask;
   for (const auto& [trainer, other] : members) {
     if (alive) break;
-    if (trainer == applicant.trainer || other.run != number) continue;
+    if (trainer == applicant.trainer || other.run() != number) continue;
     const TrainerTable::Presence presence = trainers.Of(trainer);
     alive = presence.last_call > applicant.asked_at || (ran_beside && presence.open_calls > 0);
     if (presence.open_calls > 0) to_ask.push_back(trainer);
@@ -46,12 +46,12 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
   return now < expected_until ? Ruling::kWait : JudgeWithNobodyLeft(applicant, terms, now);
 }
 
-bool JobRun::PlainlyBelongs(const Applicant& applicant, const Member* member) const {
+bool JobRun::PlainlyBelongs(const Applicant& applicant, const stored::Member* member) const {
   // It can miss nothing where nothing has been read.
   if (unread || applicant.ordinal > highest_ordinal) return true;
   if (!applicant.dataset_made.has_value()) return member != nullptr;
   return *applicant.dataset_made <= last_sign ||
-         (member != nullptr && applicant.ordinal > member->ordinal);
+         (member != nullptr && applicant.ordinal > member->ordinal());
 }
 
 JobRun::Ruling JobRun::JudgeWithNobodyLeft(const Applicant& applicant, const Terms& terms,
@@ -77,7 +77,7 @@ std::vector<uint64_t> JobRun::Prune(const TrainerTable& trainers, absl::Time now
   if (members.size() < prune_at_) return pruned;
   const bool too_many = std::cmp_greater_equal(members.size(), limits::kConsumers);
   for (const auto& [trainer, member] : members) {
-    const bool far_behind = member.run != number || member.ordinal < highest_ordinal - 1;
+    const bool far_behind = member.run() != number || member.ordinal() < highest_ordinal - 1;
     if ((far_behind || too_many) && trainers.Of(trainer).gone_since() < now)
       pruned.push_back(trainer);
   }

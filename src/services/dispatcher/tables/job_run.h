@@ -7,6 +7,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/time/time.h"
+#include "feedline/stored/state.pb.h"
 #include "services/dispatcher/tables/trainer_table.h"
 
 namespace feedline {
@@ -56,12 +57,6 @@ class JobRun {
     kAmbiguous,
   };
 
-  struct Member {
-    int64_t run = 0;
-    // The highest that it has asked for.
-    int64_t ordinal = 0;
-  };
-
   // What the job's kind allows.
   struct Terms {
     // Trainers come and go at will, as with a cross-trainer cache.
@@ -76,13 +71,18 @@ class JobRun {
   Ruling Judge(const Applicant& applicant, const Terms& terms, const TrainerTable& trainers,
                absl::Time now, std::vector<uint64_t>& roll_call) const;
 
+  void OnReaderHeard(absl::Time now) {
+    last_sign = now;
+    stock_reader_lapsed = false;
+  }
+
   // Removes members that can be spared, once there are many. Returns them.
   std::vector<uint64_t> Prune(const TrainerTable& trainers, absl::Time now);
 
   // Counts the runs that the job had before this one.
   int64_t number = 0;
   // Those of the last run are kept too, so that one that was only frozen gets an error.
-  absl::btree_map<uint64_t, Member> members;
+  absl::btree_map<uint64_t, stored::Member> members;
   // When a reader last called.
   absl::Time last_sign = absl::InfinitePast();
   // TensorFlow's readers count as alive until then, even without a sign.
@@ -97,7 +97,7 @@ class JobRun {
  private:
   static constexpr size_t kFewMembers = 1024;
 
-  bool PlainlyBelongs(const Applicant& applicant, const Member* member) const;
+  bool PlainlyBelongs(const Applicant& applicant, const stored::Member* member) const;
   Ruling JudgeWithNobodyLeft(const Applicant& applicant, const Terms& terms, absl::Time now) const;
 
   size_t prune_at_ = kFewMembers;

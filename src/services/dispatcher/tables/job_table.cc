@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <iterator>
-#include <string_view>
 #include <vector>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -93,6 +93,10 @@ bool OrdinalSet::Contains(int64_t ordinal) const {
   return next != ranges_.begin() && std::prev(next)->second >= ordinal;
 }
 
+std::string QuoteName(std::string_view name) {
+  return absl::StrCat("'", absl::Utf8SafeCEscape(name), "'");
+}
+
 std::string_view Job::user_name() const {
   return absl::StripPrefix(spec.job_name(), absl::StrCat("dataset_id=/", spec.dataset_id(), "/"));
 }
@@ -117,11 +121,6 @@ absl::StatusOr<Job*> JobTable::Create(const Request& request, const RegisteredDa
   return &job;
 }
 
-Job* JobTable::Find(int64_t id) {
-  const auto found = jobs_.find(id);
-  return found == jobs_.end() ? nullptr : &found->second;
-}
-
 void JobTable::Bind(Job& job, const RegisteredDataset& dataset) {
   job.dataset_key = dataset.key();
   job.fingerprint = dataset.traits.fingerprints.unseeded;
@@ -135,10 +134,12 @@ void JobTable::AddMember(Job& job, const Applicant& applicant, const TrainerTabl
   if (applicant.trainer == 0 || job.spec.use_cross_trainer_cache()) return;
   for (const uint64_t trainer : run.Prune(trainers, now))
     context_.changes.Erase("member", MemberKey(job, trainer));
-  JobRun::Member& member = run.members[applicant.trainer];
-  const int64_t before = member.run == run.number ? member.ordinal : 0;
-  member = {run.number, std::max(before, applicant.ordinal.value_or(0))};
-  SaveMember(job, applicant.trainer);
+  stored::Member& member = run.members[applicant.trainer];
+  const int64_t before = member.run() == run.number ? member.ordinal() : 0;
+  member.set_trainer(applicant.trainer);
+  member.set_run(run.number);
+  member.set_ordinal(std::max(before, applicant.ordinal.value_or(0)));
+  SaveMember(job, member);
 }
 
 Job& JobTable::BeginNewRun(Job& job, bool new_id, absl::Time now) {
@@ -150,12 +151,12 @@ Job& JobTable::BeginNewRun(Job& job, bool new_id, absl::Time now) {
   next.run.number = job.run.number + 1;
   next.run.last_sign = now;
   for (const auto& [trainer, member] : job.run.members) {
-    if (member.run == job.run.number) next.run.members.emplace(trainer, member);
+    if (member.run() == job.run.number) next.run.members.emplace(trainer, member);
   }
   Erase(job);
   Job& inserted = Insert(std::move(next));
   Save(inserted);
-  for (const auto& [trainer, member] : inserted.run.members) SaveMember(inserted, trainer);
+  for (auto& [trainer, member] : inserted.run.members) SaveMember(inserted, member);
   return inserted;
 }
 
@@ -234,8 +235,7 @@ bool JobTable::Restore(const stored::Job& saved, const DatasetRegistry& datasets
 
 bool JobTable::Restore(const stored::Member& saved) {
   Job* job = Find(saved.job_id());
-  return job != nullptr &&
-         job->run.members.try_emplace(saved.trainer(), saved.run(), saved.ordinal()).second;
+  return job != nullptr && job->run.members.try_emplace(saved.trainer(), saved).second;
 }
 
 Job& JobTable::Insert(Job job) {
@@ -262,15 +262,10 @@ void JobTable::Save(const Job& job) {
   });
 }
 
-void JobTable::SaveMember(const Job& job, uint64_t trainer) {
-  context_.changes.Put("member", MemberKey(job, trainer), [&](stored::Record& record) {
-    const JobRun::Member& member = job.run.members.at(trainer);
-    stored::Member& saved = *record.mutable_member();
-    saved.set_job_id(job.id);
-    saved.set_trainer(trainer);
-    saved.set_run(member.run);
-    saved.set_ordinal(member.ordinal);
-  });
+void JobTable::SaveMember(const Job& job, stored::Member& member) {
+  member.set_job_id(job.id);
+  context_.changes.Put("member", MemberKey(job, member.trainer()),
+                       [&](stored::Record& record) { *record.mutable_member() = member; });
 }
 
 }  // namespace feedline

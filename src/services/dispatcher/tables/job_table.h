@@ -31,19 +31,22 @@ class OrdinalSet {
   absl::btree_map<int64_t, int64_t> ranges_;
 };
 
+std::string QuoteName(std::string_view name);
+
 // A dataset with a way to shard and read it. Readers that give the same name share one job.
 struct Job {
   bool named() const { return spec.has_job_name(); }
   bool coordinated() const { return spec.has_num_consumers(); }
   auto sharding() const { return spec.processing_mode_def().sharding_policy(); }
-  bool dynamic() const { return sharding() == wire::ProcessingModeDef::DYNAMIC; }
-  bool statically_sharded() const {
-    return !dynamic() && sharding() != wire::ProcessingModeDef::OFF;
-  }
 
   // TensorFlow's from_dataset_id puts the dataset's id before the name that the user gave.
   std::string_view user_name() const;
   bool named_after_dataset() const { return user_name().size() != spec.job_name().size(); }
+  // Messages call a job by its quoted name, or by its id if it has none.
+  std::string Name() const { return named() ? QuoteName(user_name()) : absl::StrCat(id); }
+  JobRun::Terms TermsFor(const RegisteredDataset& read) const {
+    return {spec.use_cross_trainer_cache(), read.endless(), coordinated()};
+  }
   bool IsOver(int64_t ordinal) const {
     return finished.Contains(ordinal) || abandoned.Contains(ordinal);
   }
@@ -53,9 +56,9 @@ struct Job {
   std::string dataset_key;
   // The dataset's unseeded one.
   std::string fingerprint;
-  // Set only while the job has epochs, so that a job at rest holds no dataset.
+  // This is set only while the job has epochs, so that a job at rest holds no dataset.
   DatasetUse dataset;
-  // When it was created, or last lost its epochs.
+  // This is when the job was created, or last lost its epochs.
   absl::Time resting_since;
   // This maps ordinals to the ids of the epochs that are in memory.
   absl::btree_map<int64_t, int64_t> epochs;
@@ -83,7 +86,7 @@ class JobTable {
                               absl::Time now);
 
   // Null if unknown.
-  Job* Find(int64_t id);
+  Job* Find(int64_t id) { return FindOrNull(jobs_, id); }
   const absl::node_hash_map<int64_t, Job>& all() const { return jobs_; }
   size_t size() const { return jobs_.size(); }
 
@@ -103,7 +106,7 @@ class JobTable {
   // Puts a job that is about to be used last in line to be forgotten.
   void Touch(Job& job, absl::Time now);
 
-  // It has no epochs.
+  // The job must have no epochs.
   void Erase(const Job& job);
   // Forgets named jobs beyond limits::kRestingJobs that have rested since `named_cutoff`, and
   // unnamed ones that have since `unnamed_cutoff`, whose client must have died before it began.
@@ -119,12 +122,12 @@ class JobTable {
 
   Job& Insert(Job job);
   Resting& RestingPlace(const Job& job) { return job.named() ? named_resting_ : unnamed_resting_; }
-  void SaveMember(const Job& job, uint64_t trainer);
+  void SaveMember(const Job& job, stored::Member& member);
 
   StateContext& context_;
   absl::node_hash_map<int64_t, Job> jobs_;
   absl::flat_hash_map<std::string, Job*> by_name_;
-  // The jobs without epochs, by resting_since.
+  // These hold the jobs without epochs, ordered by resting_since.
   Resting named_resting_;
   Resting unnamed_resting_;
 };

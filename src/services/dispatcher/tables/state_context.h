@@ -10,10 +10,26 @@
 #include "absl/time/time.h"
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/extension.pb.h"
-#include "services/dispatcher/splits/split_dealer.h"
+#include "feedline/wire/status.pb.h"
 #include "services/journal/records.h"
 
 namespace feedline {
+
+// Returns the value that `map` has for `key`, or null.
+template <typename Map, typename Key>
+auto* FindOrNull(Map& map, const Key& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? nullptr : &found->second;
+}
+
+// Asks for up to `count` splits of a source. The fetch stops early at a pass's end or an error.
+struct FetchOrder {
+  int64_t count = 0;
+  // If this is set, first go to `bookmark` (the start, if empty) and pass over `skip` splits.
+  bool reposition = false;
+  std::string bookmark;
+  int64_t skip = 0;
+};
 
 // What the owner of a DispatcherState must do as a result of the events so far. Nothing may reach a
 // peer until the changes made with it are durable.
@@ -26,7 +42,7 @@ struct Effects {
   struct SplitFetch {
     int64_t epoch_id = 0;
     int64_t source = 0;
-    SplitDealer::Fetch order;
+    FetchOrder order;
   };
 
   bool empty() const {
@@ -39,9 +55,9 @@ struct Effects {
   std::vector<SplitFetch> fetches;
   // To be pushed to their workers.
   std::vector<wire::TaskDef> new_tasks;
-  // Dynamically sharded epochs that need no more splits.
+  // These epochs need no more splits.
   std::vector<int64_t> closed_epochs;
-  // Epochs that ended or whose tasks changed, so that held heartbeats should be answered.
+  // These epochs have ended or have other tasks, so their held heartbeats should be answered.
   std::vector<int64_t> epochs_with_news;
   // Tasks that nobody will read again, by their worker's address.
   std::map<std::string, wire::DeleteTasksRequest> dropped_tasks;
@@ -57,12 +73,6 @@ struct SplitRequestHandle {
   std::stop_token cancel;
 };
 
-struct SplitTally {
-  int64_t dealt = 0;
-  int64_t returned = 0;
-  int64_t lost = 0;
-};
-
 // All parts of a DispatcherState share this, so that an event has one set of changes and effects.
 struct StateContext {
   // One sequence for everything but tasks, whose ids are shorter.
@@ -74,11 +84,19 @@ struct StateContext {
     return absl::FromUnixMicros(micros) - calendar_offset;
   }
 
+  void Log(const auto&... parts) { effects.log.push_back(absl::StrCat(parts...)); }
+  void Warn(const auto&... parts) { effects.warnings.push_back(absl::StrCat(parts...)); }
+  void AnswerSplits(const SplitRequestHandle& to, absl::StatusOr<wire::LeaseSplitsResponse> with) {
+    effects.split_answers.push_back({to.id, std::move(with)});
+  }
+
   int64_t next_id = 1;
+  int64_t last_task_id = 0;
   absl::Duration calendar_offset;
   ChangeLog changes;
-  // Since this run of the dispatcher began.
-  SplitTally splits;
+  absl::Time last_tick = absl::InfiniteFuture();
+  // These two count from the start of this run of the dispatcher.
+  wire::SplitCounts splits;
   int64_t finished_epochs = 0;
   Effects effects;
 };

@@ -1,7 +1,7 @@
 #include "services/dispatcher/tables/worker_roster.h"
 
 #include <algorithm>
-#include <optional>
+#include <array>
 #include <string_view>
 #include <utility>
 
@@ -50,21 +50,15 @@ absl::StatusOr<WorkerRoster::Place> WorkerRoster::Claim(
     return !worker.port.empty() && open.host == worker.host &&
            (open.port.empty() || IsPlaceholder(open.port));
   };
-  const auto find = [this](const auto& suits) -> std::optional<size_t> {
-    for (size_t i = 0; i < entries_.size(); ++i) {
-      if (suits(entries_[i], holders_[i])) return i;
+  const auto its_own = [&](size_t i) { return holders_[i].empty() && entries_[i] == address; };
+  const auto vacant = [&](size_t i) { return holders_[i].empty() && fits(entries_[i]); };
+  const auto deserted = [&](size_t i) { return fits(entries_[i]) && is_absent(holders_[i]); };
+  for (const auto suits :
+       std::array<absl::FunctionRef<bool(size_t)>, 3>{its_own, vacant, deserted}) {
+    for (int64_t i = 0; i < size(); ++i) {
+      if (suits(i)) return Place{i, std::exchange(holders_[i], address)};
     }
-    return std::nullopt;
-  };
-  std::optional<size_t> index = find(
-      [&](const auto& entry, const auto& holder) { return holder.empty() && entry == address; });
-  if (!index)
-    index =
-        find([&](const auto& entry, const auto& holder) { return holder.empty() && fits(entry); });
-  if (!index)
-    index = find(
-        [&](const auto& entry, const auto& holder) { return fits(entry) && is_absent(holder); });
-  if (index) return Place{static_cast<int64_t>(*index), std::exchange(holders_[*index], address)};
+  }
 
   std::vector<std::string_view> places;
   places.reserve(entries_.size());

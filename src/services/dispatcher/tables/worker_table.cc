@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 
@@ -19,11 +18,6 @@ wire::TaskInfo InfoIn(const wire::WorkerHeartbeatRequest& request) {
 }
 
 }  // namespace
-
-Worker* WorkerTable::Find(const std::string& address) {
-  const auto found = workers_.find(address);
-  return found == workers_.end() ? nullptr : &found->second;
-}
 
 absl::StatusOr<WorkerTable::Registration> WorkerTable::Admit(
     const wire::WorkerHeartbeatRequest& request) {
@@ -43,20 +37,15 @@ absl::StatusOr<WorkerTable::Registration> WorkerTable::Admit(
                         return workers_.at(holder).absent();
                       }));
   Worker* replaced = Find(place.previous_holder);
-  if (replaced != nullptr) {
-    stored::Worker record = replaced->record;
-    record.set_index(Worker::kReplaced);
-    Replace(*replaced, std::move(record));
-  }
+  if (replaced != nullptr)
+    Change(*replaced, [](auto& record) { record.set_index(Worker::kReplaced); });
   Worker& worker = workers_[address];
   if (known == nullptr) {
     worker.record.set_index(Worker::kReplaced);
     *worker.record.mutable_info() = InfoIn(request);
     worker.record.set_presence(stored::Worker::PRESUMED_DEAD);
   }
-  stored::Worker record = worker.record;
-  record.set_index(place.index);
-  Replace(worker, std::move(record));
+  Change(worker, [&](auto& record) { record.set_index(place.index); });
   return Registration{&worker, replaced};
 }
 
@@ -64,17 +53,15 @@ void WorkerTable::Describe(Worker& worker, const wire::WorkerHeartbeatRequest& r
   const bool has_report =
       !request.report().empty() && request.report().size() <= limits::kReportBytes;
   worker.report = has_report ? std::make_shared<const std::string>(request.report()) : nullptr;
-  stored::Worker record = worker.record;
-  *record.mutable_info() = InfoIn(request);
-  record.set_is_feedline(request.is_feedline());
-  record.set_heartbeat_interval_ms(std::max<int64_t>(request.heartbeat_interval_ms(), 0));
-  Replace(worker, std::move(record));
+  Change(worker, [&](stored::Worker& record) {
+    *record.mutable_info() = InfoIn(request);
+    record.set_is_feedline(request.is_feedline());
+    record.set_heartbeat_interval_ms(std::max<int64_t>(request.heartbeat_interval_ms(), 0));
+  });
 }
 
 void WorkerTable::SetPresence(Worker& worker, Worker::Presence presence) {
-  stored::Worker record = worker.record;
-  record.set_presence(presence);
-  Replace(worker, std::move(record));
+  Change(worker, [&](auto& record) { record.set_presence(presence); });
 }
 
 void WorkerTable::Erase(const Worker& worker) {
@@ -98,7 +85,9 @@ bool WorkerTable::Restore(const stored::Worker& saved, absl::Time now) {
 }
 
 // Most heartbeats change nothing, and must cost no commit.
-void WorkerTable::Replace(Worker& worker, stored::Worker record) {
+void WorkerTable::Change(Worker& worker, absl::FunctionRef<void(stored::Worker&)> edit) {
+  stored::Worker record = worker.record;
+  edit(record);
   if (record.SerializeAsString() == worker.record.SerializeAsString()) return;
   ++edition_;
   Count(worker, -1);

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,6 +26,10 @@ struct Worker {
   int64_t uid() const { return record.info().worker_uid(); }
   bool takes_tasks() const { return record.presence() == stored::Worker::PRESENT; }
   bool absent() const { return !takes_tasks() && record.presence() != stored::Worker::DRAINING; }
+  bool IsOverdue(absl::Duration timeout, absl::Time now) const {
+    const absl::Duration stated = absl::Milliseconds(record.heartbeat_interval_ms());
+    return !absent() && pulse.IsOverdue(timeout, stated, now);
+  }
 
   // Only WorkerTable changes it. The index is a place in the roster, or kReplaced.
   stored::Worker record;
@@ -62,7 +65,10 @@ class WorkerTable {
       : context_(context), roster_(std::move(roster)) {}
 
   // Null if the address is unknown.
-  Worker* Find(const std::string& address);
+  Worker* Find(const std::string& address) { return FindOrNull(workers_, address); }
+  bool IsAbsentOrUnknown(const std::string& address) const {
+    return !workers_.contains(address) || workers_.at(address).absent();
+  }
 
   // Finds the sender of a heartbeat, or admits it as absent. Changes nothing else about it.
   absl::StatusOr<Registration> Admit(const wire::WorkerHeartbeatRequest& request);
@@ -90,7 +96,7 @@ class WorkerTable {
   const std::map<std::string, Worker>& all() const { return workers_; }
 
  private:
-  void Replace(Worker& worker, stored::Worker record);
+  void Change(Worker& worker, absl::FunctionRef<void(stored::Worker&)> edit);
   void Count(const Worker& worker, int sign);
 
   StateContext& context_;

@@ -160,6 +160,21 @@ TEST_F(DispatcherStateTest, LeftEpochsGoOnceAllReadersHaveBeenToLaterOnes) {
   EXPECT_EQ(dropped(), 1);
 }
 
+TEST_F(DispatcherStateTest, StaticTaskCarriesItsShard) {
+  Reset({.worker_addresses = {"a", "b", "c"}});
+  Beat("b:1");
+  const wire::TaskDef task = Join("", Policy::FILE).new_tasks[0];
+  EXPECT_EQ(task.num_workers(), 3);
+  EXPECT_EQ(task.worker_index(), 1);
+}
+
+TEST_F(DispatcherStateTest, StaticJobWithoutARosterFailsBeforeItHasTasks) {
+  Beat("a");
+  EXPECT_TRUE(Fails(state_->Pin(EpochRequest("", Policy::DATA), 0), Code::kNotFound,
+                    "Worker a is not in the workers list"));
+  EXPECT_EQ(Beat("a").new_tasks_size(), 0);
+}
+
 TEST_F(DispatcherStateTest, StaticEpochWaitsForAWorkerThatHasYetToRegister) {
   Reset({.worker_addresses = {"a:1", "b:1"}});
   Beat("a:1");
@@ -290,22 +305,6 @@ TEST_F(DispatcherStateTest, RandomHistoriesLeaveOnlyTheNamedJobs) {
     Pass(absl::Hours(1));
     ASSERT_EQ(state_->num_records(), 2) << seed;
   }
-}
-
-TEST(OrdinalSetTest, AgreesWithAPlainSetAndMergesNeighbours) {
-  std::minstd_rand random(1);
-  OrdinalSet ranges;
-  std::set<int64_t> plain;
-  while (plain.size() < 40) {
-    const auto value = static_cast<int64_t>(random() % 40);
-    ranges.Insert(value);
-    plain.insert(value);
-    for (int64_t i = -1; i <= 40; ++i) ASSERT_EQ(ranges.Contains(i), plain.contains(i));
-  }
-  EXPECT_EQ(ranges.ranges().size(), 1);
-  ranges.Insert(INT64_MAX);
-  ranges.Insert(INT64_MIN);
-  EXPECT_EQ(ranges.ranges().size(), 3);
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ class LeaseTest : public DispatcherStateTest {
     for (const Effects::SplitFetch& fetch : effects.fetches) {
       SplitDealer::Fetched all{.size = 100, .then = SplitDealer::Fetched::Then::kEndOfPass};
       for (int64_t i = fetch.order.skip; i < 100; ++i) all.splits.push_back(std::to_string(i));
-      state_->OnFetched(fetch.epoch_id, fetch.source, all, now_);
+      state_->SplitsOf(fetch.epoch_id)->OnFetched(fetch.source, all, now_);
     }
     return (effects.split_answers.empty() ? state_->TakeEffects() : effects)
         .split_answers.at(0)

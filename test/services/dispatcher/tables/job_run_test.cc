@@ -59,7 +59,7 @@ class JobRunTest : public DispatcherStateTest {
     epoch.set_repetition(ordinal);
     epoch.set_trainer(job.origin().trainer());
     const auto admit = [&]() -> absl::StatusOr<DispatcherState::PinnedEpoch> {
-      FL_RETURN_IF_ERROR(state_->AdmitToEpoch(epoch, now_, waited_));
+      FL_RETURN_IF_ERROR(state_->AdmitToEpoch(epoch, now_, waited_).status());
       return state_->Pin(epoch, 0);
     };
     Joined joined;
@@ -217,7 +217,7 @@ TEST_F(JobRunTest, StockReaderByIdJoinsOnceAnotherIsHeardFrom) {
   Must(Poll(reading));
   wire::GetOrCreateIterationRequest epoch = EpochRequest("dataset_id=/data/train");
   EXPECT_TRUE(Fails(state_->AdmitToEpoch(epoch, now_), Code::kAborted));
-  state_->HoldHeartbeat(reading.client_id, now_ += absl::Seconds(1));
+  IsHeld(reading, now_ += absl::Seconds(1));
   EXPECT_TRUE(IsOk(state_->AdmitToEpoch(epoch, now_, absl::Seconds(1))));
   EXPECT_EQ(Admit(epoch, 0).epoch_id, reading.epoch_id);
 }

@@ -1,6 +1,6 @@
 #include "services/dispatcher/tables/worker_roster.h"
 
-#include "services/dispatcher/state_fixture.h"
+#include "support/testing.h"
 
 namespace feedline {
 namespace {
@@ -22,21 +22,6 @@ TEST(WorkerRosterTest, OpenEntriesAreClaimedInOrderAndPassOnOnlyFromTheAbsent) {
   }
   absent = "a:1";
   EXPECT_EQ(Must(claim("a:3")).previous_holder, "a:1");
-}
-
-TEST_F(DispatcherStateTest, StaticTaskCarriesItsShard) {
-  Reset({.worker_addresses = {"a", "b", "c"}});
-  Beat("b:1");
-  const wire::TaskDef task = Join("", Policy::FILE).new_tasks[0];
-  EXPECT_EQ(task.num_workers(), 3);
-  EXPECT_EQ(task.worker_index(), 1);
-}
-
-TEST_F(DispatcherStateTest, StaticJobWithoutARosterFailsBeforeItHasTasks) {
-  Beat("a");
-  EXPECT_TRUE(Fails(state_->Pin(EpochRequest("", Policy::DATA), 0), Code::kNotFound,
-                    "Worker a is not in the workers list"));
-  EXPECT_EQ(Beat("a").new_tasks_size(), 0);
 }
 
 }  // namespace

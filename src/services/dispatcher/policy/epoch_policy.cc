@@ -1,0 +1,42 @@
+#include "services/dispatcher/policy/epoch_policy.h"
+
+#include <type_traits>
+
+#include "services/dispatcher/policy/coordinated_reads.h"
+#include "services/dispatcher/policy/dynamic_sharding.h"
+#include "services/dispatcher/policy/no_sharding.h"
+#include "services/dispatcher/policy/static_sharding.h"
+
+namespace feedline {
+namespace {
+
+template <typename Sharding>
+std::unique_ptr<EpochPolicy> MakePolicy(EpochView& epoch, const WorkerTable& workers,
+                                        StateContext& context) {
+  if (!epoch.job->coordinated()) return std::make_unique<Sharding>(epoch, workers, context);
+  return std::make_unique<CoordinatedReads<Sharding>>(epoch, workers, context);
+}
+
+template <typename Sharding>
+constexpr EpochKind kKind = {std::is_base_of_v<SplitService, Sharding>, Sharding::CheckWorkers,
+                             MakePolicy<Sharding>};
+
+}  // namespace
+
+EpochKind EpochKind::Of(const Job& job) {
+  if (job.sharding() == wire::ProcessingModeDef::OFF) return kKind<NoSharding>;
+  if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<DynamicSharding>;
+  return kKind<StaticSharding>;
+}
+
+std::string EpochPolicy::Explain(const TaskView& task, Interruption cause) {
+  std::string_view what = "is gone";
+  if (cause == Interruption::kPresumedDead) what = "is presumed dead";
+  if (cause == Interruption::kMissing) what = "may have restarted";
+  if (cause == Interruption::kVotedOut) what = "was left behind by its consumers";
+  if (cause == Interruption::kFlushed || cause == Interruption::kAbandoned)
+    what = "stopped before it had served all that it held";
+  return absl::StrCat("Worker ", task.worker->address(), " ", what);
+}
+
+}  // namespace feedline

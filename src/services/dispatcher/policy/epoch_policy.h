@@ -1,0 +1,170 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "services/admin/survey.h"
+#include "services/dispatcher/splits/split_dealer.h"
+#include "services/dispatcher/tables/end_watch.h"
+#include "services/dispatcher/tables/job_table.h"
+#include "services/dispatcher/tables/worker_table.h"
+
+namespace feedline {
+
+// A policy sees this much of its epoch. It changes only `record` and `end_watch`.
+struct EpochView {
+  int64_t id() const { return record.id(); }
+  bool finished() const { return record.finished(); }
+  int64_t number() const {
+    return record.has_number() ? record.number() : std::max<int64_t>(record.ordinal(), 1) - 1;
+  }
+  // An epoch is idle while no worker that can be reached has an unfinished task of it.
+  bool idle() const { return unfinished_tasks == suspended_tasks; }
+  std::string Name() const { return absl::StrCat("epoch ", number(), " of job ", job->Name()); }
+  void Save(ChangeLog& changes) const {
+    changes.Put("iteration", id(), [&](stored::Record& saved) { *saved.mutable_epoch() = record; });
+  }
+
+  stored::Epoch record;
+  Job* job = nullptr;
+  // Clients learn of `tasks` in this order. Pending tasks wait for the clients' agreement.
+  std::vector<int64_t> tasks;
+  std::vector<int64_t> pending_tasks;
+  size_t unfinished_tasks = 0;
+  // These are the unfinished tasks whose workers are absent.
+  size_t suspended_tasks = 0;
+  // Each client and each pin holds the epoch in memory.
+  size_t holders = 0;
+  EndWatch end_watch;
+};
+
+// A policy sees this much of a task.
+struct TaskView {
+  bool running() const { return stage == stored::Task::RUNNING; }
+  bool unfinished() const { return running() || stage == stored::Task::PENDING; }
+
+  int64_t id = 0;
+  Worker* worker = nullptr;
+  stored::Task::Stage stage = stored::Task::RUNNING;
+};
+
+// Says why a task may not go on. The first four reach all of a worker's tasks, finished or not.
+enum class Interruption : uint8_t {
+  kPresumedDead,  // The worker is silent, but may return.
+  kLeft,          // The worker has gone for good.
+  kRestarted,     // A new process has the worker's address.
+  kReplaced,      // Another worker has taken its place in the roster.
+  kMissing,       // TensorFlow's worker lacks the task, which is its only sign of a restart.
+  kDeclined,      // A draining worker never began the task.
+  kFlushed,       // A draining worker has cut the task's input short, and served all the rest.
+  kAbandoned,     // A draining worker has stopped with elements unserved.
+  kVotedOut,      // All consumers have agreed to go on without the task.
+};
+
+enum class TaskFate : uint8_t {
+  kKeep,
+  kSuspend,  // The task stays for its worker's return, but the epoch may end without it.
+  kFinish,
+  kRetire,    // Clients hear no more of the task, and it stays so that it is not run again.
+  kErase,     // The task goes, and the epoch's end is not affected.
+  kWithdraw,  // The task goes, and the epoch may end without it.
+  kReplay,    // The task starts over under a new id.
+};
+
+enum class NextStep : uint8_t { kWait, kGiveEachWorkerAFreshTask, kFinish };
+
+// A kind of epoch that deals splits also implements this. A request that is not refused at once is
+// answered through the effects.
+class SplitService {
+ public:
+  virtual absl::Status GetSplit(const wire::GetSplitRequest& request, SplitRequestHandle handle,
+                                absl::Time now) = 0;
+  virtual absl::Status LeaseSplits(const TaskView& task, const wire::LeaseSplitsRequest& request,
+                                   SplitRequestHandle handle, absl::Time now) = 0;
+
+  // The rest are for an unfinished epoch. The last two return whether the records fit together.
+  virtual void OnReport(const wire::TaskReport& report, absl::Time now) = 0;
+  // This undoes a GetSplit whose reply was never sent.
+  virtual void TakeBack(int64_t source, Split split, absl::Time now) = 0;
+  virtual void OnFetched(int64_t source, SplitDealer::Fetched part, absl::Time now) = 0;
+  virtual bool Restore(const stored::Record& record) = 0;
+  virtual bool OnRestored(int64_t unfinished_stock_tasks) = 0;
+
+ protected:
+  ~SplitService() = default;
+};
+
+// Makes the decisions that differ between the kinds of epoch. Each epoch owns one policy.
+//
+// A policy has no I/O, clock or lock, and never adds or removes a task. It returns a decision, and
+// the caller carries that out, so no policy is re-entered or destroyed in the middle of a call.
+class EpochPolicy {
+ public:
+  EpochPolicy(EpochView& epoch, const WorkerTable& workers, StateContext& context)
+      : epoch_(epoch), workers_(workers), context_(context) {}
+  virtual ~EpochPolicy() = default;
+
+  // A kind hides this with its own if it cannot begin an epoch on every cluster.
+  static absl::Status CheckWorkers(const WorkerTable& /*workers*/) { return absl::OkStatus(); }
+
+  // Every kind must say what becomes of an interrupted task, and of an epoch that has fallen idle.
+  virtual TaskFate OnTaskInterrupted(const TaskView& task, Interruption cause, absl::Time now) = 0;
+  virtual NextStep OnIdle() = 0;
+
+  // Each worker that takes tasks gets one. This asks for a task beyond that rule.
+  virtual bool WantsExtraTaskOn(const Worker& /*worker*/) { return false; }
+  // This hears of a task that no trainer reads. With no answer, the task's worker is probed.
+  virtual std::optional<TaskFate> OnTaskUnread(const TaskView& /*task*/, absl::Time /*now*/) {
+    return std::nullopt;
+  }
+  // `reported` is false if the worker sent a WorkerUpdate, which tells nothing but the task's id.
+  virtual void OnTaskFinished(const TaskView& /*task*/, bool /*reported*/, absl::Time /*now*/) {}
+  virtual void OnTaskErased(const TaskView& /*task*/, absl::Time /*now*/) {}
+  // The epoch has finished, or is about to be freed. A finished epoch hears of both.
+  virtual void OnClosed() {}
+
+  virtual bool CanEnd() const { return !epoch_.job->dataset->endless(); }
+  // Workers are told when their tasks are near the end.
+  virtual bool IsNearEnd() const { return false; }
+  // An epoch that is freed half read may begin again only if any reader may see any element.
+  virtual bool MayBeginAgain() const { return !CanEnd(); }
+
+  // While this is true, tasks join and leave the list only with the agreement of all clients.
+  virtual bool NeedsAgreement() const { return false; }
+  // Returns the round at which the pending tasks start, once the clients have agreed on one.
+  virtual std::optional<int64_t> OnClientHeartbeat(const wire::ClientHeartbeatRequest& /*request*/,
+                                                   absl::Time /*now*/) {
+    return std::nullopt;
+  }
+  virtual void OnClientLeft(int64_t /*client_id*/) {}
+
+  // These fill in the fields that belong to the kind.
+  virtual void DescribeTask(const TaskView& /*task*/, wire::TaskDef& /*definition*/) const {}
+  virtual void DescribeJob(Survey::Job& /*job*/) const {}
+
+  // Returns null for a kind that deals no splits.
+  virtual SplitService* splits() { return nullptr; }
+
+ protected:
+  // Returns the start of a warning about what an interruption has cost.
+  static std::string Explain(const TaskView& task, Interruption cause);
+
+  EpochView& epoch_;
+  const WorkerTable& workers_;
+  StateContext& context_;
+};
+
+// This is what can be asked of a job's kind before one of its epochs exists.
+struct EpochKind {
+  static EpochKind Of(const Job& job);
+
+  bool needs_split_sources;
+  absl::Status (*check_workers)(const WorkerTable&);
+  std::unique_ptr<EpochPolicy> (*make_policy)(EpochView&, const WorkerTable&, StateContext&);
+};
+
+}  // namespace feedline

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <map>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/strings/cord.h"
+#include "services/dispatcher/policy/epoch_policy.h"
+
+namespace feedline {
+
+// Holds the epochs and their tasks, and carries out what their policies decide. A task is one epoch
+// on one worker. A state machine with no I/O, clock or lock.
+//
+// A method that takes the time may end an epoch and free it with all its tasks.
+class EpochTable {
+ public:
+  using TaskIds = absl::flat_hash_set<int64_t>;
+
+  struct Epoch : EpochView {
+    std::unique_ptr<EpochPolicy> policy;
+    // This rises whenever clients should hear something new.
+    int64_t edition = 1;
+    // These are ListTasks's last result, and the workers' edition then, or zero if it is stale.
+    absl::Cord listing;
+    int64_t listed_at = 0;
+    // Readers are the clients that have sent a heartbeat.
+    size_t readers = 0;
+    // This count is unknown if an earlier dispatcher began the epoch.
+    std::optional<int64_t> clients_ever;
+    // Heartbeats get this error, if it is one, until the tasks change.
+    absl::Status failure;
+    absl::Time first_heartbeat = absl::InfiniteFuture();
+    absl::Time last_release;
+  };
+
+  struct Task : TaskView {
+    // Such a task stays listed while its worker is absent.
+    bool leaves_only_by_agreement() const { return running() && epoch->policy->NeedsAgreement(); }
+
+    Epoch* epoch = nullptr;
+    int64_t order = 0;
+    int64_t starting_round = 0;
+    // This is exact to within a tick.
+    absl::Time created = absl::InfinitePast();
+    // The worker's last heartbeat gave these. The first is its time for one element, or 0.
+    double element_ns = 0;
+    bool unread = false;
+  };
+
+  EpochTable(StateContext& context, DatasetRegistry& datasets, JobTable& jobs, WorkerTable& workers)
+      : context_(context), datasets_(datasets), jobs_(jobs), workers_(workers) {}
+
+  // The order is that of the ids, so that runs repeat.
+  std::map<int64_t, Epoch>& all() { return epochs_; }
+  const std::map<int64_t, Epoch>& all() const { return epochs_; }
+  // This counts both epochs and tasks.
+  size_t size() const { return epochs_.size() + tasks_.size(); }
+  Epoch* Find(int64_t id) { return FindOrNull(epochs_, id); }
+  Task* FindTask(int64_t id) { return FindOrNull(tasks_, id); }
+  const Task* FindTask(int64_t id) const { return FindOrNull(tasks_, id); }
+  Task& task(int64_t id) { return tasks_.at(id); }
+  // Returns null unless the epoch is known, unfinished, and of a kind that deals splits.
+  SplitService* SplitsOf(int64_t epoch_id);
+
+  // Returns the tasks that should be pushed to their workers.
+  absl::StatusOr<std::vector<wire::TaskDef>> Begin(Job& job,
+                                                   const wire::GetOrCreateIterationRequest& request,
+                                                   int64_t num_split_sources);
+  // Frees an epoch that has no holders.
+  void Drop(Epoch& epoch, absl::Time now);
+  void NotifyClients(Epoch& epoch);
+
+  // Returns a serialized ClientHeartbeatResponse that has only the tasks.
+  absl::Cord ListTasks(const Epoch& epoch) const;
+  wire::TaskDef DescribeTask(const Task& task, size_t& inline_budget) const;
+
+  // `held` may have ids from an earlier dispatcher, which new tasks must avoid.
+  void AddMissingTasks(Worker& worker, const TaskIds& held);
+  void StartPendingTasks(Epoch& epoch, int64_t round);
+  void SetPresence(Worker& worker, Worker::Presence presence);
+
+  // `reported` is as in EpochPolicy::OnTaskFinished.
+  void FinishTask(Task& task, bool reported, absl::Time now);
+  // These return the task that should now run in the place of `task`, or null if there is none. A
+  // replay goes to `heir`, if that is given.
+  Task* Interrupt(Task& task, Interruption cause, absl::Time now, Worker* heir = nullptr) {
+    return Apply(task.epoch->policy->OnTaskInterrupted(task, cause, now), task, now, heir);
+  }
+  Task* Apply(TaskFate fate, Task& task, absl::Time now, Worker* heir = nullptr);
+  void InterruptAll(Worker& worker, Interruption cause, absl::Time now, Worker* heir = nullptr);
+
+  // These return whether the record fits the others.
+  [[nodiscard]] bool Restore(const stored::Epoch& saved, absl::Time now);
+  [[nodiscard]] bool Restore(const stored::Task& saved);
+
+ private:
+  Epoch& Insert(stored::Epoch record, Job& job, DatasetUse dataset);
+  // Ends an idle epoch, or finds it more workers, as its policy says.
+  void CheckForEnd(Epoch& epoch, absl::Time now);
+  void Finish(Epoch& epoch, absl::Time now);
+
+  // Returns those of the new tasks that should be pushed to their workers.
+  std::vector<wire::TaskDef> GiveEachWorkerATask(Epoch& epoch);
+  Task& AddTask(Epoch& epoch, Worker& worker, const TaskIds& avoid = {});
+  void EraseTask(Task& task, absl::Time now);
+  void SetStage(Task& task, stored::Task::Stage stage);
+  Task& Link(const Task& task);
+  void Unlink(const Task& task);
+  void Save(const Task& task);
+
+  StateContext& context_;
+  DatasetRegistry& datasets_;
+  JobTable& jobs_;
+  WorkerTable& workers_;
+  std::map<int64_t, Epoch> epochs_;
+  absl::node_hash_map<int64_t, Task> tasks_;
+};
+
+}  // namespace feedline
