@@ -3,8 +3,17 @@
 import argparse
 import resource
 import sys
+from pathlib import Path
 
-from bench import cases, client_cases, dispatcher_scale, script_runs, snapshot_cases, worker_scale
+from bench import (
+    cases,
+    client_cases,
+    dispatcher_scale,
+    other_build,
+    script_runs,
+    snapshot_cases,
+    worker_scale,
+)
 from bench.comparison import format_table
 from bench.shared import Bench
 
@@ -22,7 +31,15 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=5, help="turns for each service [5]")
     parser.add_argument("--seconds", type=float, default=3, help="length of a turn [3]")
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="BUILD",
+        help="run the headline cases against this build folder of another Feedline checkout",
+    )
     arguments = parser.parse_args()
+    if arguments.against and not (arguments.against / "bin/feedline").is_file():
+        parser.error(f"{arguments.against} has no bin/feedline; run './run build product' there")
     names = [one for name in arguments.cases for one in (SCALE if name == "scale" else [name])]
     if unknown := [name for name in names if name not in CASES]:
         parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
@@ -34,7 +51,9 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     rows = []
     with Bench(arguments.rounds, arguments.seconds) as bench:
-        for name in names or CASES:
+        if arguments.against:
+            rows += other_build.compare(bench, arguments.against)
+        for name in names if names or arguments.against else CASES:
             print(name, file=sys.stderr)
             rows += CASES[name](bench)
     print(format_table(rows))
