@@ -41,7 +41,9 @@ function(feedline_test name)
   set_target_properties(${name}_test PROPERTIES
     UNITY_BUILD ON RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  # Abseil, too, counts references in prebuilt code, where ThreadSanitizer sees only the free.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT_MODIFICATION
+    "TSAN_OPTIONS=set:ignore_noninstrumented_modules=1 suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/thread_sanitizer.supp")
 endfunction()
 
 if(FEEDLINE_TENSORFLOW)
@@ -51,7 +53,7 @@ if(FEEDLINE_TENSORFLOW)
   set_target_properties(custom_ops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
-feedline_test(reactor LINKS feedline_reactor absl::synchronization)
+feedline_test(reactor LINKS feedline_reactor)
 feedline_test(transfer FOLDERS transfer engine LINKS feedline_engine)
 feedline_test(client LINKS feedline_client feedline_services)
 feedline_test(cluster FOLDERS cluster services/cluster LINKS feedline_services)
@@ -61,7 +63,10 @@ feedline_test(snapshot FOLDERS services/snapshot LINKS feedline_client feedline_
 feedline_test(dispatcher FOLDERS services/dispatcher services/journal LINKS feedline_services)
 feedline_test(worker FOLDERS services/worker LINKS feedline_client feedline_services)
 feedline_test(simulation LINKS feedline_client feedline_services)
-if(FEEDLINE_SANITIZE)
+if(FEEDLINE_SANITIZE STREQUAL "thread")
+  # It has one thread, so more seeds would show nothing more.
+  set_tests_properties(simulation PROPERTIES ENVIRONMENT FEEDLINE_SEEDS=1-5)
+elseif(FEEDLINE_SANITIZE)
   set_tests_properties(simulation PROPERTIES ENVIRONMENT FEEDLINE_SEEDS=401-500)
 else()
   target_compile_options(simulation_test PRIVATE -O1)

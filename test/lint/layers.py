@@ -38,7 +38,7 @@ CONFINED = [
     ),
     (
         r"\bstd::(recursive_|shared_|timed_)?mutex\b",
-        r"src/reactor/loop/mutex\.h|include/",
+        r"src/reactor/loop/(mutex|sleep)\.h|include/",
         "Use Mutex from reactor/loop/mutex.h, so that Clang checks what it guards",
     ),
 ]

@@ -5,7 +5,6 @@
 #include <thread>
 #include <vector>
 
-#include "absl/synchronization/notification.h"
 #include "reactor/loop/loop_group.h"
 #include "support/testing.h"
 
@@ -92,9 +91,9 @@ TEST(EventLoopRealTimeTest, TimerFromAnotherThreadWakesASleepingLoop) {
   loop.PostAfter(absl::Hours(1), [] {});
   loop.RunAndWait([] {});
   const absl::Time start = loop.Now();
-  absl::Notification fired;
-  loop.PostAfter(absl::Milliseconds(3), [&fired] { fired.Notify(); });
-  fired.WaitForNotification();
+  std::promise<void> fired;
+  loop.PostAfter(absl::Milliseconds(3), [&fired] { fired.set_value(); });
+  fired.get_future().wait();
   EXPECT_GE(loop.Now() - start, absl::Milliseconds(3));
 }
 

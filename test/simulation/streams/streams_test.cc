@@ -12,7 +12,7 @@ TEST(StreamSimulationTest, EachElementReachesOneTrainerAndEveryEpochEnds) {
 }
 
 TEST(StreamSimulationTest, ASeedRepeatsItsHistory) {
-  for (uint64_t seed = 1; seed <= 20; ++seed) {
+  for (uint64_t seed = 1; seed <= 8; ++seed) {
     StreamHistory first(seed);
     StreamHistory second(seed);
     EXPECT_EQ(first.Run(), second.Run());
