@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "feedline/dataset.h"
-#include "simulation/model_trainer.h"
+#include "simulation/dispatcher/model_trainer.h"
 #include "simulation/seeds.h"
 
 namespace feedline::simulation {
@@ -162,7 +162,9 @@ class History {
   }
 
   void CheckRounds() {
-    Pass(absl::Seconds(40));
+    // A static shard's replacement is refused until the dispatcher gives up on the worker that had
+    // it, which takes longest for one of TensorFlow's whose heartbeats it has not yet timed.
+    Pass(absl::Seconds(sharding_ == Sharding::DATA ? 150 : 40));
     const auto ids = [](const ModelTrainer& trainer) {
       std::vector<int64_t> in_order;
       for (const wire::TaskInfo& task : trainer.tasks()) in_order.push_back(task.task_id());
@@ -217,7 +219,7 @@ class History {
   const Sharding::ShardingPolicy sharding_ =
       std::array{Sharding::DYNAMIC, Sharding::DYNAMIC, Sharding::DYNAMIC, Sharding::DATA,
                  Sharding::OFF}[world_.Below(5)];
-  const bool coordinated_ = sharding_ == Sharding::OFF && world_.OneIn(2);
+  const bool coordinated_ = world_.OneIn(sharding_ == Sharding::OFF ? 2 : 8);
   // Some workers are TensorFlow's.
   const bool mixed_ = world_.OneIn(4);
   // Workers only drain.
@@ -234,14 +236,14 @@ class History {
   int64_t epoch_id_ = 0;
 };
 
-TEST(SimulationTest, NoSplitIsRepeatedOrLostUncountedAndEveryEpochEnds) {
+TEST(DispatcherSimulationTest, NoSplitIsRepeatedOrLostUncountedAndEveryEpochEnds) {
   for (const uint64_t seed : Seeds()) {
     History history(seed);
     ASSERT_EQ(history.Run(), "") << "seed " << seed << "\n" << history.Trace();
   }
 }
 
-TEST(SimulationTest, CatchesADispatcherThatRepliesBeforeItCommits) {
+TEST(DispatcherSimulationTest, CatchesADispatcherThatRepliesBeforeItCommits) {
   std::string violation;
   for (uint64_t seed = 1; seed <= 400 && violation != "a split was delivered twice"; ++seed) {
     violation = History(seed, /*replies_before_commit=*/true).Run();

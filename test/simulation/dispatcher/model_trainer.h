@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "simulation/model_worker.h"
+#include "simulation/dispatcher/model_worker.h"
 #include "support/parsed.h"
 
 namespace feedline::simulation {

@@ -11,7 +11,7 @@
 
 #include "feedline/wire/tensor.pb.h"
 #include "services/worker/task/split_lease.h"
-#include "simulation/model_dispatcher.h"
+#include "simulation/dispatcher/model_dispatcher.h"
 
 namespace feedline::simulation {
 
