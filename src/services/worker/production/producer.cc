@@ -161,7 +161,7 @@ void Producer::DeliverError(const absl::Status& error) {
 absl::StatusOr<std::optional<Encoding>> Producer::NextEncoding() {
   const absl::Time began = Now();
   std::optional<Span> producing(std::in_place, "produce", options_.task_id);
-  FL_ASSIGN_OR_RETURN(std::optional<Element> element, open_pipeline_.pipeline->Next());
+  FL_ASSIGN_OR_RETURN(std::optional<Element> element, options_.next(*open_pipeline_.pipeline));
   producing.reset();
   if (!element.has_value()) return std::nullopt;
   const int64_t one_in = last_item_bytes_ < kAlwaysTimedBytes ? kTimedOneIn : 1;

@@ -42,6 +42,8 @@ class Producer final : public ElementSource, public std::enable_shared_from_this
     // item and the next read tries again. If it gives no pipeline, it runs again after
     // OnAdmitted. The token is signalled by Cancel.
     std::function<absl::StatusOr<OpenPipeline>(const std::stop_token&)> open;
+    // Runs on the pool to get each element.
+    std::function<absl::StatusOr<std::optional<Element>>(Pipeline&)> next = &Pipeline::Next;
     // Runs on the pool when the pipeline has ended. The queue ends with what it returns.
     std::function<absl::Status(const std::stop_token&)> on_end = [](const std::stop_token&) {
       return absl::OutOfRangeError("");

@@ -13,57 +13,10 @@
 
 namespace feedline {
 
-// Ends a pipeline that would outlast a drain, and holds back its first element until the dispatcher
-// knows of it. The owner outlives it, since the producer keeps both.
-class TaskPipeline::DrainablePipeline final : public Pipeline {
- public:
-  DrainablePipeline(TaskPipeline& owner, std::unique_ptr<Pipeline> inner)
-      : owner_(owner),
-        inner_(std::move(inner)),
-        endless_(!IsFirstCome(*owner.task_) || inner_->size() == kEndlessSize) {}
-
-  absl::StatusOr<std::optional<Element>> Next() override {
-    TaskSplits* splits = owner_.splits_.get();
-    if (splits == nullptr) return endless_ && owner_.drain_.stop_requested() ? CutShort() : Make();
-    absl::StatusOr<std::optional<Element>> next = Make();
-    if (!next.ok() && splits->withheld().by_failing) return CutShort();
-    if (!serving_ && (!next.ok() || next->has_value())) {
-      FL_RETURN_IF_ERROR(splits->AskToServe());
-      serving_ = true;
-    }
-    return next;
-  }
-
-  bool cut_short() const { return cut_short_; }
-
-  void Cancel() override { inner_->Cancel(); }
-  int64_t size() const override { return inner_->size(); }
-  absl::Duration modelled_time_per_element() const override {
-    return inner_->modelled_time_per_element();
-  }
-
- private:
-  absl::StatusOr<std::optional<Element>> Make() {
-    absl::StatusOr<std::optional<Element>> next = inner_->Next();
-    if (!next.ok()) next = NamingWorker(next.status(), *owner_.task_);
-    return next;
-  }
-
-  absl::StatusOr<std::optional<Element>> CutShort() {
-    cut_short_ = true;
-    return std::nullopt;
-  }
-
-  TaskPipeline& owner_;
-  const std::unique_ptr<Pipeline> inner_;
-  const bool endless_;
-  bool serving_ = false;
-  bool cut_short_ = false;
-};
-
 std::shared_ptr<Producer> TaskPipeline::MakeProducer() {
   Producer::Options options{
       .open = [self = shared_from_this()](const std::stop_token& stop) { return self->Open(stop); },
+      .next = std::bind_front(&TaskPipeline::Next, this),
       .on_end = [this](const std::stop_token& stop) { return OnEnded(stop); },
       .on_closed = [this] { runtime_->admission->Release(admission_id_); },
       .on_end_forecast = [this](absl::Duration remaining) { ForecastEnd(remaining); },
@@ -111,9 +64,7 @@ absl::StatusOr<OpenPipeline> TaskPipeline::Open(const std::stop_token& stop) {
   if (!opened.ok()) runtime_->admission->Release(admission_id_);
   if (!opened.ok() || opened->pipeline == nullptr) return opened;
   if (splits_ != nullptr) splits_->ExpectSize(opened->pipeline->size());
-  auto drainable = std::make_unique<DrainablePipeline>(*this, std::move(opened->pipeline));
-  open_pipeline_ = drainable.get();
-  opened->pipeline = std::move(drainable);
+  endless_ = !IsFirstCome(*task_) || opened->pipeline->size() == kEndlessSize;
   return opened;
 }
 
@@ -140,6 +91,24 @@ absl::StatusOr<bool> TaskPipeline::Admit(size_t graph_bytes) {
   return false;
 }
 
+// Ends a pipeline that would outlast a drain. With splits, it also holds back the first element
+// until the dispatcher knows of it.
+absl::StatusOr<std::optional<Element>> TaskPipeline::Next(Pipeline& pipeline) {
+  cut_short_ = splits_ == nullptr && endless_ && drain_.stop_requested();
+  if (cut_short_) return std::nullopt;
+  absl::StatusOr<std::optional<Element>> next = pipeline.Next();
+  if (!next.ok()) {
+    cut_short_ = splits_ != nullptr && splits_->withheld().by_failing;
+    if (cut_short_) return std::nullopt;
+    next = NamingWorker(next.status(), *task_);
+  }
+  if (splits_ != nullptr && !serving_ && (!next.ok() || next->has_value())) {
+    FL_RETURN_IF_ERROR(splits_->AskToServe());
+    serving_ = true;
+  }
+  return next;
+}
+
 absl::Status TaskPipeline::OnEnded(const std::stop_token& stop) {
   if (splits_ != nullptr) splits_->GiveBackUnused();
   const PipelineEnd end = JudgeEnd(stop);
@@ -155,7 +124,7 @@ PipelineEnd TaskPipeline::JudgeEnd(const std::stop_token& stop) const {
   ABSL_LOG_IF(WARNING, withheld.by_drain && splits_->ended_uneven())
       << "The sources of task " << task_->task_id()
       << " were out of step when it drained. If they are zipped, the row that it had begun is lost";
-  if (open_pipeline_->cut_short()) return PipelineEnd::kCutShort;
+  if (cut_short_) return PipelineEnd::kCutShort;
   if (!withheld.by_drain) return PipelineEnd::kWhole;
   if (!IsFirstCome(*task_)) return PipelineEnd::kCutShort;
   return task_->from_feedline() || AnotherWorkerCarriesOn(stop) ? PipelineEnd::kFlushed

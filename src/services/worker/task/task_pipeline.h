@@ -50,10 +50,9 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   void Drain();
 
  private:
-  class DrainablePipeline;
-
   absl::StatusOr<OpenPipeline> Open(const std::stop_token& stop);
   absl::StatusOr<bool> Admit(size_t graph_bytes);
+  absl::StatusOr<std::optional<Element>> Next(Pipeline& pipeline);
   absl::Status OnEnded(const std::stop_token& stop);
   PipelineEnd JudgeEnd(const std::stop_token& stop) const;
   bool AnotherWorkerCarriesOn(const std::stop_token& stop) const;
@@ -68,8 +67,10 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   std::weak_ptr<Producer> producer_;
   std::function<void()> on_stalled_;
   std::shared_ptr<TaskSplits> splits_;
-  // The producer owns it, and only the producer's thread uses it.
-  const DrainablePipeline* open_pipeline_ = nullptr;
+  // Only the producer's thread uses these.
+  bool endless_ = false;
+  bool serving_ = false;
+  bool cut_short_ = false;
 };
 
 }  // namespace feedline
