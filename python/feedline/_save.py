@@ -43,7 +43,7 @@ def _serialize(dataset: "tf.data.Dataset | None") -> tuple[bytes, bytes]:
     """The graph and the element spec."""
     import tensorflow as tf
 
-    from feedline import _tf_spec
+    from feedline import _tf_dataset, _tf_spec
 
     if not isinstance(dataset, tf.data.Dataset) or not tf.executing_eagerly():
         raise InvalidArgumentError(
@@ -54,12 +54,7 @@ def _serialize(dataset: "tf.data.Dataset | None") -> tuple[bytes, bytes]:
             "Saving an infinite dataset is not allowed. Move .repeat() after the load."
         )
     element_spec = _tf_spec.encode_for_load(dataset.element_spec)
-    policy = dataset.options().experimental_external_state_policy
-    graph = dataset._as_serialized_graph(
-        strip_device_assignment=True,
-        external_state_policy=policy or tf.data.experimental.ExternalStatePolicy.WARN,
-    )
-    return graph.numpy(), element_spec
+    return _tf_dataset.serialize(dataset).numpy(), element_spec
 
 
 def _connect(service: Address, security: Security | None) -> _native.SnapshotClient:

@@ -10,10 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
-from tensorflow.python.data.util import structure
 
-from feedline import _native, _process, _request, _tf_hooks
+from feedline import _native, _process, _request, _tf_internals
 from feedline._request import Request, Service
 
 _LARGEST_BATCH = 1024
@@ -72,8 +70,8 @@ class _Batches:
 def dataset(
     service: Service, request: Request, element_spec: Any, cardinality: tf.Tensor, temporary: bool
 ) -> tf.data.Dataset:
-    specs = structure.get_flat_tensor_specs(element_spec)
-    _tf_hooks.keep_error_codes()
+    specs = _tf_internals.flat_tensor_specs(element_spec)
+    _tf_internals.keep_error_codes()
     # A graph makes a new dataset each time that it runs, and each counts its own epochs.
     made: list[tuple[float, Iterator[int]]] = []
     holds: list[_native.Hold] = []
@@ -114,4 +112,7 @@ def dataset(
         flat = flat.map(parse)
     if tf.get_static_value(cardinality) == tf.data.INFINITE_CARDINALITY:
         flat = flat.apply(tf.data.experimental.assert_cardinality(cardinality))
-    return dataset_ops._RestructuredDataset(flat, element_spec)
+    result = tf.data.experimental.from_variant(tf.data.experimental.to_variant(flat), element_spec)
+    # TensorFlow forgets a Python function once the dataset that calls it is garbage.
+    result.feedline_source = flat
+    return result

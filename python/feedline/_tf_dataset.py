@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.experimental.ops import compression_ops
-from tensorflow.python.framework import errors_impl
 
-from feedline import _request, _tf_batches, _tf_build, _tf_hooks, _tf_plugin, _tf_spec
+from feedline import _request, _tf_batches, _tf_build, _tf_internals, _tf_plugin, _tf_spec
 from feedline._errors import CODES, Error, InvalidArgumentError, WrongKindError
 from feedline._request import DatasetId, Description, Request, Service
 from feedline._security import Security
@@ -38,7 +36,7 @@ def _run(function: Callable[..., Any], inputs: list[Any], result_type: tf.DType)
     """Calls `function` on the inputs' values: now if they are known, or when the graph runs."""
     values = [tf.get_static_value(tf.convert_to_tensor(value)) for value in inputs]
     if any(value is None for value in values):
-        _tf_hooks.keep_error_codes()
+        _tf_internals.keep_error_codes()
         return tf.ensure_shape(tf.numpy_function(function, inputs, result_type), [])
     return tf.constant(_with_tf_errors(function, *values), result_type)
 
@@ -47,12 +45,21 @@ def _with_tf_errors(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except Error as error:
-        kind = errors_impl.exception_type_from_error_code(CODES.index(error.code))
+        kind = tf.compat.v1.errors.exception_type_from_error_code(CODES.index(error.code))
         raise kind(None, None, str(error)) from None
 
 
 def _text(value: Any) -> str:
     return _request.id_text(np.asarray(value, object).item())
+
+
+def serialize(dataset: tf.data.Dataset) -> tf.Tensor:
+    policy = dataset.options().experimental_external_state_policy
+    return tf.raw_ops.DatasetToGraphV2(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        external_state_policy=(policy or tf.data.experimental.ExternalStatePolicy.WARN).value,
+        strip_device_assignment=True,
+    )
 
 
 def register(
@@ -61,15 +68,9 @@ def register(
     if not isinstance(dataset, tf.data.Dataset):
         raise WrongKindError.of("dataset", dataset, "a tf.data.Dataset")
     element_spec = _tf_spec.encode(dataset.element_spec)
-    policy = dataset.options().experimental_external_state_policy
     if compression:
-        dataset = dataset.map(
-            lambda *element: compression_ops.compress(element), num_parallel_calls=tf.data.AUTOTUNE
-        )
-    graph = dataset._apply_debug_options()._as_serialized_graph(
-        strip_device_assignment=True,
-        external_state_policy=policy or tf.data.experimental.ExternalStatePolicy.WARN,
-    )
+        dataset = dataset.map(lambda *element: _tf_internals.compress(element), num_parallel_calls=tf.data.AUTOTUNE)
+    graph = serialize(_tf_internals.with_debug_options(dataset))
 
     def send(graph: bytes, cardinality: np.int64) -> str:
         return service.client().register(
@@ -133,7 +134,7 @@ def read(
     # Every element of an endless, unsharded epoch is as good as another.
     endless = tf.get_static_value(cardinality) == tf.data.INFINITE_CARDINALITY
     if not endless or _is_named(request) or _request.POLICIES[request.sharding] != "off":
-        _tf_hooks.forbid_autosharding(dataset, shared=_is_named(request))
+        _tf_internals.forbid_autosharding(dataset, shared=_is_named(request))
     if not _is_named(request):
         return dataset
     options = tf.data.Options()

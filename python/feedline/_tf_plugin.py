@@ -5,10 +5,8 @@ import os
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
-from tensorflow.python.data.util import structure
 
-from feedline import _process, _tf_build
+from feedline import _process, _tf_build, _tf_internals
 from feedline._request import Request, Service
 
 
@@ -48,10 +46,11 @@ def dataset(
         request.epoch,
         temporary,
     ]
+    specs = _tf_internals.flat_tensor_specs(element_spec)
     handle = _library().feedline_dataset(
         tf.stack(texts),
         tf.stack([tf.cast(number, tf.int64) for number in numbers]),
-        output_types=structure.get_flat_tensor_types(element_spec),
-        output_shapes=structure.get_flat_tensor_shapes(element_spec),
+        output_types=[spec.dtype for spec in specs],
+        output_shapes=[spec.shape for spec in specs],
     )
-    return dataset_ops.from_variant(handle, element_spec)
+    return tf.data.experimental.from_variant(handle, element_spec)

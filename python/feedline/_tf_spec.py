@@ -13,14 +13,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf import struct_pb2
-from tensorflow.python.data.util import nest
-from tensorflow.python.saved_model import nested_structure_coder
 
 from feedline import _structure
 from feedline._errors import InvalidArgumentError
+from feedline._tf_internals import NotEncodableError, StructuredValue, decode_structure, encode_structure, spec_inside
 
-_CODER_ERRORS = (nested_structure_coder.NotEncodableError, DecodeError, TypeError, ValueError)
+_CODER_ERRORS = (NotEncodableError, DecodeError, TypeError, ValueError)
 _TOO_DEEP = "they are nested too deeply"
 
 
@@ -62,13 +60,13 @@ def encode_for_load(element_spec: Any) -> bytes:
 
 def decode(encoded: bytes) -> Any:
     try:
-        spec = struct_pb2.StructuredValue.FromString(encoded)
+        spec = StructuredValue.FromString(encoded)
     except DecodeError:
         raise _structure.undescribed(_TOO_DEEP) from None
     name = spec.type_spec_value.type_spec_class_name
     if name not in (_structure.OUTLINED, _structure.UNDESCRIBED):
-        return nested_structure_coder.decode_proto(spec)
-    state = nested_structure_coder.decode_proto(spec.type_spec_value.type_state)
+        return decode_structure(spec)
+    state = decode_structure(spec.type_spec_value.type_state)
     if name == _structure.UNDESCRIBED:
         raise _structure.undescribed(*state)
     outline, leaves = state
@@ -76,9 +74,9 @@ def decode(encoded: bytes) -> Any:
 
 
 def _check_can_leave_the_worker(element_spec: Any) -> None:
-    for leaf in nest.flatten(element_spec):
+    for leaf in tf.nest.flatten(element_spec):
         if isinstance(leaf, tf.OptionalSpec):
-            _check_can_leave_the_worker(leaf._element_spec)
+            _check_can_leave_the_worker(spec_inside(leaf))
         elif isinstance(leaf, tf.data.DatasetSpec | tf.data.IteratorSpec):
             raise InvalidArgumentError(
                 f"The dataset's elements hold a dataset, {leaf}, which cannot be sent or saved. "
@@ -90,10 +88,10 @@ def _check_can_leave_the_worker(element_spec: Any) -> None:
 def _as_tensorflow_does(spec: Any) -> bytes:
     """Empty unless the same spec comes back. A key of bytes, for one, would return as text."""
     try:
-        encoded: bytes = nested_structure_coder.encode_structure(spec).SerializeToString(
+        encoded: bytes = encode_structure(spec).SerializeToString(
             deterministic=True
         )
-        back = nested_structure_coder.decode_proto(struct_pb2.StructuredValue.FromString(encoded))
+        back = decode_structure(StructuredValue.FromString(encoded))
     except (*_CODER_ERRORS, RecursionError):
         return b""
     return encoded if back == spec else b""
@@ -101,10 +99,9 @@ def _as_tensorflow_does(spec: Any) -> bytes:
 
 def _stand_in(name: str, state: tuple[Any, ...]) -> bytes:
     """TensorFlow's own client refuses it, as a type that it does not know."""
-    spec = struct_pb2.StructuredValue()
-    spec.type_spec_value.type_spec_class = struct_pb2.TypeSpecProto.REGISTERED_TYPE_SPEC
-    spec.type_spec_value.type_spec_class_name = name
-    spec.type_spec_value.type_state.CopyFrom(nested_structure_coder.encode_structure(state))
+    kind = {"type_spec_class": "REGISTERED_TYPE_SPEC", "type_spec_class_name": name}
+    spec = StructuredValue(type_spec_value=kind)
+    spec.type_spec_value.type_state.CopyFrom(encode_structure(state))
     encoded: bytes = spec.SerializeToString(deterministic=True)
     return encoded
 

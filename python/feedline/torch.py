@@ -15,7 +15,7 @@ import torch.distributed
 from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, get_worker_info
 
-from feedline import _native, _process, _read, _relay, _request
+from feedline import _native, _process, _read, _relay, _request, _torch_internals
 from feedline._errors import InvalidArgumentError
 from feedline._request import Address, DatasetId, Description, ProcessingMode, Service
 from feedline._security import Security
@@ -52,8 +52,7 @@ class _EpochCounts:
         self._share(np.zeros((_MOST_LOADER_WORKERS + 1, _MOST_LOADER_WORKERS), np.int64))
 
     def _share(self, counts: NDArray[np.int64]) -> None:
-        # Not by share_memory_, which starts OpenMP's threads. A later fork would hang without them.
-        memory = torch.UntypedStorage._new_shared(counts.nbytes)  # type: ignore[no-untyped-call]
+        memory = _torch_internals.shared_storage(counts.nbytes)
         self._begun = (
             torch.empty(0, dtype=torch.int64, device="cpu").set_(memory).view(counts.shape)
         )
@@ -234,7 +233,7 @@ class Dataset(IterableDataset[Any]):
         # A launcher and its ranks each number their datasets from 1.
         maker = "rank" if self._maker == self._service.trainer else "launcher"
         key = f"feedline/{self._request.dataset_id}/{maker}/{self._number}/{attempt}"
-        store = torch.distributed.distributed_c10d._get_default_store()
+        store = _torch_internals.default_store()
         name: str = store.compare_set(key, "", _new_job_name()).decode()
         return name
 

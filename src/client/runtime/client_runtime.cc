@@ -5,7 +5,6 @@
 #include <future>
 
 #include "absl/log/absl_log.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/runtime/process.h"
 #include "reactor/loop/loop_sharing.h"
@@ -18,12 +17,6 @@ constexpr absl::Duration kChannelSweepInterval = absl::Minutes(1);
 constexpr absl::Duration kContactAttemptTimeout = absl::Seconds(10);
 // Servers that start together miss each other for a moment, which is not worth a warning.
 constexpr absl::Duration kQuietContactTime = absl::Seconds(2);
-
-// gRPC calls every failure to connect UNAVAILABLE, but these two do not pass with time.
-bool IsTlsMismatch(const absl::Status& failure) {
-  return absl::StrContains(failure.message(), "SSL_ERROR_SSL") ||
-         absl::StrContains(failure.message(), "is not in peer certificate");
-}
 
 }  // namespace
 

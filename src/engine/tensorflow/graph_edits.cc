@@ -72,7 +72,7 @@ bool BypassCompressionMap(GraphDef& graph) {
   return true;
 }
 
-void LimitResources(GraphDef& graph, int64_t ram_budget, int cpus) {
+void LimitResources(GraphDef& graph, int64_t ram_budget, int cpus, bool for_snapshot) {
   tensorflow::data::Options chosen;
   for (const NodeDef& node : graph.node()) {
     if (node.op() == kOptionsOp && node.attr().contains(kOptionsAttribute)) {
@@ -95,8 +95,10 @@ void LimitResources(GraphDef& graph, int64_t ram_budget, int cpus) {
     ours.mutable_threading_options()->set_max_intra_op_parallelism(
         lower(chosen.threading_options().max_intra_op_parallelism(), cpus));
   }
-  ours.mutable_optimization_options()->set_inject_prefetch(
-      chosen.optimization_options().inject_prefetch());
+  if (!for_snapshot) {
+    ours.mutable_optimization_options()->set_inject_prefetch(
+        chosen.optimization_options().inject_prefetch());
+  }
 
   NodeDef& result = *FindReturn(graph);
   NodeDef& node = *graph.add_node();

@@ -21,6 +21,7 @@ bool BypassCompressionMap(tensorflow::GraphDef& graph);
 // double the task's queue. A lower budget, or a choice on prefetching, that the user made stands.
 // If `cpus` is positive, it caps the autotuner's cores and the pipeline's threads in the same way.
 // Otherwise, unless the user has sized a private pool, ops are left to the dataset's runner.
-void LimitResources(tensorflow::GraphDef& graph, int64_t ram_budget, int cpus);
+// A snapshot's pipeline keeps that prefetch, since its name is in every key of a checkpoint.
+void LimitResources(tensorflow::GraphDef& graph, int64_t ram_budget, int cpus, bool for_snapshot);
 
 }  // namespace feedline

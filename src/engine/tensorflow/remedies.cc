@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "xla/tsl/platform/errors.h"
 
+// TensorFlow gives these errors no code of their own, so this file goes by their text. If a text
+// changes, the error only loses its remedy, and a test in test/python/test_pipelines.py fails.
 namespace feedline {
 namespace {
 

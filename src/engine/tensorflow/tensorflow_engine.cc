@@ -12,6 +12,7 @@
 #include "absl/base/no_destructor.h"
 #include "engine/tensorflow/checkpoints.h"
 #include "engine/tensorflow/graph_edits.h"
+#include "engine/tensorflow/internals.h"
 #include "engine/tensorflow/module.h"
 #include "engine/tensorflow/named_files.h"
 #include "engine/tensorflow/op_check.h"
@@ -21,8 +22,8 @@
 #include "engine/tensorflow/tensorflow_files.h"
 #include "reactor/loop/mutex.h"
 #include "reactor/macros.h"
+#include "tensorflow/c/c_api.h"
 #include "tensorflow/core/common_runtime/device_factory.h"
-#include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/data/serialization_utils.h"
 #include "tensorflow/core/data/service/graph_rewriters.h"
 #include "tensorflow/core/data/standalone.h"
@@ -33,14 +34,6 @@
 #include "tensorflow/core/framework/tensor.pb.h"
 #include "tensorflow/core/framework/tensor_util.h"
 #include "tensorflow/core/framework/variant_tensor_data.h"
-#include "tensorflow/core/platform/mem.h"
-
-// Exported by TensorFlow, but declared in no header that it installs.
-namespace tensorflow {
-absl::Status LoadDynamicLibrary(const char* path, void** library, const void** op_list,
-                                size_t* op_list_size);
-absl::Status RegisterFilesystemPlugin(const std::string& path);
-}  // namespace tensorflow
 
 namespace feedline {
 namespace {
@@ -58,14 +51,6 @@ struct ElementStorage {
   // Variants have no flat buffer, so they are serialized. Reserved once, so entries never move.
   std::vector<tf::TensorProto> serialized;
 };
-
-// A slice shares its parent's buffer, which the queue would keep alive without counting it.
-void DetachIfSlice(tf::Tensor& tensor) {
-  tf::TensorBuffer* buffer = tf::DMAHelper::buffer(&tensor);
-  if (buffer != nullptr && buffer->root_buffer()->size() > buffer->size() + buffer->size() / 4) {
-    tensor = tf::tensor::DeepCopy(tensor);
-  }
-}
 
 Component Borrow(const tf::Tensor& tensor, ElementStorage& storage) {
   Component component{.dtype = tensor.dtype(), .shape = tensor.shape().dim_sizes()};
@@ -94,25 +79,6 @@ std::optional<Element::Compressed> BorrowCompressed(const std::vector<tf::Tensor
   return Element::Compressed{compressed->data(), metadata.SerializeAsString()};
 }
 
-// A standalone dataset offers no way to cancel its iterators, or to choose their threads. An
-// explicit instantiation may name a private member, and stops compiling if that member goes.
-using Runner = std::function<void(std::function<void()>)>;
-tf::CancellationManager& CancellationOf(Dataset& dataset);
-void ReplaceOpThreads(Dataset& dataset, OpThreads& threads);
-template <tf::CancellationManager Dataset::* kCancellation, Runner Dataset::* kRunner,
-          std::unique_ptr<tf::thread::ThreadPool> Dataset::* kPool>
-struct DatasetAccess {
-  friend tf::CancellationManager& CancellationOf(Dataset& dataset) {
-    return dataset.*kCancellation;
-  }
-  friend void ReplaceOpThreads(Dataset& dataset, OpThreads& threads) {
-    dataset.*kRunner = [&threads](std::function<void()> op) { threads.Schedule(std::move(op)); };
-    (dataset.*kPool).reset();
-  }
-};
-template struct DatasetAccess<&Dataset::cancellation_manager_, &Dataset::runner_,
-                              &Dataset::interop_threadpool_>;
-
 // A dataset that holds no thread while nothing reads it.
 class RestingDataset {
  public:
@@ -123,7 +89,8 @@ class RestingDataset {
     Dataset::Params params;
     params.session_options.config.set_inter_op_parallelism_threads(1);
     FL_RETURN_IF_ERROR(WithRemedy(Dataset::FromGraph(params, graph, &resting->dataset_), role));
-    ReplaceOpThreads(*resting->dataset_, resting->threads_);
+    tf_internals::ReplaceOpThreads(*resting->dataset_,
+                                   std::bind_front(&OpThreads::Schedule, &resting->threads_));
     return std::shared_ptr<Dataset>(resting, resting->dataset_.get());
   }
 
@@ -155,14 +122,15 @@ class TensorFlowPipeline final : public Pipeline {
     if (!element.compressed.has_value()) {
       for (tf::Tensor& tensor : storage->tensors) {
         FL_RETURN_IF_ERROR(CheckSendable(tensor));
-        DetachIfSlice(tensor);
+        // The queue would keep the parent's buffer alive without counting it.
+        if (tf_internals::IsSmallSlice(tensor)) tensor = tf::tensor::DeepCopy(tensor);
         element.components.push_back(Borrow(tensor, *storage));
       }
     }
     return element;
   }
 
-  void Cancel() override { CancellationOf(*dataset_).StartCancel(); }
+  void Cancel() override { tf_internals::CancelIterators(*dataset_); }
 
   absl::StatusOr<Checkpoint> Save() override { return SaveIterator(*iterator_, providers_); }
 
@@ -248,14 +216,12 @@ absl::StatusOr<tf::GraphDef> KeepShard(const tf::GraphDef& graph, const StaticSh
   return rewriter.ApplyAutoShardRewrite(graph);
 }
 
-// Takes back LimitResources' choice on the final prefetch, whose name is in every key of a
-// checkpoint.
-void LeavePrefetchToTensorFlow(tf::NodeDef& options_node) {
-  std::string& serialized = *(*options_node.mutable_attr())["serialized_options"].mutable_s();
-  tf::data::Options options;
-  std::ignore = options.ParseFromString(serialized);
-  options.clear_optimization_options();
-  serialized = options.SerializeAsString();
+// Runs a function of TensorFlow's C interface, and returns its status.
+absl::Status CallC(const auto& function) {
+  const std::unique_ptr<TF_Status, decltype(&TF_DeleteStatus)> status(TF_NewStatus(),
+                                                                      TF_DeleteStatus);
+  function(status.get());
+  return {static_cast<absl::StatusCode>(TF_GetCode(status.get())), TF_Message(status.get())};
 }
 
 class TensorFlowEngine final : public EngineWithFiles {
@@ -269,8 +235,7 @@ class TensorFlowEngine final : public EngineWithFiles {
       FL_ASSIGN_OR_RETURN(graph, KeepShard(graph, *spec.shard));
     }
     NameFilesInErrors(graph);
-    LimitResources(graph, spec.autotune_ram_budget, spec.cpus);
-    if (spec.for_snapshot) LeavePrefetchToTensorFlow(*graph.mutable_node()->rbegin());
+    LimitResources(graph, spec.autotune_ram_budget, spec.cpus, spec.for_snapshot);
     FL_ASSIGN_OR_RETURN(std::shared_ptr<Dataset> dataset,
                         RestingDataset::FromGraph(graph, kWorker));
 
@@ -317,14 +282,13 @@ class TensorFlowEngine final : public EngineWithFiles {
     // Servers in one process share this engine, and a file system can be registered only once.
     MutexLock lock(mutex_);
     void* library = nullptr;
-    const void* op_list = nullptr;
-    size_t op_list_size = 0;
-    FL_RETURN_IF_ERROR(tf::LoadDynamicLibrary(path.c_str(), &library, &op_list, &op_list_size));
-    tf::port::Free(const_cast<void*>(op_list));
+    FL_RETURN_IF_ERROR(CallC(
+        [&](TF_Status* status) { TF_DeleteLibraryHandle(TF_LoadLibrary(path.c_str(), status)); }));
+    FL_RETURN_IF_ERROR(tf::Env::Default()->LoadDynamicLibrary(path.c_str(), &library));
     if (!libraries_.insert(library).second) return absl::OkStatus();
     // Loading runs C++ registrations. A file system written to the C interface needs this call too.
-    return dlsym(library, "TF_InitPlugin") == nullptr ? absl::OkStatus()
-                                                      : tf::RegisterFilesystemPlugin(path);
+    if (dlsym(library, "TF_InitPlugin") == nullptr) return absl::OkStatus();
+    return CallC([&](TF_Status* status) { TF_RegisterFilesystemPlugin(path.c_str(), status); });
   }
 
  private:

@@ -10,15 +10,15 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "engine/tensorflow/internals.h"
 #include "tsl/profiler/lib/profiler_lock.h"
 #include "xla/tsl/profiler/backends/cpu/host_tracer_utils.h"
-#include "xla/tsl/profiler/backends/cpu/traceme_recorder.h"
 
 namespace feedline {
 namespace {
 
+using tf_internals::Recorder;
 using tsl::profiler::ProfilerLock;
-using Recorder = tsl::profiler::TraceMeRecorder;
 
 constexpr int64_t kFirstCountAfterNanos = 100'000'000;
 constexpr int64_t kGrowthBetweenCounts = int64_t{32} << 20U;
@@ -30,8 +30,6 @@ int64_t ResidentBytes() {
   return resident_pages * getpagesize();
 }
 
-// Drives the recorder that lies under tsl::ProfilerSession. A session cannot be counted without
-// ending it, and the next would discard every event that was under way.
 class BoundedTracer final : public TensorFlowTracer {
  public:
   BoundedTracer(ProfilerLock lock, int level, size_t max_events)

@@ -1,8 +1,7 @@
 #include "reactor/access/entrance.h"
 
 #include <fcntl.h>
-#include <grpc/credentials.h>
-#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/passive_listener.h>
 #include <grpcpp/server_builder.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -11,12 +10,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <span>
 #include <string>
 #include <system_error>
 
 #include "absl/log/absl_log.h"
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/loop/thread_name.h"
 #include "reactor/macros.h"
 
@@ -28,23 +29,8 @@ constexpr std::chrono::milliseconds kFullPause(1);
 // How soon a stranger that has left is forgotten.
 constexpr int kSweepIntervalMs = 1000;
 
-// Decides on each call's headers. It uses gRPC's C interface, since the C++ one aborts without TLS.
-class Doorkeeper {
- public:
-  static void Post(const Gate& gate, Gate::Verdict verdict, grpc::ServerCredentials& credentials) {
-    struct Opener : grpc::ServerCredentials {
-      static auto* Core(grpc::ServerCredentials& of) { return (of.*&Opener::c_creds)(); }
-    };
-    grpc_server_credentials_set_auth_metadata_processor(
-        Opener::Core(credentials),
-        {.process = Decide,
-         .destroy = [](void* self) { delete static_cast<Doorkeeper*>(self); },
-         .state = new Doorkeeper(gate, verdict)});
-  }
-
- private:
-  Doorkeeper(const Gate& gate, Gate::Verdict verdict) : gate_(gate), verdict_(verdict) {}
-
+// Admits or refuses each call on its headers, for the connections that have one verdict.
+struct HeaderCheck {
   static void Decide(void* self, grpc_auth_context* /*context*/, const grpc_metadata* headers,
                      size_t count, grpc_process_auth_metadata_done_cb done, void* call) {
     const auto text = [](const grpc_slice& slice) {
@@ -57,14 +43,16 @@ class Doorkeeper {
       }
       return std::string_view();
     };
-    const auto* keeper = static_cast<const Doorkeeper*>(self);
-    const absl::Status status = keeper->gate_.Admit(keeper->verdict_, find);
+    const auto* check = static_cast<const HeaderCheck*>(self);
+    const absl::Status status = check->gate.Admit(check->verdict, find);
     done(call, nullptr, 0, nullptr, 0, static_cast<grpc_status_code>(status.code()),
          std::string(status.message()).c_str());
   }
 
-  const Gate& gate_;
-  const Gate::Verdict verdict_;
+  static void Destroy(void* self) { delete static_cast<HeaderCheck*>(self); }
+
+  const Gate& gate;
+  const Gate::Verdict verdict;
 };
 
 // 0 if `fd` is not open.
@@ -73,35 +61,37 @@ uint64_t InodeOf(int fd) {
   return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
 }
 
-Endpoint OwnEnd(int fd) {
-  sockaddr_storage address{};
-  socklen_t size = sizeof(address);
-  getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size);
-  return Endpoint::Of(address);
-}
-
 }  // namespace
+
+// There is one for each verdict but kTryAgain. They lead to one server, under different
+// credentials.
+struct Entrance::Inlets : std::array<std::unique_ptr<grpc::experimental::PassiveListener>, 3> {};
 
 absl::StatusOr<std::unique_ptr<Entrance>> Entrance::Bind(const HostPort& address, Gate& gate) {
   FL_ASSIGN_OR_RETURN(const int listener, ListenOn(address));
-  return std::unique_ptr<Entrance>(new Entrance(listener, OwnEnd(listener).port, gate));
+  return std::unique_ptr<Entrance>(new Entrance(listener, gate));
 }
 
-Entrance::Entrance(int listener, int port, Gate& gate)
-    : listener_(listener), port_(port), gate_(gate) {}
+Entrance::Entrance(int listener, Gate& gate)
+    : listener_(listener),
+      port_(Endpoint::OwnEnd(listener).port),
+      gate_(gate),
+      inlets_(std::make_unique<Inlets>()) {}
 
 Entrance::~Entrance() { Close(); }
 
 void Entrance::AddTo(grpc::ServerBuilder& builder) {
-  // With it, each call may send 4 MiB before it is refused. Without, it may send 64 KiB, and an
-  // admitted one still gets a wider window once its message is asked for.
+  // With the probe, each call may send 4 MiB before it is refused. Without the probe it may send
+  // 64 KiB, and an admitted call still gets a wider window once its message is asked for.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  for (size_t i = 0; i < doors_.size(); ++i) {
+  for (size_t i = 0; i < inlets_->size(); ++i) {
     const auto verdict = static_cast<Gate::Verdict>(i);
     const std::shared_ptr<grpc::ServerCredentials> credentials = gate_.credentials().ForServer();
-    if (verdict != Gate::Verdict::kAdmitted || gate_.credentials().has_token())
-      Doorkeeper::Post(gate_, verdict, *credentials);
-    builder.experimental().AddPassiveListener(credentials, doors_[i]);
+    if (verdict != Gate::Verdict::kAdmitted || gate_.credentials().has_token()) {
+      grpc_internals::SetHeaderProcessor(*credentials, {HeaderCheck::Decide, HeaderCheck::Destroy,
+                                                        new HeaderCheck{gate_, verdict}});
+    }
+    builder.experimental().AddPassiveListener(credentials, inlets_->at(i));
   }
 }
 
@@ -158,7 +148,7 @@ bool Entrance::MakeRoom() {
 }
 
 void Entrance::Receive(int fd, const Endpoint& caller) {
-  const Gate::Verdict verdict = gate_.Judge(caller, OwnEnd(fd));
+  const Gate::Verdict verdict = gate_.Judge(caller, Endpoint::OwnEnd(fd));
   // Clients take a closed connection for a server that is not up yet.
   if (verdict == Gate::Verdict::kTryAgain) {
     close(fd);
@@ -173,7 +163,7 @@ void Entrance::Receive(int fd, const Endpoint& caller) {
     strangers_.push_back({fd, InodeOf(fd), caller, std::chrono::steady_clock::now()});
     has_strangers_ = true;
   }
-  const absl::Status taken = doors_.at(static_cast<size_t>(verdict))->AcceptConnectedFd(fd);
+  const absl::Status taken = inlets_->at(static_cast<size_t>(verdict))->AcceptConnectedFd(fd);
   ABSL_LOG_IF_EVERY_N_SEC(ERROR, !taken.ok(), 10) << "gRPC cannot take a connection: " << taken;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -18,10 +17,6 @@
 namespace grpc {
 class ServerBuilder;
 }  // namespace grpc
-
-namespace grpc_core::experimental {
-class PassiveListener;
-}  // namespace grpc_core::experimental
 
 namespace feedline {
 
@@ -57,6 +52,8 @@ class Entrance {
   void Welcome(std::string_view peer);
 
  private:
+  struct Inlets;
+
   // gRPC owns the descriptor. The inode tells whether its number still means this connection.
   struct Stranger {
     int fd = -1;
@@ -65,7 +62,7 @@ class Entrance {
     std::chrono::steady_clock::time_point since;
   };
 
-  Entrance(int listener, int port, Gate& gate);
+  Entrance(int listener, Gate& gate);
 
   void AcceptUntilClosed();
   bool MakeRoom();
@@ -74,8 +71,7 @@ class Entrance {
   const int listener_;
   const int port_;
   Gate& gate_;
-  // By verdict, but for kTryAgain. They lead to one server, under different credentials.
-  std::array<std::unique_ptr<grpc_core::experimental::PassiveListener>, 3> doors_;
+  const std::unique_ptr<Inlets> inlets_;
   std::atomic<bool> closed_ = false;
   std::thread acceptor_;
 

@@ -1,6 +1,5 @@
 #include "reactor/access/gate.h"
 
-#include <grpc/grpc_security.h>
 #include <grpcpp/server_context.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/macros.h"
 
 namespace feedline {
@@ -38,7 +38,7 @@ void Gate::Inherit(std::vector<Subnet> subnets) {
 }
 
 absl::Status Gate::CheckListening(const std::string& ip) const {
-  if (Ip::Parse(ip).value_or(Ip()).is_loopback()) return absl::OkStatus();
+  if (IsLoopback(ip)) return absl::OkStatus();
   const auto refuse = [&ip](const auto&... fault) {
     return absl::FailedPreconditionError(absl::StrCat("Other machines can reach ", ip, fault...));
   };
@@ -101,7 +101,7 @@ Gate::Verdict Gate::JudgeAddresses(const std::vector<Ip>& addresses, Verdict ref
 }
 
 Gate::Verdict Gate::Judge(grpc::CallbackServerContext& context) {
-  const ConnectionKey key(grpc_call_auth_context(context.c_call()), grpc_auth_context_release);
+  const ConnectionKey key = grpc_internals::ConnectionOf(context);
   std::optional<Verdict> verdict;
   {
     MutexLock lock(mutex_);

@@ -15,8 +15,6 @@
 #include "reactor/net/address.h"
 #include "reactor/net/socket_table.h"
 
-struct grpc_auth_context;
-
 namespace feedline {
 
 // Decides whom one server admits, on all of its ports. docs/security.md states the rules.
@@ -67,7 +65,7 @@ class Gate {
 
  private:
   // gRPC has one of these for each connection. Holding it keeps another from taking its address.
-  using ConnectionKey = std::shared_ptr<grpc_auth_context>;
+  using ConnectionKey = std::shared_ptr<const void>;
   // For each of two generations. A connection that is forgotten is judged again.
   static constexpr size_t kRememberedConnections = 16'384;
 

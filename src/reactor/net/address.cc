@@ -50,16 +50,9 @@ std::string IpText(const void* socket_address) {
 
 // True only of a connected socket, so never of another server's listener.
 bool IsBoundTo(int fd, const HostPort& address) {
-  // IPv4 addresses fit too, and have their port in the same place.
-  sockaddr_in6 local{};
-  socklen_t size = sizeof(local);
-  if (getpeername(fd, reinterpret_cast<sockaddr*>(&local), &size) != 0 ||
-      getsockname(fd, reinterpret_cast<sockaddr*>(&local), &size) != 0) {
-    return false;
-  }
-  const std::string ip = IpText(&local);
-  return !ip.empty() && ntohs(local.sin6_port) == address.port &&
-         (IsWildcard(address.host) || absl::StripPrefix(ip, "::ffff:") == address.host);
+  const Endpoint own = Endpoint::OwnEnd(fd);
+  return own.port == address.port && Endpoint::OtherEnd(fd).port != 0 &&
+         (IsWildcard(address.host) || own.ip == Ip::Parse(address.host));
 }
 
 std::string OwnName() {
@@ -121,6 +114,8 @@ int TryListening(const addrinfo& target) {
 }
 
 // Calls `visit` with each connection that this process has accepted on `address`, until it is true.
+// It asks the kernel, because a host's gRPC server and httplib accept connections by themselves,
+// and neither can list or close them.
 bool AnyConnection(const HostPort& address, absl::FunctionRef<bool(int fd)> visit) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
@@ -267,10 +262,8 @@ absl::StatusOr<int> ListenOn(const HostPort& address) {
 
 bool HasCaller(const HostPort& address, absl::FunctionRef<bool(const Endpoint&)> matches) {
   return AnyConnection(address, [matches](int fd) {
-    sockaddr_storage caller{};
-    socklen_t size = sizeof(caller);
-    return getpeername(fd, reinterpret_cast<sockaddr*>(&caller), &size) == 0 &&
-           matches(Endpoint::Of(caller));
+    const Endpoint caller = Endpoint::OtherEnd(fd);
+    return caller.port != 0 && matches(caller);
   });
 }
 

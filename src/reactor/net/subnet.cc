@@ -25,6 +25,13 @@ constexpr int kMappedPrefixBits = 96;
 
 size_t AddressBytes(int family) { return family == AF_INET ? 4 : 16; }
 
+Endpoint AskForEnd(int (*ask)(int, sockaddr*, socklen_t*), int fd) {
+  sockaddr_storage address{};
+  socklen_t size = sizeof(address);
+  ask(fd, reinterpret_cast<sockaddr*>(&address), &size);
+  return Endpoint::Of(address);
+}
+
 absl::StatusOr<std::vector<Subnet>> SubnetsOfName(const std::string& name) {
   FL_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ResolveAll(name));
   std::vector<Subnet> subnets;
@@ -104,9 +111,14 @@ Endpoint Endpoint::Of(const sockaddr_storage& address) {
     const auto* v4 = reinterpret_cast<const sockaddr_in*>(&address);
     return {Ip::FromBytes(AF_INET, &v4->sin_addr), ntohs(v4->sin_port)};
   }
+  if (address.ss_family != AF_INET6) return {};
   const auto* v6 = reinterpret_cast<const sockaddr_in6*>(&address);
   return {Ip::FromBytes(AF_INET6, &v6->sin6_addr), ntohs(v6->sin6_port)};
 }
+
+Endpoint Endpoint::OwnEnd(int fd) { return AskForEnd(getsockname, fd); }
+
+Endpoint Endpoint::OtherEnd(int fd) { return AskForEnd(getpeername, fd); }
 
 std::optional<Endpoint> Endpoint::OfPeer(std::string_view uri) {
   // Such as "ipv4:10.0.0.7:4711" or "ipv6:%5B::1%5D:4711".

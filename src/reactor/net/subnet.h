@@ -33,7 +33,10 @@ struct Ip {
 
 // One end of a TCP connection.
 struct Endpoint {
+  // These three have port 0 unless the address or the socket is of IPv4 or IPv6.
   static Endpoint Of(const sockaddr_storage& address);
+  static Endpoint OwnEnd(int fd);
+  static Endpoint OtherEnd(int fd);
   // Reads what grpc::ServerContext::peer() gives. Empty unless that is a TCP peer.
   static std::optional<Endpoint> OfPeer(std::string_view uri);
 

@@ -1,10 +1,10 @@
 #include <grpcpp/support/byte_buffer.h>
-#include <grpcpp/support/server_callback.h>
 
 #include <atomic>
 
 #include "feedline/clock.h"
 #include "feedline/service.h"
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/codec.h"
 #include "reactor/rpc/served_method.h"
@@ -12,7 +12,7 @@
 namespace feedline {
 
 // Lives until both gRPC and the handle have let go of it.
-class UntypedCall::Reactor final : public grpc::ServerUnaryReactor {
+class UntypedCall::Reactor final : public grpc_internals::NonBlockingReactor {
  public:
   Reactor(grpc::ByteBuffer* response, const std::stop_token& closing, ServedMethod* method)
       : response_(response),
@@ -62,10 +62,6 @@ class UntypedCall::Reactor final : public grpc::ServerUnaryReactor {
     cancellation_.request_stop();
     if (Claim()) End(grpc::Status::CANCELLED);
   }
-
-  // Neither reaction blocks, so gRPC need not hop to another thread to run them. It offers no
-  // public way to say so; `override` will tell if this one goes.
-  bool InternalInlineable() override { return true; }
 
   void OnDone() override { Release(); }
 

@@ -1,7 +1,5 @@
 #include "reactor/rpc/method_table.h"
 
-#include <grpcpp/impl/server_callback_handlers.h>
-#include <grpcpp/impl/service_type.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/byte_buffer.h>
 
@@ -10,51 +8,41 @@
 
 #include "absl/strings/str_cat.h"
 #include "reactor/access/entrance.h"
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/stream_ends.h"
 #include "reactor/trace/trace.h"
 
 namespace feedline {
 
-// Registers methods through the hooks that gRPC's generated code uses. Its generic service would
-// treat each call as a stream, at the cost of one more trip through its thread pool.
-class MethodTable::Registration final : public grpc::Service {
- public:
-  void Add(const char* path, grpc::internal::RpcMethod::RpcType type,
-           grpc::internal::MethodHandler* handler) {
-    using grpc::internal::RpcServiceMethod;
-    auto* method = new RpcServiceMethod(path, type, handler);
-    method->SetServerApiType(RpcServiceMethod::ApiType::RAW_CALL_BACK);
-    AddMethod(method);
-  }
-};
+class MethodTable::Registration final : public grpc_internals::RawService {};
 
-// One call's time in its handler, which Close waits out.
-class MethodTable::Visit {
+// Lives while one call is in its handler. Close waits until none is left.
+class MethodTable::RunningHandler {
  public:
-  explicit Visit(MethodTable& table)
-      : table_(table), door_(table.door_), counted_(door_ == Door::kOpen) {
+  explicit RunningHandler(MethodTable& table)
+      : table_(table), state_(table.state_), counted_(state_ == State::kOpen) {
     if (!counted_) return;
     ++table_.handlers_running_;
     // Read again, since Close may have missed the count.
-    door_ = table_.door_;
+    state_ = table_.state_;
   }
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit() {
-    if (counted_ && --table_.handlers_running_ == 0 && table_.door_ == Door::kClosed)
+  RunningHandler(const RunningHandler&) = delete;
+  RunningHandler& operator=(const RunningHandler&) = delete;
+  ~RunningHandler() {
+    if (counted_ && --table_.handlers_running_ == 0 && table_.state_ == State::kClosed)
       table_.handlers_running_.notify_all();
   }
 
-  // Not signalled before this visit ends.
+  // The token is not signalled before this object is destroyed.
   std::stop_token closing() const {
-    return door_ == Door::kOpen ? table_.closing_.get_token() : std::stop_token();
+    return state_ == State::kOpen ? table_.closing_.get_token() : std::stop_token();
   }
 
   absl::Status Admit(grpc::CallbackServerContext& context) const {
-    if (door_ == Door::kShut)
+    if (state_ == State::kNotOpenYet)
       return absl::UnavailableError("The service has not started yet. Try again.");
-    if (door_ == Door::kClosed) return absl::UnavailableError("The service has stopped.");
+    if (state_ == State::kClosed) return absl::UnavailableError("The service has stopped.");
     if (table_.rules_.gate == nullptr) return absl::OkStatus();
     Gate& gate = table_.gate();
     const auto find = [&context](const char* key) {
@@ -73,7 +61,7 @@ class MethodTable::Visit {
 
  private:
   MethodTable& table_;
-  Door door_;
+  State state_;
   const bool counted_;
 };
 
@@ -83,7 +71,7 @@ MethodTable::~MethodTable() = default;
 
 void MethodTable::Follow(Rules rules) {
   rules_ = std::move(rules);
-  if (rules_.starts_shut) door_ = Door::kShut;
+  if (rules_.starts_shut) state_ = State::kNotOpenYet;
 }
 
 void MethodTable::AddUnary(const char* path, size_t max_request_bytes, MessageTypes types,
@@ -91,58 +79,53 @@ void MethodTable::AddUnary(const char* path, size_t max_request_bytes, MessageTy
   using grpc::ByteBuffer;
   if (IsLeftOut(path)) return;
   ServedMethod* served = &served_.emplace_back(path, types);
-  registration_->Add(
-      path, grpc::internal::RpcMethod::NORMAL_RPC,
-      new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(
-          [this, path, served, max_request_bytes, handler = std::move(handler)](
-              grpc::CallbackServerContext* context, const ByteBuffer* request,
-              ByteBuffer* response) {
-            const Span span(path);
-            const Visit visit(*this);
-            auto [call, reactor] =
-                UntypedCall::Begin(response, visit.closing(), measures_ ? served : nullptr);
-            if (const absl::Status admitted = visit.Admit(*context); !admitted.ok()) {
-              std::move(call).Fail(admitted);
-            } else if (request->Length() > max_request_bytes) {
-              std::move(call).Fail(absl::InvalidArgumentError(
-                  absl::StrCat("The request takes ", request->Length(), " bytes, but ", path,
-                               " accepts at most ", max_request_bytes, ". Send less at once.")));
-            } else {
-              handler(*request, std::move(call), [context] { return context->peer(); });
-            }
-            return reactor;
-          }));
+  registration_->AddUnary(
+      path,
+      [this, path, served, max_request_bytes, handler = std::move(handler)](
+          grpc::CallbackServerContext* context, const ByteBuffer* request, ByteBuffer* response) {
+        const Span span(path);
+        const RunningHandler running(*this);
+        auto [call, reactor] =
+            UntypedCall::Begin(response, running.closing(), measures_ ? served : nullptr);
+        if (const absl::Status admitted = running.Admit(*context); !admitted.ok()) {
+          std::move(call).Fail(admitted);
+        } else if (request->Length() > max_request_bytes) {
+          std::move(call).Fail(absl::InvalidArgumentError(
+              absl::StrCat("The request takes ", request->Length(), " bytes, but ", path,
+                           " accepts at most ", max_request_bytes, ". Send less at once.")));
+        } else {
+          handler(*request, std::move(call), [context] { return context->peer(); });
+        }
+        return reactor;
+      });
 }
 
 void MethodTable::AddStream(const char* path, std::function<void(Stream, PeerLookup)> handler,
                             MessageTypes types) {
-  using grpc::ByteBuffer;
   if (IsLeftOut(path)) return;
   served_.emplace_back(path, types, /*streams=*/true);
-  registration_->Add(
-      path, grpc::internal::RpcMethod::BIDI_STREAMING,
-      new grpc::internal::CallbackBidiHandler<ByteBuffer, ByteBuffer>(
-          [this, handler = std::move(handler)](grpc::CallbackServerContext* context) {
-            const Visit visit(*this);
-            auto [stream, reactor] = StreamEnds::Accept(*context, visit.closing());
-            if (const absl::Status admitted = visit.Admit(*context); admitted.ok()) {
-              handler(std::move(stream), [context] { return context->peer(); });
-            } else {
-              stream.End(admitted);
-            }
-            return reactor;
-          }));
+  registration_->AddStream(
+      path, [this, handler = std::move(handler)](grpc::CallbackServerContext* context) {
+        const RunningHandler running(*this);
+        auto [stream, reactor] = StreamEnds::Accept(*context, running.closing());
+        if (const absl::Status admitted = running.Admit(*context); admitted.ok()) {
+          handler(std::move(stream), [context] { return context->peer(); });
+        } else {
+          stream.End(admitted);
+        }
+        return reactor;
+      });
 }
 
 grpc::Service* MethodTable::grpc_service() { return registration_.get(); }
 
 void MethodTable::Open() {
-  Door shut = Door::kShut;
-  door_.compare_exchange_strong(shut, Door::kOpen);
+  State before = State::kNotOpenYet;
+  state_.compare_exchange_strong(before, State::kOpen);
 }
 
 void MethodTable::Close() {
-  door_ = Door::kClosed;
+  state_ = State::kClosed;
   while (const int running = handlers_running_) handlers_running_.wait(running);
   closing_.request_stop();
 }

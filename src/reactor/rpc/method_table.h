@@ -62,8 +62,8 @@ class MethodTable {
 
  private:
   class Registration;
-  class Visit;
-  enum class Door : uint8_t { kShut, kOpen, kClosed };
+  class RunningHandler;
+  enum class State : uint8_t { kNotOpenYet, kOpen, kClosed };
 
   bool IsLeftOut(std::string_view path) const;
 
@@ -73,7 +73,7 @@ class MethodTable {
   std::deque<ServedMethod> served_;
   bool measures_ = false;
 
-  std::atomic<Door> door_ = Door::kOpen;
+  std::atomic<State> state_ = State::kOpen;
   std::atomic<int> handlers_running_ = 0;
   std::stop_source closing_;
 };

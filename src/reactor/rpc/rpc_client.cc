@@ -9,7 +9,9 @@
 #include <optional>
 
 #include "absl/random/random.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "reactor/compat/grpc_internals.h"
 
 namespace feedline {
 namespace {
@@ -23,8 +25,14 @@ absl::Status CallCancelled() { return absl::CancelledError("The call was cancell
 
 bool IsRetryable(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status) ||
-         // gRPC reports some broken connections as UNKNOWN with this text.
-         (absl::IsUnknown(status) && status.message().starts_with("Stream removed"));
+         (absl::IsUnknown(status) &&
+          status.message().starts_with(grpc_internals::kBrokenStreamText));
+}
+
+bool IsTlsMismatch(const absl::Status& status) {
+  return std::ranges::any_of(grpc_internals::kTlsMismatchTexts, [&](std::string_view text) {
+    return absl::StrContains(status.message(), text);
+  });
 }
 
 // One call, through all its attempts. The attempt or the pause under way owns it. Whoever ends that

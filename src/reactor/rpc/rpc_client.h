@@ -23,6 +23,9 @@ namespace feedline {
 // Whether another try may succeed: UNAVAILABLE, ABORTED or CANCELLED.
 bool IsRetryable(const absl::Status& status);
 
+// Whether a connection failed because the two ends disagree on TLS, which time will not mend.
+bool IsTlsMismatch(const absl::Status& status);
+
 struct CallOptions {
   // An attempt that takes longer fails as UNAVAILABLE. Set it only if the method is safe to repeat.
   absl::Duration attempt_timeout = absl::InfiniteDuration();

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/loop/loop_sharing.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/method_table.h"
@@ -35,7 +36,7 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(INT32_MAX);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Entrance::kKeepaliveMs);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Entrance::kKeepaliveMs);
-  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", Entrance::kKeepaliveMs);
+  builder.AddChannelArgument(grpc_internals::kPingTimeoutMsArgument, Entrance::kKeepaliveMs);
   // Each call is cheaper without the optional filters and bookkeeping.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.AddChannelArgument(GRPC_ARG_MINIMAL_STACK, 1);

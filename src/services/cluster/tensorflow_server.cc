@@ -11,24 +11,10 @@
 #include "engine/module_loader.h"
 #include "engine/tensorflow/distributed_server.h"
 #include "reactor/access/entrance.h"
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/macros.h"
 
 namespace feedline {
-namespace {
-
-// TensorFlow always adds a port on every interface, and a builder cannot drop one. So this begins
-// the builder anew, with the same settings.
-struct Rebinder : grpc::ServerBuilder {
-  static void ListenOnlyAt(Entrance& entrance, grpc::ServerBuilder& builder) {
-    *(builder.*&Rebinder::ports)().front().selected_port = entrance.port();
-    std::destroy_at(&builder);
-    std::construct_at(&builder);
-    entrance.AddTo(builder);
-    builder.SetMaxReceiveMessageSize(INT32_MAX);
-  }
-};
-
-}  // namespace
 
 absl::StatusOr<std::string> StartTensorFlowServer(const TensorFlowServerConfig& config) {
   FL_ASSIGN_OR_RETURN(const std::string ip, ResolveListeningHost(config.address.host));
@@ -43,6 +29,12 @@ absl::StatusOr<std::string> StartTensorFlowServer(const TensorFlowServerConfig& 
   auto gate = std::make_unique<Gate>(Credentials::Plaintext(std::move(allowed)));
   FL_ASSIGN_OR_RETURN(std::unique_ptr<Entrance> entrance, Entrance::Bind(address, *gate));
   FL_ASSIGN_OR_RETURN(void* entry, FindInTensorFlowModule(kDistributedServerEntryPoint));
+  const auto listen_only_at_entrance = [&entrance](grpc::ServerBuilder& builder) {
+    grpc_internals::ResetBuilder(builder, entrance->port());
+    // This is the one setting of TensorFlow's own that must survive the reset.
+    builder.SetMaxReceiveMessageSize(INT32_MAX);
+    entrance->AddTo(builder);
+  };
   absl::Status status;
   reinterpret_cast<decltype(&FeedlineStartDistributedServer)>(entry)(
       {.cluster = TensorFlowJobs(config.cluster),
@@ -50,7 +42,7 @@ absl::StatusOr<std::string> StartTensorFlowServer(const TensorFlowServerConfig& 
        .task = static_cast<int>(config.task.index),
        .cpu_devices = config.cpu_devices,
        .gpu_devices = config.gpu_devices,
-       .choose_ports = [&entrance](auto& builder) { Rebinder::ListenOnlyAt(*entrance, builder); }},
+       .choose_ports = listen_only_at_entrance},
       status);
   // These last as long as the server.
   std::ignore = gate.release();

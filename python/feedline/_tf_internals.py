@@ -1,6 +1,7 @@
-"""The two places where Feedline wraps a function of TensorFlow's, for lack of any other way.
+"""All that the package uses of TensorFlow beyond its public API, each with the reason.
 
-Each leaves alone whatever does not come from a Feedline dataset.
+test/python/test_internals.py checks each assumption. The two functions that wrap one of
+TensorFlow's leave alone whatever does not come from a Feedline dataset.
 """
 
 import functools
@@ -8,18 +9,45 @@ import weakref
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf import struct_pb2
+from tensorflow.python.data.experimental.ops import compression_ops
+from tensorflow.python.data.util import structure
 from tensorflow.python.distribute import collective_all_reduce_strategy
-from tensorflow.python.framework import errors_impl
+from tensorflow.python.saved_model import nested_structure_coder
 
 from feedline._errors import CODES, InvalidArgumentError, code_in_traceback
+
+# The protocol carries an element_spec in this encoding, which has no public coder.
+StructuredValue = struct_pb2.StructuredValue
+encode_structure = nested_structure_coder.encode_structure
+decode_structure = nested_structure_coder.decode_proto
+NotEncodableError = nested_structure_coder.NotEncodableError
+
+# A dataset's ops take each ragged or sparse tensor as one variant, and these two do so. The public
+# tf.nest.flatten(expand_composites=True) gives their parts instead.
+flat_tensor_specs = structure.get_flat_tensor_specs
+compress = compression_ops.compress
 
 # Feedline's datasets, and whether each shares its job.
 _readers: "weakref.WeakKeyDictionary[tf.data.Dataset, bool]" = weakref.WeakKeyDictionary()
 
 
+def spec_inside(optional: tf.OptionalSpec) -> Any:
+    """An OptionalSpec has no public attribute for what it holds."""
+    return optional._element_spec
+
+
+def with_debug_options(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """TensorFlow's debug mode can be turned on, but has no public way to ask whether it is."""
+    return dataset._apply_debug_options()
+
+
 @functools.cache
 def keep_error_codes() -> None:
-    """An op that calls Python reports nearly every exception as UNKNOWN, with its traceback."""
+    """An op that calls Python reports nearly every exception as UNKNOWN, with its traceback.
+
+    No code of Feedline's runs between that op and the trainer, so this wraps the error's class.
+    """
     original = tf.errors.UnknownError.__init__
 
     def initialize(self: Any, node_def: Any, op: Any, message: Any, *rest: Any) -> None:
@@ -27,8 +55,8 @@ def keep_error_codes() -> None:
         code = code_in_traceback(str(message))
         # An iterator would take OUT_OF_RANGE for its end.
         if code not in (None, "UNKNOWN", "OUT_OF_RANGE"):
-            self._error_code = CODES.index(code)
-            self.__class__ = _also_unknown(self._error_code)
+            tf.errors.OpError.__init__(self, node_def, op, message, CODES.index(code), *rest)
+            self.__class__ = _also_unknown(self.error_code)
 
     tf.errors.UnknownError.__init__ = initialize
 
@@ -36,7 +64,7 @@ def keep_error_codes() -> None:
 @functools.cache
 def _also_unknown(code: int) -> type:
     """TensorFlow's class for `code`, but an error must stay of the class that is being raised."""
-    kind = errors_impl.exception_type_from_error_code(code)
+    kind = tf.compat.v1.errors.exception_type_from_error_code(code)
 
     def reduce(error: Any) -> tuple[Any, ...]:
         return kind, (error.node_def, error.op, error.message)
@@ -58,6 +86,7 @@ def forbid_autosharding(dataset: tf.data.Dataset, shared: bool) -> None:
 
 @functools.cache
 def _watch_multi_worker_strategy() -> None:
+    """A dataset has no public way to learn that it is being sharded, or to list its inputs."""
     extended = collective_all_reduce_strategy.CollectiveAllReduceExtended
     original = extended._experimental_distribute_dataset
 
