@@ -3,10 +3,10 @@
 import json
 from typing import Any, NamedTuple
 
-from feedline import _native, _process, _request
+from feedline import _native, _request
 from feedline._errors import Error, InvalidArgumentError
 from feedline._request import Address, DatasetId, Service
-from feedline._security import Security, to_native
+from feedline._security import Security
 
 
 class DatasetEntry(NamedTuple):
@@ -36,14 +36,8 @@ class JobEntry(NamedTuple):
     idle_seconds: float
 
 
-def _dispatcher(service: Address, security: Security | None) -> tuple[str, _native.Security]:
-    where = Service.of(service, security)
-    _process.claim_grpc()
-    return where.address, to_native(where.security)
-
-
 def _list(service: Address, security: Security | None) -> Any:
-    catalog = json.loads(_native.list_catalog(*_dispatcher(service, security)))
+    catalog = json.loads(_native.list_catalog(*Service.of(service, security).native()))
     if catalog["omitted"]:
         raise Error(
             f"The dispatcher has {catalog['omitted']:,} more datasets or jobs than it can list. "
@@ -76,7 +70,7 @@ def remove_dataset(
     way still finish.
     """
     dataset = _request.id_text(dataset_id)
-    _native.remove_from_catalog(*_dispatcher(service, security), dataset, "", bool(force))
+    _native.remove_from_catalog(*Service.of(service, security).native(), dataset, "", bool(force))
 
 
 def remove_job(
@@ -95,4 +89,6 @@ def remove_job(
     dataset = "" if dataset_id is None else _request.id_text(dataset_id)
     if not _request.text("job_name", job_name):
         raise InvalidArgumentError("job_name is empty. A job with no name goes with its reader.")
-    _native.remove_from_catalog(*_dispatcher(service, security), dataset, job_name, bool(force))
+    _native.remove_from_catalog(
+        *Service.of(service, security).native(), dataset, job_name, bool(force)
+    )

@@ -1,17 +1,12 @@
 """Reads a registered dataset as NumPy arrays."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from feedline import _native, _process, _request
 from feedline._relay import RelayedReader
 from feedline._request import Address, DatasetId, ProcessingMode, Request, Service
 from feedline._security import Security
-from feedline._structure import Convert, Flat, builder
-
-
-class _Source(Protocol):
-    def next(self) -> Flat | None: ...
-    def close(self) -> None: ...
+from feedline._structure import Convert, builder
 
 
 class Reader:
@@ -21,7 +16,7 @@ class Reader:
     """
 
     def __init__(self, service: Service, request: Request, convert: Convert | None = None) -> None:
-        self._source: _Source
+        self._source: _native.Reader | RelayedReader
         if _process.can_use_grpc():
             client = service.client()
             element_spec, *_ = client.describe(request.dataset_id)
@@ -59,29 +54,21 @@ def make_request(
     dataset_id: DatasetId,
     processing_mode: ProcessingMode,
     job_name: str | None,
-    epoch: int = 0,
-    consumer_index: int | None = None,
-    num_consumers: int | None = None,
-    trainer_id: str | None = None,
-    target_workers: str = "AUTO",
-    transport: str = "auto",
-    buffer_bytes: int = _native.DEFAULT_BUFFER_BYTES,
+    target_workers: str,
+    transport: str,
+    buffer_bytes: int,
 ) -> Request:
-    _request.check_job(job_name, num_consumers, consumer_index)
+    """The request is for epoch 0, and is neither coordinated nor cached."""
+    _request.check_job(job_name, None, None)
     dataset = _request.id_text(dataset_id)
     job_name = _request.text("job_name", job_name)
     return Request(
         dataset_id=dataset,
         sharding=_request.sharding_number(processing_mode),
         job_name="/".join(_request.job_name_parts(dataset, job_name)) if job_name else "",
-        epoch=_request.integer("epoch", epoch),
-        num_consumers=_request.integer("num_consumers", num_consumers or 0),
-        consumer_index=_request.integer("consumer_index", consumer_index or 0),
-        trainer_id=_request.text("trainer_id", trainer_id),
         any_worker=_request.choice("target_workers", target_workers, ("auto", "any")) == "any",
         transport=_request.text("transport", transport),
         buffer_bytes=_request.integer("buffer_bytes", buffer_bytes),
-        buffer_elements=0,
     )
 
 
@@ -117,16 +104,13 @@ def read(
         buffer_bytes: The most to fetch ahead, though each worker may always send one element.
         connect_timeout: Seconds to wait for the dispatcher's first answer to this process.
     """
+    _request.check_job(job_name, num_consumers, consumer_index)
     request = make_request(
-        dataset_id,
-        processing_mode,
-        job_name,
-        epoch,
-        consumer_index,
-        num_consumers,
-        trainer_id,
-        target_workers,
-        transport,
-        buffer_bytes,
+        dataset_id, processing_mode, job_name, target_workers, transport, buffer_bytes
+    )._replace(
+        epoch=_request.integer("epoch", epoch),
+        num_consumers=_request.integer("num_consumers", num_consumers or 0),
+        consumer_index=_request.integer("consumer_index", consumer_index or 0),
+        trainer_id=_request.text("trainer_id", trainer_id),
     )
     return Reader(Service.of(service, security, connect_timeout), request)

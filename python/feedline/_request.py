@@ -47,6 +47,11 @@ class Service:
         address = getattr(service, "with_cluster", "://".join(parts))
         return cls(address, security or Security(), float(connect_timeout), _process.trainer())
 
+    def native(self) -> tuple[str, _native.Security]:
+        """The first two arguments of any native call that connects, which may follow at once."""
+        _process.claim_grpc()
+        return self.address, to_native(self.security)
+
     def client(self) -> _native.Client:
         # A forked child must not get its parent's from the cache.
         return (_connect if _process.can_use_grpc() else _connect.__wrapped__)(self)
@@ -55,10 +60,7 @@ class Service:
 @functools.lru_cache(maxsize=16)
 def _connect(service: Service) -> _native.Client:
     """Clients are kept, so that the next epoch finds its connections open."""
-    _process.claim_grpc()
-    return _native.Client(
-        service.address, to_native(service.security), service.connect_timeout, *service.trainer
-    )
+    return _native.Client(*service.native(), service.connect_timeout, *service.trainer)
 
 
 class Request(NamedTuple):
@@ -67,14 +69,14 @@ class Request(NamedTuple):
     dataset_id: str
     sharding: int
     job_name: str
-    epoch: int
-    num_consumers: int
-    consumer_index: int
-    trainer_id: str
-    any_worker: bool
-    transport: str
-    buffer_bytes: int
-    buffer_elements: int
+    epoch: int = 0
+    num_consumers: int = 0
+    consumer_index: int = 0
+    trainer_id: str = ""
+    any_worker: bool = False
+    transport: str = "auto"
+    buffer_bytes: int = _native.DEFAULT_BUFFER_BYTES
+    buffer_elements: int = 0
     # As from time.time, in the first epoch of a dataset object.
     dataset_made_at: float | None = None
     recounts: int = 0

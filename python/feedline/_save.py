@@ -5,10 +5,10 @@ import re
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from feedline import _native, _process, _request
+from feedline import _native, _request
 from feedline._errors import CODES, Error, InvalidArgumentError, from_status
 from feedline._request import Address, Service
-from feedline._security import Security, to_native
+from feedline._security import Security
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -59,8 +59,7 @@ def _serialize(dataset: "tf.data.Dataset | None") -> tuple[bytes, bytes]:
 
 def _connect(service: Address, security: Security | None) -> _native.SnapshotClient:
     where = Service.of(service, security)
-    _process.claim_grpc()
-    return _native.SnapshotClient(where.address, to_native(where.security), where.connect_timeout)
+    return _native.SnapshotClient(*where.native(), where.connect_timeout)
 
 
 def _stored_error(text: str) -> Error:

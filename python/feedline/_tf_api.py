@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from feedline import _native, _request
+from feedline import _request
 from feedline._errors import InvalidArgumentError, WrongKindError
 from feedline._request import Address, DatasetId, ProcessingMode, Request, Service
 from feedline._security import Security
@@ -31,6 +31,7 @@ def _request_for(
     cross_trainer_cache: Any,
     target_workers: str,
     epoch: Any,
+    **_others: Any,
 ) -> Request | None:
     """All but the dataset's id. None for TensorFlow's in-process workers, which only it reaches."""
     from feedline._tf_dataset import integer_or_tensor, text_or_tensor
@@ -73,7 +74,6 @@ def _request_for(
         trainer_id=cross_trainer_cache.trainer_id if cross_trainer_cache else "",
         any_worker=target == "any",
         transport="auto" if transport == "grpc" else transport,
-        buffer_bytes=_native.DEFAULT_BUFFER_BYTES,
         buffer_elements=limit,
     )
 
@@ -98,20 +98,12 @@ def distribute(
     `data_transfer_protocol` may also be "shm", "stream" or "unary". `epoch` is the number of the
     first iterator's epoch, and later iterators count on from it.
     """
+    arguments = dict(locals())
     from feedline import _tf_dataset
 
-    job = (
-        job_name,
-        consumer_index,
-        num_consumers,
-        max_outstanding_requests,
-        data_transfer_protocol,
-    )
-    request = _request_for(processing_mode, *job, cross_trainer_cache, target_workers, epoch)
+    request = _request_for(**arguments)
     if request is None:
-        stock: Callable[[Any], Any] = _tf_dataset.stock_api(security).distribute(
-            processing_mode, service, *job, compression, cross_trainer_cache, target_workers
-        )
+        stock: Callable[[Any], Any] = _tf_dataset.call_stock_api("distribute", **arguments)
         return stock
     where = Service.of(service, security)
     compression_number = _compression_number(compression)
@@ -173,25 +165,11 @@ def from_dataset_id(
 
     `epoch` is as for `distribute`.
     """
+    arguments = dict(locals())
     from feedline import _tf_dataset
 
-    job = (
-        job_name,
-        consumer_index,
-        num_consumers,
-        max_outstanding_requests,
-        data_transfer_protocol,
-    )
-    request = _request_for(processing_mode, *job, cross_trainer_cache, target_workers, epoch)
+    request = _request_for(**arguments)
     if request is None:
-        return _tf_dataset.stock_api(security).from_dataset_id(
-            processing_mode,
-            service,
-            dataset_id,
-            element_spec,
-            *job,
-            cross_trainer_cache,
-            target_workers,
-        )
+        return _tf_dataset.call_stock_api("from_dataset_id", **arguments)
     request = _tf_dataset.with_dataset_id(request, dataset_id)
     return _tf_dataset.read(Service.of(service, security), request, element_spec)

@@ -13,13 +13,14 @@ from feedline._request import DatasetId, Description, Request, Service
 from feedline._security import Security
 
 
-def stock_api(security: Security | None) -> Any:
+def call_stock_api(name: str, *, epoch: int, security: Security | None, **arguments: Any) -> Any:
+    """Calls TensorFlow's function of that name, which takes all but Feedline's two keywords."""
     if security not in (None, Security()):
         raise InvalidArgumentError(
             "target_workers='LOCAL' reads through TensorFlow's client, which has no TLS or token. "
             "Use 'AUTO', which reads this machine's workers through shared memory."
         )
-    return tf.data.experimental.service
+    return getattr(tf.data.experimental.service, name)(**arguments)
 
 
 def integer_or_tensor(name: str, value: Any) -> Any:
@@ -69,7 +70,9 @@ def register(
         raise WrongKindError.of("dataset", dataset, "a tf.data.Dataset")
     element_spec = _tf_spec.encode(dataset.element_spec)
     if compression:
-        dataset = dataset.map(lambda *element: _tf_internals.compress(element), num_parallel_calls=tf.data.AUTOTUNE)
+        dataset = dataset.map(
+            lambda *element: _tf_internals.compress(element), num_parallel_calls=tf.data.AUTOTUNE
+        )
     graph = serialize(_tf_internals.with_debug_options(dataset))
 
     def send(graph: bytes, cardinality: np.int64) -> str:

@@ -16,7 +16,13 @@ from google.protobuf.message import DecodeError
 
 from feedline import _structure
 from feedline._errors import InvalidArgumentError
-from feedline._tf_internals import NotEncodableError, StructuredValue, decode_structure, encode_structure, spec_inside
+from feedline._tf_internals import (
+    NotEncodableError,
+    StructuredValue,
+    decode_structure,
+    encode_structure,
+    spec_inside,
+)
 
 _CODER_ERRORS = (NotEncodableError, DecodeError, TypeError, ValueError)
 _TOO_DEEP = "they are nested too deeply"
@@ -88,9 +94,7 @@ def _check_can_leave_the_worker(element_spec: Any) -> None:
 def _as_tensorflow_does(spec: Any) -> bytes:
     """Empty unless the same spec comes back. A key of bytes, for one, would return as text."""
     try:
-        encoded: bytes = encode_structure(spec).SerializeToString(
-            deterministic=True
-        )
+        encoded: bytes = encode_structure(spec).SerializeToString(deterministic=True)
         back = decode_structure(StructuredValue.FromString(encoded))
     except (*_CODER_ERRORS, RecursionError):
         return b""

@@ -120,12 +120,7 @@ class Dataset(IterableDataset[Any]):
     ) -> None:
         self._service = Service.of(service, security, connect_timeout)
         self._request = _read.make_request(
-            dataset_id,
-            processing_mode,
-            job_name,
-            target_workers=target_workers,
-            transport=transport,
-            buffer_bytes=buffer_bytes,
+            dataset_id, processing_mode, job_name, target_workers, transport, buffer_bytes
         )
         self._named = job_name is not None
         self._description: Description | None

@@ -1,5 +1,4 @@
 #include <iostream>
-#include <memory>
 
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
@@ -12,21 +11,26 @@
 namespace feedline {
 namespace {
 
+template <typename Options>
 struct BenchCommand {
-  LoadTestOptions options;
+  Options options;
   bool json = false;
 };
 
-void ShowProgress(std::string_view line) { std::cerr << absl::StrCat(line, "\n"); }
-
-template <typename Outcome>
-absl::Status PrintReport(const absl::StatusOr<Outcome>& report, bool json) {
-  FL_RETURN_IF_ERROR(report.status());
-  std::cout << (json ? FormatJson(*report) : FormatTable(*report));
+template <auto kMeasure, typename Options>
+absl::Status RunBench(const BenchCommand<Options>& bench, const std::stop_token& stop) {
+  const auto show_progress = [](std::string_view line) { std::cerr << absl::StrCat(line, "\n"); };
+  FL_ASSIGN_OR_RETURN(const auto report, kMeasure(bench.options, stop, show_progress));
+  std::cout << (bench.json ? FormatJson(report) : FormatTable(report));
   return absl::OkStatus();
 }
 
-void AddBenchFlags(CLI::App& command, BenchCommand& bench) {
+}  // namespace
+
+void AddBenchCommand(CLI::App& app, Command& chosen) {
+  CLI::App& command =
+      *app.add_subcommand("bench", "Load-test a tf.data service, TensorFlow's or Feedline's");
+  auto& bench = RunWhenNamed(command, chosen, RunBench<RunLoadTest, LoadTestOptions>);
   LoadTestOptions& options = bench.options;
   FlagSet load(command, "Load");
   load.Text("address,--dispatcher_address", "HOST:PORT", options.dispatcher_address,
@@ -68,34 +72,19 @@ void AddBenchFlags(CLI::App& command, BenchCommand& bench) {
     registered->excludes(generated);
   }
   AddSecurityFlags(command, options.security, /*server=*/false);
-}
-
-void AddWorkerBench(CLI::App& app, Command& chosen) {
-  const auto bench = std::make_shared<BenchCommand>();
-  CLI::App& command =
-      *app.add_subcommand("bench", "Load-test a tf.data service, TensorFlow's or Feedline's");
-  AddBenchFlags(command, *bench);
   command.footer("Example: feedline bench localhost:5050 --readers=100 --element_size=1MB");
-  command.callback([bench, &chosen] {
-    if (bench->options.production_time > absl::ZeroDuration() && !bench->options.synthetic) {
+  command.parse_complete_callback([&options] {
+    if (options.production_time > absl::ZeroDuration() && !options.synthetic)
       throw CLI::ValidationError("--production_time needs --engine=synthetic.");
-    }
-    chosen.run = [bench](const std::stop_token& stop) {
-      return PrintReport(RunLoadTest(bench->options, stop, ShowProgress), bench->json);
-    };
   });
 }
 
-void AddDispatcherBench(CLI::App& app, Command& chosen) {
-  struct Settings {
-    DispatcherLoad load;
-    bool json = false;
-  };
-  const auto bench = std::make_shared<Settings>();
+void AddBenchDispatcherCommand(CLI::App& app, Command& chosen) {
   CLI::App& command = *app.add_subcommand(
       "bench-dispatcher",
       "Load-test a dispatcher that has no workers, with light workers and trainers");
-  DispatcherLoad& load = bench->load;
+  auto& bench = RunWhenNamed(command, chosen, RunBench<LoadDispatcher, DispatcherLoad>);
+  DispatcherLoad& load = bench.options;
   FlagSet flags(command, "Load");
   flags
       .Text("address,--dispatcher_address", "HOST:PORT", load.dispatcher_address, "The dispatcher")
@@ -111,21 +100,9 @@ void AddDispatcherBench(CLI::App& app, Command& chosen) {
              "Each peer's pause between heartbeats [1s]", absl::Milliseconds(1), absl::Minutes(1));
   flags.Time("--duration", load.duration, "How long to count heartbeats [10s]",
              absl::Milliseconds(10), absl::Hours(24 * 7));
-  flags.Switch("--json", bench->json, "Print the result as JSON");
+  flags.Switch("--json", bench.json, "Print the result as JSON");
   command.footer(
       "Example: feedline bench-dispatcher localhost:5050 --workers=2000 --trainers=2000");
-  command.callback([bench, &chosen] {
-    chosen.run = [bench](const std::stop_token& stop) {
-      return PrintReport(LoadDispatcher(bench->load, stop, ShowProgress), bench->json);
-    };
-  });
-}
-
-}  // namespace
-
-void AddBenchCommands(CLI::App& app, Command& chosen) {
-  AddWorkerBench(app, chosen);
-  AddDispatcherBench(app, chosen);
 }
 
 }  // namespace feedline

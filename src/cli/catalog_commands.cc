@@ -1,17 +1,16 @@
 // `feedline list`, `remove` and `cancel-snapshot`: what a dispatcher keeps, and freeing it.
 
-#include <cerrno>
 #include <filesystem>
-#include <iostream>
 #include <string>
 
 #include "absl/strings/match.h"
+#include "cli/commands.h"
 #include "cli/flag_set.h"
-#include "cli/serve_commands.h"
 #include "cli/server_flags.h"
 #include "client/catalog.h"
 #include "client/snapshot_client.h"
 #include "reactor/macros.h"
+#include "reactor/rpc/codec.h"
 #include "services/admin/status_text.h"
 
 namespace feedline {
@@ -27,16 +26,9 @@ struct CatalogCommand {
 };
 
 absl::Status RunList(const CatalogCommand& command, const std::stop_token& stop) {
-  if (command.json) {
-    FL_ASSIGN_OR_RETURN(const std::string json, ListCatalogAsJson(command.client, stop));
-    std::cout << json << std::flush;
-  } else {
-    FL_ASSIGN_OR_RETURN(const wire::Catalog catalog, ListCatalog(command.client, stop));
-    std::cout << CatalogAsText(catalog) << std::flush;
-  }
-  // A pipe breaks once its reader has had enough.
-  return std::cout || errno == EPIPE ? absl::OkStatus()
-                                     : absl::DataLossError("Cannot write to standard output.");
+  FL_ASSIGN_OR_RETURN(const wire::Catalog catalog, ListCatalog(command.client, stop));
+  return PrintUnlessPipeIsClosed(command.json ? ToJson(catalog, /*indented=*/true)
+                                              : CatalogAsText(catalog));
 }
 
 absl::Status RunRemove(const CatalogCommand& command, const std::stop_token& stop) {
@@ -63,6 +55,8 @@ void AddDispatcherArgument(CLI::App& command, ClientConfig& client) {
       ->required();
   AddSecurityFlags(command, client.security, /*server=*/false);
 }
+
+}  // namespace
 
 void AddListCommand(CLI::App& app, Command& chosen) {
   CLI::App& command = *app.add_subcommand("list", "List a dispatcher's datasets and jobs");
@@ -97,14 +91,6 @@ void AddCancelSnapshotCommand(CLI::App& app, Command& chosen) {
       .Add("path", "PATH", settings.snapshot, ParseNonEmpty, "Its folder")
       ->required();
   command.footer("Example: feedline cancel-snapshot localhost:5050 /data/snapshots/train");
-}
-
-}  // namespace
-
-void AddCatalogCommands(CLI::App& app, Command& chosen) {
-  AddListCommand(app, chosen);
-  AddRemoveCommand(app, chosen);
-  AddCancelSnapshotCommand(app, chosen);
 }
 
 }  // namespace feedline

@@ -3,8 +3,8 @@
 #include <iostream>
 #include <optional>
 
+#include "cli/commands.h"
 #include "cli/flag_set.h"
-#include "cli/serve_commands.h"
 #include "cli/server_flags.h"
 #include "cluster/cluster_client.h"
 #include "cluster/cluster_json.h"
@@ -65,6 +65,8 @@ void AddRendezvousFlags(CLI::App& command, RendezvousOptions& options) {
   AddSecurityFlags(command, options.security, /*server=*/false);
 }
 
+}  // namespace
+
 void AddRegisterCommand(CLI::App& app, Command& chosen) {
   CLI::App& command =
       *app.add_subcommand("register", "Tell the dispatcher a task's address, and print it");
@@ -93,14 +95,6 @@ void AddClusterSpecCommand(CLI::App& app, Command& chosen) {
   flags.Integer("--tf_task", settings.task, "And for this index in it [0]")->needs(job);
   AddRendezvousFlags(command, settings.rendezvous);
   command.footer("Example: feedline cluster-spec localhost:5050 --expect=worker=2,ps=1");
-}
-
-}  // namespace
-
-void AddClusterCommands(CLI::App& app, Command& chosen) {
-  AddServerCommand(app, chosen);
-  AddRegisterCommand(app, chosen);
-  AddClusterSpecCommand(app, chosen);
 }
 
 }  // namespace feedline

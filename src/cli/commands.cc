@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 
+#include <cerrno>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -20,6 +21,11 @@ Command Print(std::string text) {
 
 }  // namespace
 
+absl::Status PrintUnlessPipeIsClosed(const std::string& text) {
+  if (std::cout << text << std::flush || errno == EPIPE) return absl::OkStatus();
+  return absl::DataLossError("Cannot write to standard output.");
+}
+
 absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
   CLI::App app("Feedline: a fast replacement for TensorFlow's tf.data service.", "feedline");
   app.option_defaults()->ignore_case();
@@ -31,8 +37,11 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
   app.footer("Try: feedline up --workers=2 --port=5050");
 
   Command chosen;
-  for (const auto add : {AddServeCommands, AddClusterCommands, AddStatusCommand, AddCatalogCommands,
-                         AddProfileCommand, AddBenchCommands})
+  for (const auto add :
+       {AddServeCommands, AddCredentialsCommand, AddHealthCommand, AddServerCommand,
+        AddRegisterCommand, AddClusterSpecCommand, AddStatusCommand, AddListCommand,
+        AddRemoveCommand, AddCancelSnapshotCommand, AddProfileCommand, AddBenchCommand,
+        AddBenchDispatcherCommand})
     add(app, chosen);
   try {
     app.parse(argc, argv);

@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "absl/strings/str_replace.h"
+#include "cli/commands.h"
 #include "cli/flag_set.h"
-#include "cli/serve_commands.h"
 #include "reactor/access/credentials_folder.h"
 #include "reactor/macros.h"
 

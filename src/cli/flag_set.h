@@ -11,7 +11,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "cli/flag_values.h"
 
 namespace feedline {
@@ -92,10 +91,7 @@ class FlagSet {
 
   // For names in which letter case means nothing.
   CLI::Option* Keyword(const std::string& name, std::string& field, const std::string& help) {
-    const auto lower = [](std::string_view text) -> absl::StatusOr<std::string> {
-      return absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
-    };
-    return Add(name, "NAME", field, lower, help);
+    return Text(name, "NAME", field, help)->transform(CLI::ignore_case);
   }
 
   CLI::Option* List(const std::string& name, std::vector<std::string>& field,
@@ -106,15 +102,13 @@ class FlagSet {
     return Add(name, "A,B,...", field, split, help);
   }
 
-  // The field becomes the index of the chosen name, which may come after `optional_prefix`.
+  // The field becomes the index of the chosen name. The arguments are those of ParseChoice.
   template <typename Field>
   CLI::Option* Choice(const std::string& name, Field& field, const std::vector<std::string>& names,
                       const std::string& help, std::string_view optional_prefix = "") {
-    const auto choose = [=](std::string_view text) {
-      const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
-      return ParseChoice(absl::StripPrefix(lower, optional_prefix), names);
-    };
-    return Add(name, "NAME", field, choose, help);
+    return Add(
+        name, "NAME", field,
+        [=](std::string_view text) { return ParseChoice(text, names, optional_prefix); }, help);
   }
 
   // Takes --name, --name=true and --name=false.

@@ -1,9 +1,9 @@
 #include "cli/flag_values.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -71,10 +71,11 @@ absl::StatusOr<bool> ParseBool(std::string_view text) {
   return absl::InvalidArgumentError("true or false");
 }
 
-absl::StatusOr<size_t> ParseChoice(std::string_view text, const std::vector<std::string>& names) {
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(text), names[i])) return i;
-  }
+absl::StatusOr<size_t> ParseChoice(std::string_view text, const std::vector<std::string>& names,
+                                   std::string_view optional_prefix) {
+  const std::string word = Normalize(absl::StripPrefix(Normalize(text), optional_prefix));
+  const auto found = std::ranges::find(names, word, Normalize);
+  if (found != names.end()) return found - names.begin();
   return absl::InvalidArgumentError(absl::StrCat("one of ", absl::StrJoin(names, ", ")));
 }
 

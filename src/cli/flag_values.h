@@ -28,8 +28,9 @@ absl::StatusOr<absl::Duration> ParseTime(std::string_view text, absl::Duration m
 
 absl::StatusOr<bool> ParseBool(std::string_view text);
 
-// Returns the index of the name that matches.
-absl::StatusOr<size_t> ParseChoice(std::string_view text, const std::vector<std::string>& names);
+// Returns the index of the name that matches. The text may have `optional_prefix` before it.
+absl::StatusOr<size_t> ParseChoice(std::string_view text, const std::vector<std::string>& names,
+                                   std::string_view optional_prefix = "");
 
 // For a value whose absence has a meaning, which an unset shell variable must not choose.
 absl::StatusOr<std::string_view> ParseNonEmpty(std::string_view text);

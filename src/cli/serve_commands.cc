@@ -171,9 +171,6 @@ void AddServeCommands(CLI::App& app, Command& chosen) {
   AddWorkerFlags(up_command, up.worker);
   up_command.get_option("--num_cpus")
       ->description("Cores to divide among the workers [they share all]");
-
-  AddCredentialsCommand(app, chosen);
-  AddHealthCommand(app, chosen);
 }
 
 }  // namespace feedline

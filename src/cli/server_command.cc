@@ -16,6 +16,7 @@
 #include "cli/server_flags.h"
 #include "cluster/cluster_client.h"
 #include "cluster/cluster_files.h"
+#include "engine/errors.h"
 #include "feedline/engine.h"
 #include "reactor/macros.h"
 #include "services/cluster/tensorflow_server.h"
@@ -39,9 +40,7 @@ struct ServerFlags {
 
 absl::StatusOr<TfConfig> ReadCluster(const ServerFlags& flags) {
   const auto from = [](std::string_view source, absl::StatusOr<TfConfig> config) {
-    if (config.ok()) return config;
-    return decltype(config)(
-        absl::InvalidArgumentError(absl::StrCat(source, ": ", config.status().message())));
+    return config.ok() ? config : Explained(config.status(), source);
   };
   if (flags.jobs) {
     absl::StatusOr<ClusterSpec> spec = ParseTfJobs(*flags.jobs);
@@ -212,10 +211,7 @@ void AddRoleFlags(CLI::App& command, ServerFlags& server) {
       ->excludes(jobs);
   flags.Text("--tf_job", "JOB", server.job,
              "This task's job: dispatcher, data_worker, or any other for TensorFlow's own server");
-  flags.Add(
-      "--tf_task", "N", server.task,
-      [](std::string_view text) { return ParseInteger(text, INT64_MIN, INT64_MAX); },
-      "This task's index in its job [0]");
+  flags.Integer("--tf_task", server.task, "This task's index in its job [0]", INT64_MIN, INT64_MAX);
   flags.Integer("--num_cpus", server.worker.num_cpus,
                 "A data worker's cores [all], or the CPU devices of TensorFlow's server [1]", 0,
                 65536);

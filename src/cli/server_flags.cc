@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "cli/flag_set.h"
 
 namespace feedline {
@@ -162,11 +163,11 @@ void AddWorkerFlags(CLI::App& command, WorkerConfig& config) {
   flags.List("--worker_tags", config.worker_tags, "Labels for trainers, such as COLOCATED");
   flags.Integer("--heartbeat_interval_ms", config.heartbeat_interval_ms,
                 "Pause between heartbeats [5 s]");
-  flags.Add(
-      "--drain_timeout_ms", "N", config.drain_timeout_ms,
-      [](std::string_view text) { return ParseInteger(text, INT64_MIN, INT64_MAX); },
+  flags.Integer(
+      "--drain_timeout_ms", config.drain_timeout_ms,
       "On SIGTERM, hand back work and serve what is held for up to this long; 0 to stop at once "
-      "[25 s, while a trainer is connected]");
+      "[25 s, while a trainer is connected]",
+      INT64_MIN, INT64_MAX);
   flags.Integer("--dispatcher_timeout_ms", config.dispatcher_timeout_ms,
                 "How long a pipeline waits for a dispatcher that is down [1 h]");
   flags.Integer("--shutdown_quiet_period_ms", config.shutdown_quiet_period_ms,

@@ -1,12 +1,11 @@
 #include "client/catalog.h"
 
-#include <google/protobuf/json/json.h>
-
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
 #include "client/runtime/client_runtime.h"
 #include "reactor/macros.h"
+#include "reactor/rpc/codec.h"
 #include "transfer/methods.h"
 
 namespace feedline {
@@ -36,14 +35,7 @@ absl::StatusOr<wire::Catalog> ListCatalog(const ClientConfig& config,
 absl::StatusOr<std::string> ListCatalogAsJson(const ClientConfig& config,
                                               const std::stop_token& cancel) {
   FL_ASSIGN_OR_RETURN(const wire::Catalog catalog, ListCatalog(config, cancel));
-  std::string json;
-  FL_RETURN_IF_ERROR(
-      google::protobuf::json::MessageToJsonString(catalog, &json,
-                                                  {.add_whitespace = true,
-                                                   .always_print_fields_with_no_presence = true,
-                                                   .preserve_proto_field_names = true,
-                                                   .unquote_int64_if_possible = true}));
-  return json;
+  return ToJson(catalog, /*indented=*/true);
 }
 
 absl::Status RemoveFromCatalog(const ClientConfig& config, const std::string& dataset_id,

@@ -1,42 +1,20 @@
 #include "cluster/cluster_files.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <filesystem>
-#include <fstream>
 #include <system_error>
 
 #include "absl/random/random.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "cluster/cluster_limits.h"
 #include "reactor/macros.h"
+#include "reactor/text_file.h"
 
 namespace feedline {
 namespace {
-
-// Without its byte-order mark. UNAVAILABLE if it cannot be read.
-absl::StatusOr<std::string> ReadTextFile(const std::string& path, size_t max_bytes) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text;
-  for (std::array<char, 4096> block{}; file && text.size() <= max_bytes;) {
-    file.read(block.data(), block.size());
-    text.append(block.data(), file.gcount());
-  }
-  if (text.size() > max_bytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("It has over ", max_bytes, " bytes. Check the path."));
-  }
-  if (!file.eof()) {
-    return absl::UnavailableError(
-        absl::StrCat("It cannot be read: ", std::generic_category().message(errno), "."));
-  }
-  return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-}
 
 absl::StatusOr<std::string> ReadShortLine(const std::string& path) {
   std::error_code ignored;
@@ -62,13 +40,9 @@ std::string IdPath(const std::string& path) { return path + ".id"; }
 std::error_code ReplaceFile(const std::string& path, const std::string& line) {
   // Random, since machines that share the folder may share a process id too.
   const std::string draft = absl::StrCat(path, ".", absl::Uniform<uint32_t>(absl::BitGen()));
-  const std::string text = line + "\n";
-  const int fd = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-  if (fd < 0) return {errno, std::generic_category()};
-  const bool written = write(fd, text.data(), text.size()) == std::ssize(text);
-  if (close(fd) == 0 && written && rename(draft.c_str(), path.c_str()) == 0) return {};
+  if (WriteNewFile(draft, line + "\n", 0644) && rename(draft.c_str(), path.c_str()) == 0) return {};
   const std::error_code error(errno, std::generic_category());
-  unlink(draft.c_str());
+  if (error != std::errc::file_exists) unlink(draft.c_str());
   return error;
 }
 

@@ -4,19 +4,17 @@
 #include <uv.h>
 
 #include <algorithm>
-#include <ctime>
 #include <utility>
 
 #include "feedline/clock.h"
+#include "services/admin/process.h"
 
 namespace feedline {
 
 CpuReading::CpuReading(std::vector<absl::Duration> reader_threads)
-    : taken_at_(SystemClock().Now()), reader_threads_(std::move(reader_threads)) {
-  timespec own{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
-  own_ = absl::DurationFromTimespec(own);
-
+    : taken_at_(SystemClock().Now()),
+      reader_threads_(std::move(reader_threads)),
+      own_(ProcessCpuTime()) {
   cpu_set_t allowed{};
   uv_cpu_info_t* cpus = nullptr;
   int count = 0;

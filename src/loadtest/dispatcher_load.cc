@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "engine/errors.h"
 #include "loadtest/job_session.h"
 #include "loadtest/light_trainers.h"
 #include "loadtest/repeat_graph.h"
@@ -111,8 +112,7 @@ class Director {
         fatal = crowd_.fatal;
         retried = crowd_.last_retried;
       });
-      if (!fatal.ok())
-        return {fatal.code(), absl::StrCat("The dispatcher failed a call: ", fatal.message())};
+      FL_RETURN_IF_ERROR(Explained(fatal, "The dispatcher failed a call"));
       if (reached >= goal) return absl::OkStatus();
 
       const absl::Time now = loop_.Now();

@@ -12,10 +12,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
+#include "services/admin/http_server.h"
 
 namespace feedline {
 namespace {
@@ -36,17 +36,6 @@ nghttp2_nv Header(std::string_view name, std::string_view value) {
     return reinterpret_cast<uint8_t*>(const_cast<char*>(text.data()));
   };
   return {bytes(name), bytes(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NONE};
-}
-
-std::string PercentDecode(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    std::string byte;
-    const bool escaped = text[i] == '%' && absl::HexStringToBytes(text.substr(i + 1, 2), &byte);
-    decoded += escaped ? byte : std::string(1, text[i]);
-    i += escaped ? 2 : 0;
-  }
-  return decoded;
 }
 
 std::string Framed(std::string_view message) {
@@ -264,7 +253,7 @@ class Http2Channel::Connection {
                       absl::SimpleAtoi(View(value, value_size), &code)) {
       stream->code = static_cast<absl::StatusCode>(code);
     } else if (View(name, name_size) == "grpc-message") {
-      stream->message = PercentDecode(View(value, value_size));
+      stream->message = PercentDecode(std::string(View(value, value_size)));
     }
     return 0;
   }

@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "feedline/client.h"
 #include "reactor/macros.h"
-#include "services/common/settings.h"
 #include "transfer/methods.h"
 
 namespace feedline {

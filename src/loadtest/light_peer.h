@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -14,6 +13,9 @@
 #include "loadtest/latency_histogram.h"
 
 namespace feedline {
+
+// Light peers report this pace. Any positive one makes the dispatcher do the work of its estimate.
+inline constexpr double kLightPeerElementNs = 1e6;
 
 struct HeartbeatTally {
   uint64_t count = 0;

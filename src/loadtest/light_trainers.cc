@@ -1,19 +1,14 @@
 #include "loadtest/light_trainers.h"
 
-#include <utility>
-
 #include "transfer/methods.h"
 
 namespace feedline {
 namespace {
 
-// Any positive pace, so that the dispatcher does the work of its estimate.
-constexpr double kTrainerElementNs = 1e6;
-
 wire::ClientHeartbeatRequest HeartbeatOf(const wire::IterationClientId& client) {
   wire::ClientHeartbeatRequest request;
   request.set_iteration_client_id(client.iteration_client_id());
-  request.set_target_processing_time_nsec(kTrainerElementNs);
+  request.set_target_processing_time_nsec(kLightPeerElementNs);
   return request;
 }
 

@@ -11,12 +11,6 @@
 #include "transfer/methods.h"
 
 namespace feedline {
-namespace {
-
-// Any positive pace, so that the dispatcher does the work of its estimate.
-constexpr double kWorkerElementNs = 1e6;
-
-}  // namespace
 
 LightWorkerPorts::LightWorkerPorts() = default;
 
@@ -116,7 +110,7 @@ void LightWorkers::Heartbeat(Member& worker) {
     request.add_current_tasks(id);
     auto& active = *request.add_active_tasks();
     active.set_task_id(id);
-    active.set_processing_time_nsec(kWorkerElementNs);
+    active.set_processing_time_nsec(kLightPeerElementNs);
   }
   if (leaving_) {
     request.set_intent(wire::WorkerHeartbeatRequest::LEAVE);

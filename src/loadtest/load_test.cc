@@ -7,13 +7,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "engine/errors.h"
 #include "engine/synthetic/synthetic_engine.h"
 #include "feedline/clock.h"
 #include "loadtest/client_fleet.h"
 #include "loadtest/reader_fleet.h"
 #include "loadtest/repeat_graph.h"
 #include "reactor/macros.h"
-#include "services/common/settings.h"
 #include "transfer/transports/transports.h"
 
 namespace feedline {
@@ -114,10 +114,7 @@ class Observer {
       absl::SleepFor(std::min(kPollInterval, start + duration - Now()));
       const ReadTally tally = fleet_.TakeTally();
       for (ReadTally* sum : {&total, &all_, &recent_}) sum->Merge(tally);
-      if (!tally.fatal.ok()) {
-        return absl::Status(tally.fatal.code(),
-                            absl::StrCat("A worker failed a read: ", tally.fatal.message()));
-      }
+      FL_RETURN_IF_ERROR(Explained(tally.fatal, "A worker failed a read"));
       if (Now() - last_progress_ >= kProgressInterval) FL_RETURN_IF_ERROR(Tick(phase));
     }
     return total;

@@ -1,6 +1,5 @@
 #include "loadtest/reader_fleet.h"
 
-#include <ctime>
 #include <deque>
 #include <utility>
 

@@ -2,151 +2,81 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <map>
 #include <utility>
+#include <vector>
 
+#include "absl/log/absl_check.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/substitute.h"
 #include "feedline/wire/graph.pb.h"
-#include "reactor/macros.h"
 
 namespace feedline {
 namespace {
 
-// $0 is the payload's size. The version is TensorFlow 2.19's.
-constexpr const char* kRepeat = R"pb(
-  versions { producer: 2129 }
-  node {
-    name: "payload"
-    op: "Const"
-    attr {
-      key: "dtype"
-      value { type: DT_UINT8 }
-    }
-    attr {
-      key: "value"
-      value {
-        tensor {
-          dtype: DT_UINT8
-          tensor_shape { dim { size: $0 } }
-        }
-      }
-    }
+using google::protobuf::TextFormat;
+
+// This is the graph version of TensorFlow 2.19.
+constexpr const char* kGraphVersion = "versions { producer: 2129 }";
+
+constexpr const char* kCompressFunction = R"pb(
+  signature {
+    name: "compress"
+    input_arg { name: "element" type: DT_UINT8 }
+    output_arg { name: "result" type: DT_VARIANT }
   }
-  node {
-    name: "minus_one"
-    op: "Const"
-    attr {
-      key: "dtype"
-      value { type: DT_INT64 }
-    }
-    attr {
-      key: "value"
-      value { tensor { dtype: DT_INT64 tensor_content: "\377\377\377\377\377\377\377\377" } }
-    }
-  }
-  node {
-    name: "once"
-    op: "TensorDataset"
-    input: "payload"
-    attr {
-      key: "Toutput_types"
-      value { list { type: DT_UINT8 } }
-    }
-    attr {
-      key: "output_shapes"
-      value { list { shape { dim { size: $0 } } } }
-    }
-  }
-  node {
-    name: "repeated"
-    op: "RepeatDataset"
-    input: [ "once", "minus_one" ]
-    attr {
-      key: "output_types"
-      value { list { type: DT_UINT8 } }
-    }
-    attr {
-      key: "output_shapes"
-      value { list { shape { dim { size: $0 } } } }
-    }
-  }
+  ret { key: "result" value: "CompressElement:compressed:0" }
 )pb";
 
-// A parallelism of -1 is AUTOTUNE.
-constexpr const char* kCompress = R"pb(
-  node {
-    name: "compressed"
-    op: "ParallelMapDatasetV2"
-    input: [ "repeated", "minus_one" ]
-    attr {
-      key: "f"
-      value { func { name: "compress" } }
-    }
-    attr {
-      key: "Targuments"
-      value { list {} }
-    }
-    attr {
-      key: "preserve_cardinality"
-      value { b: true }
-    }
-    attr {
-      key: "output_types"
-      value { list { type: DT_VARIANT } }
-    }
-    attr {
-      key: "output_shapes"
-      value { list { shape {} } }
-    }
-  }
-  library {
-    function {
-      signature {
-        name: "compress"
-        input_arg { name: "element" type: DT_UINT8 }
-        output_arg { name: "result" type: DT_VARIANT }
-      }
-      node_def {
-        name: "CompressElement"
-        op: "CompressElement"
-        input: "element"
-        attr {
-          key: "input_types"
-          value { list { type: DT_UINT8 } }
-        }
-      }
-      ret { key: "result" value: "CompressElement:compressed:0" }
-    }
-  }
-)pb";
-
-// $0 is the last dataset's name.
-constexpr const char* kReturn = R"pb(
-  node {
-    name: "dataset"
-    op: "_Retval"
-    input: "$0"
-    attr {
-      key: "T"
-      value { type: DT_VARIANT }
-    }
-    attr {
-      key: "index"
-      value { i: 0 }
-    }
-  }
-)pb";
+// Each of `attributes` is an AttrValue in protobuf's text format.
+wire::NodeDef MakeNode(const char* name, const char* op, const std::vector<std::string>& inputs,
+                       const std::map<std::string, std::string>& attributes) {
+  wire::NodeDef node;
+  node.set_name(name);
+  node.set_op(op);
+  node.mutable_input()->Assign(inputs.begin(), inputs.end());
+  for (const auto& [key, text] : attributes)
+    ABSL_CHECK(TextFormat::ParseFromString(text, &(*node.mutable_attr())[key]));
+  return node;
+}
 
 }  // namespace
 
 std::string RepeatGraph(std::string payload, bool compressed) {
-  const std::string text =
-      absl::StrCat(absl::Substitute(kRepeat, payload.size()), compressed ? kCompress : "",
-                   absl::Substitute(kReturn, compressed ? "compressed" : "repeated"));
+  const std::string shape = absl::StrCat("{ dim { size: ", payload.size(), " } }");
+  const std::string shapes = "list { shape " + shape + " }";
+  const std::string types = "list { type: DT_UINT8 }";
   wire::GraphDef graph;
-  ABSL_CHECK(google::protobuf::TextFormat::ParseFromString(text, &graph));
-  (*graph.mutable_node(0)->mutable_attr())["value"].mutable_tensor()->set_tensor_content(
-      std::move(payload));
+  ABSL_CHECK(TextFormat::ParseFromString(kGraphVersion, &graph));
+
+  wire::NodeDef& constant = *graph.add_node() =
+      MakeNode("payload", "Const", {},
+               {{"dtype", "type: DT_UINT8"},
+                {"value", "tensor { dtype: DT_UINT8 tensor_shape " + shape + " }"}});
+  (*constant.mutable_attr())["value"].mutable_tensor()->set_tensor_content(std::move(payload));
+  // As a count, -1 means for ever. As a parallelism, it means AUTOTUNE.
+  *graph.add_node() = MakeNode(
+      "minus_one", "Const", {},
+      {{"dtype", "type: DT_INT64"},
+       {"value",
+        R"(tensor { dtype: DT_INT64 tensor_content: "\377\377\377\377\377\377\377\377" })"}});
+  *graph.add_node() = MakeNode("once", "TensorDataset", {"payload"},
+                               {{"Toutput_types", types}, {"output_shapes", shapes}});
+  *graph.add_node() = MakeNode("repeated", "RepeatDataset", {"once", "minus_one"},
+                               {{"output_types", types}, {"output_shapes", shapes}});
+  if (compressed) {
+    *graph.add_node() = MakeNode("compressed", "ParallelMapDatasetV2", {"repeated", "minus_one"},
+                                 {{"f", "func { name: 'compress' }"},
+                                  {"Targuments", "list {}"},
+                                  {"preserve_cardinality", "b: true"},
+                                  {"output_types", "list { type: DT_VARIANT }"},
+                                  {"output_shapes", "list { shape {} }"}});
+    wire::FunctionDef& function = *graph.mutable_library()->add_function();
+    ABSL_CHECK(TextFormat::ParseFromString(kCompressFunction, &function));
+    *function.add_node_def() =
+        MakeNode("CompressElement", "CompressElement", {"element"}, {{"input_types", types}});
+  }
+  *graph.add_node() = MakeNode("dataset", "_Retval", {compressed ? "compressed" : "repeated"},
+                               {{"T", "type: DT_VARIANT"}, {"index", "i: 0"}});
   return graph.SerializeAsString();
 }
 

@@ -7,6 +7,7 @@
 #include "cluster/methods.h"
 #include "fuzz/message_maker.h"
 #include "fuzz/targets.h"
+#include "reactor/rpc/codec.h"
 #include "services/admin/methods.h"
 #include "services/admin/status_text.h"
 #include "services/profiler/methods.h"
@@ -125,7 +126,7 @@ void ReportAtRandom(MessageMaker& maker, Servers& servers) {
   heartbeat.set_report(maker.Make<wire::WorkerReport>().SerializeAsString());
   std::ignore = client.Call(methods::kWorkerHeartbeat, heartbeat);
   const wire::ClusterStatus status = Must(client.Call(methods::kGetStatus));
-  const std::string json = StatusAsJson(status, /*indented=*/false);
+  const std::string json = ToJson(status, /*indented=*/false);
   ABSL_CHECK(!absl::StrContains(json, "\"NaN\"") && !absl::StrContains(json, "Infinity\"")) << json;
   ABSL_CHECK(!absl::StrContains(StatusAsText(status), '\x1B'));
 }

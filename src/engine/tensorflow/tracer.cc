@@ -1,9 +1,8 @@
 #include "engine/tensorflow/tracer.h"
 
-#include <unistd.h>
+#include <uv.h>
 
 #include <algorithm>
-#include <fstream>
 #include <iterator>
 #include <tuple>
 #include <utility>
@@ -24,10 +23,9 @@ constexpr int64_t kFirstCountAfterNanos = 100'000'000;
 constexpr int64_t kGrowthBetweenCounts = int64_t{32} << 20U;
 
 int64_t ResidentBytes() {
-  int64_t mapped_pages = 0;
-  int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  return resident_pages * getpagesize();
+  size_t bytes = 0;
+  uv_resident_set_memory(&bytes);
+  return static_cast<int64_t>(bytes);
 }
 
 class BoundedTracer final : public TensorFlowTracer {

@@ -13,8 +13,6 @@
 #include <openssl/x509.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <string_view>
 #include <vector>
 
@@ -22,16 +20,16 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "reactor/access/credentials_folder.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
+#include "reactor/text_file.h"
 
 namespace feedline {
 namespace {
 
 // Several times a system's whole bundle of authorities.
-constexpr std::streamsize kMaxFileBytes = 4 << 20;
+constexpr size_t kMaxFileBytes = 4 << 20;
 // Servers begin to refuse headers at 8 KiB.
 constexpr size_t kMaxTokenBytes = 4096;
 
@@ -39,21 +37,16 @@ absl::Status BadFile(std::string_view field, std::string_view path, std::string_
   return absl::InvalidArgumentError(absl::StrCat(field, " is '", path, "', but ", fault, "."));
 }
 
-// Empty for an empty path, and otherwise never.
+// The result is empty only if the path is.
 absl::StatusOr<std::string> ReadSecret(std::string_view field, const std::string& path) {
   if (path.empty()) return "";
-  std::ifstream file(path, std::ios::binary);
-  std::string bytes(kMaxFileBytes, '\0');
-  file.read(bytes.data(), kMaxFileBytes);
-  if (file.good()) return BadFile(field, path, "that file is over 4 MiB. Check the path");
-  if (!file.eof()) {
-    return BadFile(field, path,
-                   absl::StrCat("that cannot be read (", std::generic_category().message(errno),
-                                "). Check the path"));
+  const absl::StatusOr<std::string> read = ReadTextFile(path, kMaxFileBytes);
+  if (!read.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(field, " is '", path, "'. ", read.status().message(),
+                     absl::IsUnavailable(read.status()) ? " Check the path." : ""));
   }
-  bytes.resize(file.gcount());
-  const std::string_view text =
-      absl::StripAsciiWhitespace(absl::StripPrefix(bytes, "\xEF\xBB\xBF"));
+  const std::string_view text = absl::StripAsciiWhitespace(*read);
   if (text.empty()) return BadFile(field, path, "that file is empty. Fill it, or leave this unset");
   return std::string(text);
 }

@@ -1,12 +1,10 @@
 #include "reactor/access/credentials_folder.h"
 
-#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/hmac.h>
 #include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -21,6 +19,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
+#include "reactor/text_file.h"
 
 namespace feedline {
 namespace {
@@ -94,14 +93,6 @@ absl::StatusOr<std::map<std::string, std::string>> GenerateCredentials() {
                                           ERR_get_error(), ". Check its configuration."));
 }
 
-// Sets errno.
-bool WritePrivateFile(const fs::path& path, std::string_view text) {
-  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (fd < 0) return false;
-  const bool written = write(fd, text.data(), text.size()) == std::ssize(text) && fsync(fd) == 0;
-  return close(fd) == 0 && written;
-}
-
 bool HoldsCredentials(const fs::path& folder) {
   std::error_code ignored;
   return fs::exists(folder / kCertificateFile, ignored) && fs::exists(folder / kTokenFile, ignored);
@@ -116,7 +107,7 @@ std::error_code PlaceFolder(const fs::path& folder,
   std::string draft = folder.string() + ".XXXXXX";
   if (mkdtemp(draft.data()) == nullptr) return {errno, std::generic_category()};
   const auto write = [&draft](const auto& file) {
-    return WritePrivateFile(fs::path(draft) / file.first, file.second);
+    return WriteNewFile(fs::path(draft) / file.first, file.second, 0600, /*sync=*/true);
   };
   if (!std::ranges::all_of(files, write) || rename(draft.c_str(), folder.c_str()) != 0) {
     error.assign(errno, std::generic_category());

@@ -84,7 +84,8 @@ class BoundedQueue {
       const WaiterId waiter = next_waiter_++;
       // Subscribing runs the callback at once if it is already due, and that takes the lock.
       lock.unlock();
-      parked = std::make_unique<Parked>(cancel, Canceller{this, waiter});
+      parked =
+          std::make_unique<Parked>(cancel, [this, waiter] { Withdraw(waiter, ReadCancelled()); });
       lock.lock();
       if (MustPark(cancel)) {
         parked->reader = std::move(reader);
@@ -172,19 +173,13 @@ class BoundedQueue {
     size_t bytes;
   };
 
-  struct Canceller {
-    void operator()() const { queue->Withdraw(waiter, ReadCancelled()); }
-    BoundedQueue* queue;
-    WaiterId waiter;
-  };
-
-  // Destroy it outside the lock: that waits for a Canceller running on another thread.
+  // Destroy it outside the lock: that waits for an `on_cancel` that another thread is running.
   struct Parked {
-    Parked(std::stop_token token, Canceller canceller)
-        : cancel(std::move(token)), on_cancel(cancel, canceller) {}
+    Parked(std::stop_token token, Callback withdraw)
+        : cancel(std::move(token)), on_cancel(cancel, std::move(withdraw)) {}
     std::stop_token cancel;
     Reader reader;
-    std::stop_callback<Canceller> on_cancel;
+    std::stop_callback<Callback> on_cancel;
   };
 
   static absl::Status ReadCancelled() { return absl::CancelledError("The read was cancelled."); }

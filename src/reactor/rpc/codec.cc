@@ -1,6 +1,6 @@
 #include "reactor/rpc/codec.h"
 
-#include <google/protobuf/message_lite.h>
+#include <google/protobuf/json/json.h>
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 #include <grpcpp/support/slice.h>
@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/log/absl_check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
@@ -58,6 +59,17 @@ absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::MessageLite&
   if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       "The ", bytes.Length(), " bytes received are not a valid ", message.GetTypeName(), "."));
+}
+
+std::string ToJson(const google::protobuf::Message& message, bool indented) {
+  std::string json;
+  ABSL_CHECK_OK(
+      google::protobuf::json::MessageToJsonString(message, &json,
+                                                  {.add_whitespace = indented,
+                                                   .always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true,
+                                                   .unquote_int64_if_possible = true}));
+  return indented ? json : json + '\n';
 }
 
 grpc::ByteBuffer ToByteBuffer(absl::Cord bytes, std::shared_ptr<const void> companion) {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 
 namespace google::protobuf {
+class Message;
 class MessageLite;
 }  // namespace google::protobuf
 
@@ -22,6 +24,10 @@ namespace feedline {
 absl::Status Serialize(const google::protobuf::MessageLite& message, grpc::ByteBuffer& bytes);
 
 absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message);
+
+// Gives the JSON that users see, with the proto's own field names and every field. It is one line
+// unless it is `indented`, and it ends in a newline.
+std::string ToJson(const google::protobuf::Message& message, bool indented);
 
 // These two share the bytes. `companion` is released after the last of them.
 grpc::ByteBuffer ToByteBuffer(absl::Cord bytes, std::shared_ptr<const void> companion = nullptr);

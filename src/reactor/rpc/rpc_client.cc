@@ -49,19 +49,15 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
         done_(std::move(done)) {}
 
   void Start() {
-    on_cancel_.emplace(options_.cancel, Canceller{weak_from_this()});
-    on_close_.emplace(client_.closing_.get_token(), Canceller{weak_from_this()});
+    const auto cancel = [call = weak_from_this()] {
+      if (const auto alive = call.lock()) alive->Cancel();
+    };
+    on_cancel_.emplace(options_.cancel, cancel);
+    on_close_.emplace(client_.closing_.get_token(), cancel);
     Attempt();
   }
 
  private:
-  struct Canceller {
-    void operator()() const {
-      if (const auto alive = call.lock()) alive->Cancel();
-    }
-    std::weak_ptr<Outbound> call;
-  };
-
   void Attempt() {
     MutexLock lock(mutex_);
     if (cancelled_) {
@@ -87,21 +83,20 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
       status = absl::UnavailableError(
           absl::StrCat("no answer within ", absl::FormatDuration(options_.attempt_timeout)));
     }
-    if (!IsRetryable(status)) {
+    if (!IsRetryable(status) || MustGiveUp()) {
       End(std::move(status));
       return;
     }
+    if (options_.on_retry) options_.on_retry(status);
+    Pause();
+  }
+
+  // The first call starts the time for retries.
+  bool MustGiveUp() {
     const absl::Time now = client_.loop_.Now();
     give_up_at_ = std::min(give_up_at_, now + options_.retry_for);
     MutexLock lock(mutex_);
-    if (cancelled_ || now >= give_up_at_) {
-      lock.unlock();
-      End(std::move(status));
-      return;
-    }
-    lock.unlock();
-    if (options_.on_retry) options_.on_retry(status);
-    Pause();
+    return cancelled_ || now >= give_up_at_;
   }
 
   void Pause() {
@@ -159,8 +154,8 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
   std::optional<EventLoop::Timer> pause_ ABSL_GUARDED_BY(mutex_);
   bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
 
-  std::optional<std::stop_callback<Canceller>> on_cancel_;
-  std::optional<std::stop_callback<Canceller>> on_close_;
+  std::optional<std::stop_callback<Callback>> on_cancel_;
+  std::optional<std::stop_callback<Callback>> on_close_;
 };
 
 void RpcClient::SendMessage(const Channel& channel, const char* path,

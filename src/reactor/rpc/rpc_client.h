@@ -4,9 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <future>
-#include <memory>
 #include <stop_token>
-#include <string>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
@@ -63,12 +61,9 @@ class RpcClient {
   template <typename Request, typename Response>
   absl::StatusOr<Response> SendAndWait(const Channel& channel, Method<Request, Response> method,
                                        const Request& request, CallOptions options) {
-    std::promise<absl::StatusOr<Response>> promise;
-    std::future<absl::StatusOr<Response>> result = promise.get_future();
-    Send(channel, method, request, std::move(options),
-         [promise = std::move(promise)](absl::StatusOr<Response> response) mutable {
-           promise.set_value(std::move(response));
-         });
+    std::packaged_task<absl::StatusOr<Response>(absl::StatusOr<Response>)> done(std::identity{});
+    std::future<absl::StatusOr<Response>> result = done.get_future();
+    Send(channel, method, request, std::move(options), std::move(done));
     return result.get();
   }
 

@@ -50,7 +50,6 @@ class ServerBase : public virtual Server {
 
  protected:
   explicit ServerBase(Options options);
-  ServerBase() : ServerBase(Options()) {}
   ~ServerBase() override;
 
   Service& service() { return service_; }

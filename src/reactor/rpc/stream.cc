@@ -134,19 +134,16 @@ class Stream::ServerEnd final : public Duplex<StreamEnds::ServerReactor> {
     Close();
   }
 
-  void CancelOn(const std::stop_token& closing) { on_closing_.emplace(closing, Canceller{self}); }
+  void CancelOn(const std::stop_token& closing) {
+    on_closing_.emplace(closing, [end = std::weak_ptr(self)] {
+      if (const auto alive = end.lock()) alive->OnCancel();
+    });
+  }
 
   // gRPC's share.
   std::shared_ptr<ServerEnd> self;
 
  private:
-  struct Canceller {
-    void operator()() const {
-      if (const auto alive = end.lock()) alive->OnCancel();
-    }
-    std::weak_ptr<ServerEnd> end;
-  };
-
   void OnReadFailed() override {
     if (allows_half_close) End(absl::OkStatus());
     OnCancel();
@@ -167,7 +164,7 @@ class Stream::ServerEnd final : public Duplex<StreamEnds::ServerReactor> {
   // Valid until Finish.
   grpc::CallbackServerContext& context_;
   grpc::Status status_ ABSL_GUARDED_BY(mutex());
-  std::optional<std::stop_callback<Canceller>> on_closing_;
+  std::optional<std::stop_callback<Callback>> on_closing_;
 };
 
 class Stream::ClientEnd final

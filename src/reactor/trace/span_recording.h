@@ -38,7 +38,7 @@ struct RecordedSpans {
   int64_t full_at = 0;
 };
 
-// Keeps the first `limit` spans of the process (reactor/trace.h) that begin and end while it runs.
+// Keeps the first `limit` spans of the process (see trace.h) that begin and end while it runs.
 // Only one may exist at a time. Not thread-safe.
 class SpanRecording {
  public:
@@ -46,8 +46,6 @@ class SpanRecording {
   SpanRecording(const SpanRecording&) = delete;
   SpanRecording& operator=(const SpanRecording&) = delete;
   ~SpanRecording();
-
-  int64_t began() const { return began_; }
 
   // Does not block.
   void Stop();

@@ -3,7 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <string_view>
+#include <numeric>
 
 #include "feedline/wire/status.pb.h"
 
@@ -23,33 +23,23 @@ enum Activity : uint8_t {
 
 using ByActivity = std::array<double, kActivities>;
 
-inline std::string_view NameOfActivity(size_t activity) {
-  return wire::TimeShares::descriptor()->field(static_cast<int>(activity))->name();
+inline const auto* FieldOfActivity(size_t activity) {
+  return wire::TimeShares::descriptor()->field(static_cast<int>(activity));
 }
 
-inline ByActivity ToArray(const wire::TimeShares& time) {
-  return {time.producing(),
-          time.waiting_for_splits(),
-          time.encoding(),
-          time.sending(),
-          time.waiting_for_trainer(),
-          time.waiting_for_memory(),
-          time.waiting_for_admission()};
+inline ByActivity ToArray(const wire::TimeShares& shares) {
+  ByActivity times{};
+  for (size_t i = 0; i < kActivities; ++i)
+    times[i] = wire::TimeShares::GetReflection()->GetDouble(shares, FieldOfActivity(i));
+  return times;
 }
 
 // Scales `times` so that they add up to 1, unless all are 0.
 inline wire::TimeShares ToShares(const ByActivity& times) {
-  double sum = 0;
-  for (const double time : times) sum += time;
-  const auto share = [&](Activity activity) { return sum > 0 ? times[activity] / sum : 0; };
+  const double sum = std::accumulate(times.begin(), times.end(), 0.0);
   wire::TimeShares shares;
-  shares.set_producing(share(kProducing));
-  shares.set_waiting_for_splits(share(kWaitingForSplits));
-  shares.set_encoding(share(kEncoding));
-  shares.set_sending(share(kSending));
-  shares.set_waiting_for_trainer(share(kWaitingForTrainer));
-  shares.set_waiting_for_memory(share(kWaitingForMemory));
-  shares.set_waiting_for_admission(share(kWaitingForAdmission));
+  for (size_t i = 0; i < kActivities && sum > 0; ++i)
+    wire::TimeShares::GetReflection()->SetDouble(&shares, FieldOfActivity(i), times[i] / sum);
   return shares;
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "reactor/macros.h"
+#include "reactor/rpc/codec.h"
 #include "reactor/rpc/method_table.h"
 #include "services/admin/methods.h"
 #include "services/admin/metrics.h"
@@ -129,7 +130,7 @@ HttpServer::Routes Admin::MakeRoutes() {
            {"application/json",
             [await_status]() -> Body {
               FL_ASSIGN_OR_RETURN(const auto status, await_status(/*watched=*/true));
-              return StatusAsJson(*status, /*indented=*/false);
+              return ToJson(*status, /*indented=*/false);
             }}},
           {"/metrics", {"text/plain; version=0.0.4; charset=utf-8", [this, await_status]() -> Body {
                           FL_ASSIGN_OR_RETURN(const auto status, await_status(/*watched=*/false));

@@ -192,4 +192,6 @@ HttpServer::~HttpServer() {
   listener_.join();
 }
 
+std::string PercentDecode(const std::string& text) { return httplib::decode_uri_component(text); }
+
 }  // namespace feedline

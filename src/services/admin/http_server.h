@@ -47,4 +47,7 @@ class HttpServer {
   std::thread listener_;
 };
 
+// Undoes a URL's %XX escapes. It is here because only this file's source compiles httplib.
+std::string PercentDecode(const std::string& text);
+
 }  // namespace feedline

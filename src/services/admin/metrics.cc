@@ -7,12 +7,10 @@
 #include <cmath>
 #include <map>
 #include <set>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "feedline/client.h"
 #include "reactor/rpc/method_table.h"
 #include "reactor/rpc/served_method.h"
@@ -131,7 +129,7 @@ void AddWork(Exposition& out, const wire::ClusterStatus& status, const WorkTotal
   out.Add("feedline_worker_sent_bytes_total", "Their bytes, as sent.", work.bytes_sent.load());
   for (size_t i = 0; i < kActivities; ++i) {
     out.Add("feedline_worker_task_seconds_total", "Time of all tasks, by what it went to.",
-            work.seconds[i].load(), {{"activity", std::string(NameOfActivity(i))}});
+            work.seconds[i].load(), {{"activity", std::string(FieldOfActivity(i)->name())}});
   }
 }
 
@@ -163,7 +161,7 @@ void AddJobs(Exposition& out, const wire::ClusterStatus& status) {
     const ByActivity time = ToArray(job.time());
     for (size_t i = 0; i < time.size() && job.has_time(); ++i) {
       out.Add("feedline_job_time_ratio", "Where its tasks' time goes.", time[i],
-              {name, {"activity", std::string(NameOfActivity(i))}});
+              {name, {"activity", std::string(FieldOfActivity(i)->name())}});
     }
   }
 }

@@ -1,11 +1,8 @@
 #include "services/admin/status_text.h"
 
-#include <google/protobuf/json/json.h>
-
 #include <algorithm>
 #include <vector>
 
-#include "absl/log/absl_check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -32,6 +29,10 @@ std::string Words(std::string_view name) {
 }
 
 std::string Percent(double share) { return absl::StrFormat("%.0f%%", 100 * share); }
+
+std::string WholeSeconds(double seconds) {
+  return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
+}
 
 std::string Plural(int64_t count, std::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
@@ -80,11 +81,9 @@ std::string Rest(size_t listed, size_t shown) {
 
 std::string Headline(const wire::ClusterStatus& status) {
   const wire::ClusterStatus::Totals& totals = status.totals();
-  std::string text = absl::StrCat(
-      "Feedline ", Printable(status.role(), kNameBytes), " at ",
-      Printable(status.address(), kNameBytes), ", up ",
-      absl::FormatDuration(absl::Trunc(absl::Seconds(status.uptime_seconds()), absl::Seconds(1))),
-      "\n");
+  std::string text = absl::StrCat("Feedline ", Printable(status.role(), kNameBytes), " at ",
+                                  Printable(status.address(), kNameBytes), ", up ",
+                                  WholeSeconds(status.uptime_seconds()), "\n");
   if (!status.problem().empty())
     absl::StrAppend(&text, "NOT READY: ", Printable(status.problem(), kSentenceBytes), "\n");
   if (status.role() != "dispatcher") return absl::StrCat(text, Rates(totals), "\n");
@@ -119,7 +118,7 @@ std::string DescribeJob(const wire::JobStatus& job) {
     const ByActivity time = ToArray(job.time());
     for (size_t i = 0; i < time.size(); ++i) {
       if (time[i] >= 0.005)
-        shares.push_back(absl::StrCat(Words(NameOfActivity(i)), " ", Percent(time[i])));
+        shares.push_back(absl::StrCat(Words(FieldOfActivity(i)->name()), " ", Percent(time[i])));
     }
     rows.push_back({"time", absl::StrJoin(shares, ", ")});
   }
@@ -205,15 +204,12 @@ std::string StatusAsText(const wire::ClusterStatus& status) {
 }
 
 std::string CatalogAsText(const wire::Catalog& catalog) {
-  const auto idle = [](double seconds) {
-    return absl::FormatDuration(absl::Trunc(absl::Seconds(seconds), absl::Seconds(1)));
-  };
   std::vector<Row> datasets = {{"ID", "KIND", "SIZE", "FINGERPRINT", "IDLE", "KEPT"}};
   for (const wire::Catalog::Dataset& dataset : catalog.datasets()) {
     datasets.push_back({Printable(dataset.id(), kNameBytes), Printable(dataset.kind(), kNameBytes),
                         FormatBytes(static_cast<double>(dataset.graph_bytes())),
                         Printable(dataset.fingerprint().substr(0, 12), kNameBytes),
-                        idle(dataset.idle_seconds()),
+                        WholeSeconds(dataset.idle_seconds()),
                         dataset.temporary() ? "while in use" : "until removed"});
   }
   std::vector<Row> jobs = {
@@ -222,7 +218,7 @@ std::string CatalogAsText(const wire::Catalog& catalog) {
     jobs.push_back({job.name().empty() ? "(none)" : Printable(job.name(), kNameBytes),
                     Printable(job.dataset_id(), kNameBytes), Printable(job.sharding(), kNameBytes),
                     absl::StrCat(job.running_epochs()), absl::StrCat(job.finished_epochs()),
-                    absl::StrCat(job.readers()), idle(job.idle_seconds())});
+                    absl::StrCat(job.readers()), WholeSeconds(job.idle_seconds())});
   }
   const auto section = [](const std::vector<Row>& rows, std::string_view noun) {
     return absl::StrCat(Plural(std::ssize(rows) - 1, noun), "\n",
@@ -231,17 +227,6 @@ std::string CatalogAsText(const wire::Catalog& catalog) {
   return absl::StrCat(
       section(datasets, "dataset"), "\n", section(jobs, "job"),
       catalog.omitted() > 0 ? absl::StrCat("\nNot listed: ", catalog.omitted(), " more\n") : "");
-}
-
-std::string StatusAsJson(const wire::ClusterStatus& status, bool indented) {
-  std::string json;
-  ABSL_CHECK_OK(
-      google::protobuf::json::MessageToJsonString(status, &json,
-                                                  {.add_whitespace = indented,
-                                                   .always_print_fields_with_no_presence = true,
-                                                   .preserve_proto_field_names = true,
-                                                   .unquote_int64_if_possible = true}));
-  return indented ? json : json + '\n';
 }
 
 }  // namespace feedline

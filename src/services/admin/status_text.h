@@ -13,7 +13,4 @@ std::string StatusAsText(const wire::ClusterStatus& status);
 // Every entry, in tables. Names are cut, so scripts should use the JSON.
 std::string CatalogAsText(const wire::Catalog& catalog);
 
-// With the proto's own field names, on one line unless `indented`. It ends in a newline.
-std::string StatusAsJson(const wire::ClusterStatus& status, bool indented);
-
 }  // namespace feedline

@@ -1,7 +1,5 @@
 #include "services/cluster/rendezvous.h"
 
-#include <grpcpp/support/byte_buffer.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -10,7 +8,6 @@
 #include "cluster/cluster_files.h"
 #include "cluster/cluster_limits.h"
 #include "reactor/macros.h"
-#include "reactor/rpc/codec.h"
 #include "reactor/rpc/method_table.h"
 
 namespace feedline {
@@ -104,9 +101,7 @@ void Rendezvous::GetSpec(const wire::GetClusterSpecRequest& request, SpecCall ca
   }
   TaskRegistry::Query query{*std::move(expected), request.min_generation()};
   if (registry_.Satisfies(query)) {
-    std::vector<SpecCall> calls;
-    calls.push_back(std::move(call));
-    SendSpec(query, std::move(calls));
+    SendSpec(query, std::move(call));
   } else if (waiting_ >= limits::kParkedCalls) {
     std::move(call).Fail(limits::Busy(limits::kParkedCalls, "calls waiting for a cluster spec"));
   } else if (waiters_.size() >= limits::kClusterQueries && !waiters_.contains(query)) {
@@ -128,10 +123,8 @@ void Rendezvous::ReleaseSatisfied() {
       ++group;
       continue;
     }
-    std::vector<SpecCall> calls;
-    for (auto& [id, waiter] : group->second) calls.push_back(std::move(waiter.call));
-    waiting_ -= calls.size();
-    SendSpec(group->first, std::move(calls));
+    for (auto& [id, waiter] : group->second) SendSpec(group->first, std::move(waiter.call));
+    waiting_ -= group->second.size();
     group = waiters_.erase(group);
   }
 }
@@ -145,8 +138,8 @@ void Rendezvous::GiveUp(Waiters::iterator group, uint64_t id) {
   if (group->second.empty()) waiters_.erase(group);
 }
 
-// As ControlLoop::Reply, but from one copy: every task asks, and the answer lists every task.
-void Rendezvous::SendSpec(const TaskRegistry::Query& query, std::vector<SpecCall> calls) {
+// The answers share one copy, since every task asks and the answer lists every task.
+void Rendezvous::SendSpec(const TaskRegistry::Query& query, SpecCall call) {
   if (encoded_for_ != query) {
     wire::GetClusterSpecResponse response;
     response.set_generation(registry_.generation());
@@ -155,17 +148,7 @@ void Rendezvous::SendSpec(const TaskRegistry::Query& query, std::vector<SpecCall
     encoded_ = absl::Cord(response.SerializeAsString());
     encoded_for_ = query;
   }
-  control_.journal.WhenDurable(
-      [calls = std::move(calls), encoded = encoded_](const absl::Status& durable) mutable {
-        for (SpecCall& call : calls) {
-          if (durable.ok()) {
-            grpc::ByteBuffer bytes = ToByteBuffer(encoded);
-            std::move(call).FinishEncoded(bytes);
-          } else {
-            std::move(call).Fail(durable);
-          }
-        }
-      });
+  control_.ReplyEncoded(std::move(call), encoded_);
 }
 
 }  // namespace feedline

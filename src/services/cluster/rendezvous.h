@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <string_view>
-#include <vector>
 
 #include "absl/strings/cord.h"
 #include "cluster/methods.h"
@@ -45,7 +44,7 @@ class Rendezvous {
   void GetSpec(const wire::GetClusterSpecRequest& request, SpecCall call);
   void ReleaseSatisfied();
   void GiveUp(Waiters::iterator group, uint64_t id);
-  void SendSpec(const TaskRegistry::Query& query, std::vector<SpecCall> calls);
+  void SendSpec(const TaskRegistry::Query& query, SpecCall call);
 
   ControlLoop& control_;
   TaskRegistry registry_;

@@ -1,7 +1,6 @@
 #include "services/common/cgroups.h"
 
 #include <algorithm>
-#include <fstream>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "reactor/text_file.h"
 
 namespace feedline {
 namespace {
@@ -18,22 +18,17 @@ namespace {
 using Path = std::filesystem::path;
 using Words = std::vector<std::string>;
 
-std::vector<std::string> LinesOf(const Path& file) {
-  std::vector<std::string> lines;
-  std::ifstream stream(file);
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
+// A file that cannot be read has one empty line.
+Words LinesOf(const Path& file) {
+  return absl::StrSplit(ReadTextFile(file, SIZE_MAX).value_or(""), '\n');
 }
+
+std::string FirstLineOf(const Path& file) { return LinesOf(file).front(); }
 
 // Nullopt for "max" and -1, which mean no limit.
 std::optional<uint64_t> AsLimit(std::string_view text) {
   uint64_t value = 0;
   return absl::SimpleAtoi(text, &value) && value > 0 ? std::optional(value) : std::nullopt;
-}
-
-std::string FirstLineOf(const Path& file) {
-  const std::vector<std::string> lines = LinesOf(file);
-  return lines.empty() ? "" : lines.front();
 }
 
 void ApplyQuota(std::string_view quota_text, std::string_view period_text, CgroupLimits& limits) {

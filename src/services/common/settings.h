@@ -10,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "feedline/engine.h"
-#include "reactor/net/address.h"
 
 // Checks and defaults that the dispatcher's and the worker's configs share. Errors name the field.
 namespace feedline {

@@ -1,6 +1,5 @@
 #include "services/journal/private_folder.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -64,12 +63,6 @@ absl::Status MakePrivate(const std::filesystem::path& folder,
       return refuse(name, "is open to other users, and this user cannot change that");
   }
   return absl::OkStatus();
-}
-
-void CreatePrivateFile(const std::filesystem::path& file) {
-  // Closing a file that exists would drop this process's locks on it.
-  const int fd = open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (fd >= 0) close(fd);
 }
 
 }  // namespace feedline

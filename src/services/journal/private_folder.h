@@ -16,7 +16,4 @@ namespace feedline {
 absl::Status MakePrivate(const std::filesystem::path& folder,
                          const std::vector<std::string>& files);
 
-// Does nothing if `file` exists. Whoever opens it next reports any failure.
-void CreatePrivateFile(const std::filesystem::path& file);
-
 }  // namespace feedline

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
+#include "reactor/text_file.h"
 #include "services/journal/private_folder.h"
 #include "services/journal/sqlite.h"
 
@@ -79,8 +80,8 @@ absl::StatusOr<Records> FolderStore::Read() {
   if ((witnessed > 0 || has_log) && !HasBytes(file))
     return absl::DataLossError("it is missing or empty");
 
-  // SQLite gives its other files the permissions of this one.
-  CreatePrivateFile(file);
+  // SQLite gives its other files the permissions of this one, and reports any failure to make it.
+  WriteNewFile(file, "", 0600);
   FL_ASSIGN_OR_RETURN(database_, Sqlite::Open(file));
   database_->SetCheckpointOnClose(!has_log);
   // Holds the lock from the first read until the close, and needs no shared memory.
@@ -155,7 +156,7 @@ absl::Status FolderStore::PrepareForWriting() {
     FL_RETURN_IF_ERROR(database_->Run("CREATE TABLE commits AS SELECT 0 AS count"));
   }
   FL_RETURN_IF_ERROR(database_->Run("COMMIT"));
-  CreatePrivateFile(folder_ / kWitnessName);
+  WriteNewFile(folder_ / kWitnessName, "", 0600);
   witness_.open(folder_ / kWitnessName);
   witness_ << commits_ << '\n' << std::flush;
   return absl::OkStatus();

@@ -80,15 +80,13 @@ std::vector<ProfileReply> AskForProfiles(const ProfileOrder& order,
   RpcClient client(loop);
   std::vector<PendingProfile> pending;
   for (const std::string& address : addresses) {
-    std::promise<ProfileReply> promise;
-    pending.push_back({credentials.Connect(address), promise.get_future(), {}});
+    std::packaged_task<ProfileReply(ProfileReply)> done(std::identity{});
+    pending.push_back({credentials.Connect(address), done.get_future(), {}});
     request.set_host_name(address);
     client.Send(pending.back().channel, methods::kProfile, request,
                 {.attempt_timeout = order.duration + kProfilePatience,
                  .cancel = pending.back().give_up.get_token()},
-                [promise = std::move(promise)](ProfileReply reply) mutable {
-                  promise.set_value(std::move(reply));
-                });
+                std::move(done));
   }
   const auto ready = [](const auto& call, int milliseconds) {
     return call.reply.wait_for(std::chrono::milliseconds(milliseconds)) ==

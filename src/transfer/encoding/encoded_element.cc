@@ -2,7 +2,6 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
-#include <string_view>
 #include <utility>
 
 #include "reactor/rpc/codec.h"

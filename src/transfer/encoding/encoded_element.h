@@ -1,11 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <variant>
 
-#include "absl/strings/cord.h"
 #include "feedline/element.h"
 #include "feedline/service.h"
 #include "reactor/loop/memory_budget.h"

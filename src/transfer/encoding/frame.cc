@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
 #include "transfer/encoding/varint.h"
 

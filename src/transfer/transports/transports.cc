@@ -2,7 +2,6 @@
 
 #include <map>
 #include <string>
-#include <utility>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/ascii.h"

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <string>
 
+#include "reactor/rpc/codec.h"
 #include "services/admin/status_text.h"
 #include "support/watched_cluster.h"
 
@@ -58,7 +59,7 @@ TEST_F(WorkerReportTest, TextIsCutAndCannotDriveATerminal) {
   report_.mutable_tasks(0)->set_error("\x1B[2J\nboom" + std::string(1 << 20, '!'));
   const wire::ClusterStatus status = StatusAfter(report_.SerializeAsString());
   EXPECT_THAT(status.jobs(0).verdict().remedy(), HasSubstr(" [2J boom!"));
-  EXPECT_LT(StatusAsJson(status, /*indented=*/false).size(), 10'000);
+  EXPECT_LT(ToJson(status, /*indented=*/false).size(), 10'000);
   EXPECT_THAT(StatusAsText(status), Not(HasSubstr("\x1B")));
 }
 

@@ -447,6 +447,8 @@ const dialled = () => cluster.address.replace(/^(0\.0\.0\.0|\[::\]):/, "HOST:");
 // The filter searches `text`. A list without `whenEmpty` is hidden while it has no items.
 const LISTS = {
   jobs: {
+    title: "Jobs",
+    placeholder: "Name, dataset or verdict",
     pageSize: 10,
     text: (job) => phrase(jobName(job), job.dataset_id, words(kindOf(job)), job.verdict?.summary),
     compare: (a, b) => byTone(jobTone)(a, b) || a.job_id - b.job_id || a.id - b.id,
@@ -456,18 +458,24 @@ const LISTS = {
       isWorker() ? "this worker" : h("code", {}, `grpc://${dialled()}`), "."),
   },
   snapshots: {
+    title: "Snapshots",
+    placeholder: "Path or state",
     pageSize: 5,
     text: ({ path, state }) => phrase(path, state),
     compare: (a, b) => byTone(snapshotTone)(a, b) || byName(a.path, b.path),
     show: (snapshots) => h("ul.card.rows", {}, snapshots.map(snapshotRow)),
   },
   warnings: {
+    title: "Recent warnings",
+    placeholder: "Text",
     pageSize: 5,
     text: ({ text }) => text,
     compare: (a, b) => b.unix_time - a.unix_time,
     show: (warnings) => h("ol.card.rows", {}, warnings.map(warningRow)),
   },
   workers: {
+    title: "Workers",
+    placeholder: "Address, tag or state",
     pageSize: 25,
     text: (w) => phrase(w.address, workerLabels(w), w.state, condition(w).word),
     compare: compareWorkers,
@@ -477,6 +485,16 @@ const LISTS = {
   },
 };
 
+function listSection([name, { title, placeholder }]) {
+  const oninput = () => turnTo(name, 0);
+  return h("section", { id: name, "aria-labelledby": `${name}-title` },
+    h("header", {},
+      h("h2", { id: `${name}-title` }, title),
+      h("div.pager", {}),
+      h("input", { type: "search", "aria-label": `Filter ${name}`, placeholder, oninput })),
+    h("div.items", {}));
+}
+
 function showList(name) {
   const list = LISTS[name];
   const all = cluster[name];
@@ -485,7 +503,7 @@ function showList(name) {
   const matches = (item) => terms.every((term) => list.text(item).toLowerCase().includes(term));
   const items = all.filter(matches);
   const lastPage = Math.max(0, Math.ceil(items.length / list.pageSize) - 1);
-  list.page = Math.min(list.page, lastPage);
+  list.page = Math.min(list.page ?? 0, lastPage);
   const first = list.page * list.pageSize;
   const shown = items.sort(list.compare).slice(first, first + list.pageSize);
 
@@ -592,10 +610,7 @@ async function poll() {
   show();
 }
 
-for (const name in LISTS) {
-  LISTS[name].page = 0;
-  $(`#${name} input`).oninput = () => turnTo(name, 0);
-}
+patch($("#lists"), Object.entries(LISTS).map(listSection));
 document.onvisibilitychange = () => document.hidden || wake();
 setInterval(showFreshness, POLL_MS);
 showFreshness();

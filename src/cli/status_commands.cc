@@ -1,6 +1,7 @@
+// `feedline status`, and `feedline health` for schedulers, whose probes lack TLS and the token.
+
 #include <unistd.h>
 
-#include <cerrno>
 #include <iostream>
 #include <memory>
 #include <string>
@@ -9,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/flag_set.h"
 #include "cli/server_flags.h"
+#include "engine/errors.h"
 #include "reactor/loop/sleep.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
@@ -20,6 +22,7 @@ namespace feedline {
 namespace {
 
 constexpr absl::Duration kStatusTimeout = absl::Seconds(5);
+constexpr absl::Duration kHealthTimeout = absl::Seconds(4);
 constexpr absl::Duration kWatchPause = absl::Seconds(1);
 constexpr const char* kClearScreen = "\x1B[H\x1B[2J";
 
@@ -27,6 +30,7 @@ struct StatusCommand {
   std::string address;
   bool watch = false;
   bool json = false;
+  bool ready = false;
   Security security;
 };
 
@@ -57,21 +61,36 @@ absl::Status RunStatus(const StatusCommand& command, const std::stop_token& stop
     if (stop.stop_requested()) return absl::CancelledError("Interrupted before the answer came.");
     if (redraws) std::cout << kClearScreen << std::flush;
     if (status.ok()) {
-      std::cout << (command.json ? StatusAsJson(*status, /*indented=*/!command.watch)
-                                 : StatusAsText(*status))
-                << (command.watch && !command.json ? "\n" : "") << std::flush;
+      FL_RETURN_IF_ERROR(PrintUnlessPipeIsClosed(
+          command.json ? ToJson(*status, /*indented=*/!command.watch)
+                       : StatusAsText(*status) + (command.watch ? "\n" : "")));
     } else {
       const absl::Status error = ExplainNoStatus(status.status(), server.ToString(), credentials);
       // A watch outlasts a restart.
       if (!command.watch || !IsRetryable(error)) return error;
       std::cerr << error.message() << '\n';
     }
-    // A pipe breaks once its reader has had enough.
-    if (!std::cout && errno != EPIPE)
-      return absl::DataLossError("Cannot write to standard output.");
     if (!command.watch || !std::cout) return absl::OkStatus();
     SleepUnlessStopped(kWatchPause, stop);
   }
+}
+
+absl::Status RunHealth(const StatusCommand& command, const std::stop_token& stop) {
+  FL_ASSIGN_OR_RETURN(const HostPort server, ParseServiceAddress("The address", command.address));
+  FL_ASSIGN_OR_RETURN(const Credentials credentials,
+                      Credentials::Load(command.security, Credentials::Role::kClient));
+  EventLoop loop("fl-health");
+  RpcClient client(loop);
+  wire::HealthCheckRequest request;
+  request.set_service(command.ready ? "ready" : "");
+  const auto response =
+      client.SendAndWait(credentials.Connect(server.ToString()), methods::kCheckHealth, request,
+                         {.attempt_timeout = kHealthTimeout, .cancel = stop});
+  FL_RETURN_IF_ERROR(
+      Explained(response.status(), "The server at " + server.ToString() + " fails the probe"));
+  if (response->status() == wire::HealthCheckResponse::SERVING) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("The server at ", server.ToString(),
+                                             " is not ready. 'feedline status' says why."));
 }
 
 }  // namespace
@@ -90,6 +109,16 @@ void AddStatusCommand(CLI::App& app, Command& chosen) {
     chosen = {.run = [settings](const std::stop_token& stop) { return RunStatus(*settings, stop); },
               .runs_until_signalled = settings->watch};
   });
+}
+
+void AddHealthCommand(CLI::App& app, Command& chosen) {
+  CLI::App& command = *app.add_subcommand("health", "Exit with status 0 if a server is alive");
+  StatusCommand& settings = RunWhenNamed(command, chosen, RunHealth);
+  FlagSet flags(command, "Probe");
+  flags.Text("server", "HOST:PORT", settings.address, "A dispatcher or a worker")->required();
+  flags.Switch("--ready", settings.ready, "It must also be ready for work");
+  AddSecurityFlags(command, settings.security, /*server=*/false);
+  command.footer("Example: feedline health localhost:5050 --ready");
 }
 
 }  // namespace feedline
