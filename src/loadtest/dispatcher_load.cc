@@ -39,39 +39,39 @@ absl::Status CheckDescriptors(const DispatcherLoad& load) {
 }
 
 // Takes the light peers, which live on its loop, through the phases of a test.
-class Director {
+class PhaseRunner {
  public:
-  Director(const DispatcherLoad& load, HostPort dispatcher, const std::stop_token& stop,
-           const Progress& progress)
+  PhaseRunner(const DispatcherLoad& load, HostPort dispatcher, const std::stop_token& stop,
+              const Progress& progress)
       : load_(load),
         stop_(stop),
         progress_(progress),
-        crowd_{loop_, std::move(dispatcher), load.heartbeat_interval} {}
+        group_{loop_, std::move(dispatcher), load.heartbeat_interval} {}
 
-  ~Director() {
+  ~PhaseRunner() {
     loop_.RunAndWait([this] { epochs_.reset(); });
-    SeeOff(trainers_, &SteadyTrainers::joined);
-    SeeOff(workers_, &LightWorkers::registered);
+    LeaveAndDestroy(trainers_, &SteadyTrainers::joined);
+    LeaveAndDestroy(workers_, &LightWorkers::registered);
     ports_.reset();
     loop_.Stop();
   }
 
   absl::Status RegisterWorkers() {
-    FL_ASSIGN_OR_RETURN(const std::string host, InterfaceToward(crowd_.dispatcher.host));
+    FL_ASSIGN_OR_RETURN(const std::string host, InterfaceToward(group_.dispatcher.host));
     FL_ASSIGN_OR_RETURN(ports_, LightWorkerPorts::Open(loop_, host, load_.workers,
                                                        [this](const wire::TaskDef& task) {
                                                          if (workers_ != nullptr)
                                                            workers_->Accept(task);
                                                        }));
     loop_.RunAndWait(
-        [this] { workers_ = std::make_unique<LightWorkers>(crowd_, ports_->addresses()); });
+        [this] { workers_ = std::make_unique<LightWorkers>(group_, ports_->addresses()); });
     return Await("workers registered", load_.workers, [this] { return workers_->registered(); });
   }
 
   absl::Status RunEpochs(const std::vector<int64_t>& jobs, DispatcherReport& report) {
     const absl::Time began = loop_.Now();
     loop_.RunAndWait(
-        [&] { epochs_ = std::make_unique<ShortEpochs>(crowd_, *workers_, jobs, load_.epochs); });
+        [&] { epochs_ = std::make_unique<ShortEpochs>(group_, *workers_, jobs, load_.epochs); });
     FL_RETURN_IF_ERROR(Await("epochs ended", load_.epochs, [this] { return epochs_->ended(); }));
     report.epochs_took = loop_.Now() - began;
     loop_.RunAndWait([&] { report.epoch_starts = epochs_->start_times(); });
@@ -80,20 +80,20 @@ class Director {
 
   absl::Status CountHeartbeats(int64_t job, DispatcherReport& report) {
     loop_.RunAndWait(
-        [&] { trainers_ = std::make_unique<SteadyTrainers>(crowd_, job, load_.trainers); });
+        [&] { trainers_ = std::make_unique<SteadyTrainers>(group_, job, load_.trainers); });
     FL_RETURN_IF_ERROR(
         Await("trainers joined", load_.trainers, [this] { return trainers_->joined(); }));
     FL_RETURN_IF_ERROR(Pass("ms of warm-up", load_.heartbeat_interval));
     loop_.RunAndWait([&] {
-      crowd_.worker_heartbeats = crowd_.trainer_heartbeats = {};
+      group_.worker_heartbeats = group_.trainer_heartbeats = {};
       report.began = absl::Now();
     });
     FL_RETURN_IF_ERROR(Pass("ms measured", load_.duration));
     loop_.RunAndWait([&] {
       report.elapsed = absl::Now() - report.began;
-      report.worker_heartbeats = crowd_.worker_heartbeats;
-      report.trainer_heartbeats = crowd_.trainer_heartbeats;
-      report.retries = crowd_.retries;
+      report.worker_heartbeats = group_.worker_heartbeats;
+      report.trainer_heartbeats = group_.trainer_heartbeats;
+      report.retries = group_.retries;
     });
     return absl::OkStatus();
   }
@@ -109,8 +109,8 @@ class Director {
       absl::Status retried;
       loop_.RunAndWait([&] {
         reached = count();
-        fatal = crowd_.fatal;
-        retried = crowd_.last_retried;
+        fatal = group_.fatal;
+        retried = group_.last_retried;
       });
       FL_RETURN_IF_ERROR(Explained(fatal, "The dispatcher failed a call"));
       if (reached >= goal) return absl::OkStatus();
@@ -138,7 +138,7 @@ class Director {
 
   // So that the dispatcher can be used again at once.
   template <typename Peers>
-  void SeeOff(std::unique_ptr<Peers>& peers, size_t (Peers::*staying)() const) {
+  void LeaveAndDestroy(std::unique_ptr<Peers>& peers, size_t (Peers::*staying)() const) {
     if (peers == nullptr) return;
     loop_.RunAndWait([&] { peers->Leave(); });
     const absl::Time end = loop_.Now() + kLeavingPatience;
@@ -155,7 +155,7 @@ class Director {
   std::unique_ptr<LightWorkerPorts> ports_;
 
   // These belong to the loop.
-  Crowd crowd_;
+  PeerGroup group_;
   std::unique_ptr<LightWorkers> workers_;
   std::unique_ptr<ShortEpochs> epochs_;
   std::unique_ptr<SteadyTrainers> trainers_;
@@ -188,10 +188,10 @@ absl::StatusOr<DispatcherReport> LoadDispatcher(const DispatcherLoad& load,
 
   FL_ASSIGN_OR_RETURN(dispatcher.host, ResolveHost(dispatcher.host));
   DispatcherReport report{load};
-  Director director(load, std::move(dispatcher), stop, progress);
-  FL_RETURN_IF_ERROR(director.RegisterWorkers());
-  FL_RETURN_IF_ERROR(director.RunEpochs(jobs, report));
-  FL_RETURN_IF_ERROR(director.CountHeartbeats(shared_job, report));
+  PhaseRunner runner(load, std::move(dispatcher), stop, progress);
+  FL_RETURN_IF_ERROR(runner.RegisterWorkers());
+  FL_RETURN_IF_ERROR(runner.RunEpochs(jobs, report));
+  FL_RETURN_IF_ERROR(runner.CountHeartbeats(shared_job, report));
   return report;
 }
 

@@ -11,8 +11,8 @@ constexpr absl::Duration kPeerRetryPause = absl::Milliseconds(200);
 
 void LightPeer::AfterHeartbeat(HeartbeatTally& tally, absl::Time sent_at, Callback next) {
   ++tally.count;
-  tally.latency.Add(crowd_.loop.Now() - sent_at);
-  Pause(crowd_.heartbeat_interval, std::move(next));
+  tally.latency.Add(group_.loop.Now() - sent_at);
+  Pause(group_.heartbeat_interval, std::move(next));
 }
 
 void LightPeer::Send(CountedCall call, std::function<void(const CountedCall&)> then) {
@@ -20,13 +20,13 @@ void LightPeer::Send(CountedCall call, std::function<void(const CountedCall&)> t
   entry->call.on_done = [this, entry, then = std::move(then)] {
     const absl::Status& status = entry->call.status;
     if (IsRetryable(status)) {
-      ++crowd_.retries;
-      crowd_.last_retried = status;
+      ++group_.retries;
+      group_.last_retried = status;
       entry->retry =
-          crowd_.loop.StartTimer(kPeerRetryPause, [this, entry] { channel_.Send(entry->call); });
+          group_.loop.StartTimer(kPeerRetryPause, [this, entry] { channel_.Send(entry->call); });
       return;
     }
-    crowd_.fatal.Update(status);
+    group_.fatal.Update(status);
     if (status.ok()) then(entry->call);
     // Last, since the entry owns this function.
     pending_.erase(entry);

@@ -23,7 +23,7 @@ struct HeartbeatTally {
 };
 
 // What the light workers and trainers of one test share. It belongs to the loop.
-struct Crowd {
+struct PeerGroup {
   EventLoop& loop;
   // With a numeric host.
   HostPort dispatcher;
@@ -38,11 +38,11 @@ struct Crowd {
 };
 
 // One light worker's or trainer's connection to the dispatcher. It retries what TensorFlow's peers
-// retry; any other error goes to the crowd, and the call's `then` never runs. Used only on the
-// crowd's loop.
+// retry; any other error goes to the group, and the call's `then` never runs. Used only on the
+// group's loop.
 class LightPeer {
  public:
-  explicit LightPeer(Crowd& crowd) : crowd_(crowd), channel_(crowd.loop, crowd.dispatcher) {}
+  explicit LightPeer(PeerGroup& group) : group_(group), channel_(group.loop, group.dispatcher) {}
 
   // `then` takes the response.
   template <typename Request, typename Response, typename Then>
@@ -52,7 +52,7 @@ class LightPeer {
            if (Response response; response.ParseFromString(call.response_start)) {
              then(response);
            } else {
-             crowd_.fatal.Update(
+             group_.fatal.Update(
                  absl::DataLossError(absl::StrCat("The reply to ", call.path, " does not parse.")));
            }
          });
@@ -64,12 +64,12 @@ class LightPeer {
     Send({method.path, request.SerializeAsString()}, [then](const CountedCall&) { then(); });
   }
 
-  // Counts a heartbeat that has been answered, and runs `next` after the crowd's interval.
+  // Counts a heartbeat that has been answered, and runs `next` after the group's interval.
   void AfterHeartbeat(HeartbeatTally& tally, absl::Time sent_at, Callback next);
 
   // Runs `next` later, in place of what was to run.
   void Pause(absl::Duration time, Callback next) {
-    pause_ = crowd_.loop.StartTimer(time, std::move(next));
+    pause_ = group_.loop.StartTimer(time, std::move(next));
   }
 
  private:
@@ -80,7 +80,7 @@ class LightPeer {
 
   void Send(CountedCall call, std::function<void(const CountedCall&)> then);
 
-  Crowd& crowd_;
+  PeerGroup& group_;
   EventLoop::Timer pause_;
   // In this order, since the channel refers to the calls.
   std::list<Pending> pending_;

@@ -14,11 +14,11 @@ wire::ClientHeartbeatRequest HeartbeatOf(const wire::IterationClientId& client) 
 
 }  // namespace
 
-ShortEpochs::ShortEpochs(Crowd& crowd, LightWorkers& workers, const std::vector<int64_t>& jobs,
+ShortEpochs::ShortEpochs(PeerGroup& group, LightWorkers& workers, const std::vector<int64_t>& jobs,
                          size_t epochs)
-    : crowd_(crowd), workers_(workers), unbegun_(epochs) {
+    : group_(group), workers_(workers), unbegun_(epochs) {
   for (const int64_t job : jobs) {
-    members_.emplace_back(crowd).epoch.set_job_id(job);
+    members_.emplace_back(group).epoch.set_job_id(job);
     Begin(members_.back());
   }
 }
@@ -27,7 +27,7 @@ void ShortEpochs::Begin(Member& trainer) {
   if (unbegun_ == 0) return;
   --unbegun_;
   trainer.epoch.set_repetition(trainer.epoch.repetition() + 1);
-  trainer.asked_at = crowd_.loop.Now();
+  trainer.asked_at = group_.loop.Now();
   trainer.peer.Ask(methods::kGetOrCreateIteration, trainer.epoch,
                    [this, &trainer](const auto& client) {
                      trainer.client = client;
@@ -39,12 +39,12 @@ void ShortEpochs::AwaitTasks(Member& trainer) {
   trainer.peer.Ask(
       methods::kClientHeartbeat, HeartbeatOf(trainer.client), [this, &trainer](const auto& news) {
         if (news.task_info().empty()) {
-          trainer.peer.Pause(crowd_.heartbeat_interval, [this, &trainer] { AwaitTasks(trainer); });
+          trainer.peer.Pause(group_.heartbeat_interval, [this, &trainer] { AwaitTasks(trainer); });
           return;
         }
         const int64_t iteration = news.task_info(0).iteration_id();
         workers_.WhenAllHaveTasks(iteration, [this, &trainer, iteration] {
-          start_times_.Add(crowd_.loop.Now() - trainer.asked_at);
+          start_times_.Add(group_.loop.Now() - trainer.asked_at);
           workers_.FinishTasks(iteration, [this, &trainer] { AwaitEnd(trainer); });
         });
       });
@@ -54,7 +54,7 @@ void ShortEpochs::AwaitEnd(Member& trainer) {
   trainer.peer.Ask(
       methods::kClientHeartbeat, HeartbeatOf(trainer.client), [this, &trainer](const auto& news) {
         if (!news.iteration_finished()) {
-          trainer.peer.Pause(crowd_.heartbeat_interval, [this, &trainer] { AwaitEnd(trainer); });
+          trainer.peer.Pause(group_.heartbeat_interval, [this, &trainer] { AwaitEnd(trainer); });
           return;
         }
         trainer.peer.Tell(methods::kReleaseIterationClient, trainer.client, [this, &trainer] {
@@ -64,12 +64,12 @@ void ShortEpochs::AwaitEnd(Member& trainer) {
       });
 }
 
-SteadyTrainers::SteadyTrainers(Crowd& crowd, int64_t job, size_t count) : crowd_(crowd) {
+SteadyTrainers::SteadyTrainers(PeerGroup& group, int64_t job, size_t count) : group_(group) {
   epoch_.set_job_id(job);
   epoch_.set_repetition(1);
   for (size_t i = 0; i < count; ++i) {
-    Member& trainer = members_.emplace_back(crowd);
-    trainer.peer.Pause(crowd.heartbeat_interval * i / count, [this, &trainer] { Join(trainer); });
+    Member& trainer = members_.emplace_back(group);
+    trainer.peer.Pause(group.heartbeat_interval * i / count, [this, &trainer] { Join(trainer); });
   }
 }
 
@@ -95,8 +95,8 @@ void SteadyTrainers::Heartbeat(Member& trainer) {
     return;
   }
   trainer.peer.Tell(methods::kClientHeartbeat, HeartbeatOf(*trainer.client),
-                    [this, &trainer, sent_at = crowd_.loop.Now()] {
-                      trainer.peer.AfterHeartbeat(crowd_.trainer_heartbeats, sent_at,
+                    [this, &trainer, sent_at = group_.loop.Now()] {
+                      trainer.peer.AfterHeartbeat(group_.trainer_heartbeats, sent_at,
                                                   [this, &trainer] { Heartbeat(trainer); });
                     });
 }

@@ -11,14 +11,15 @@
 #include "loadtest/light_workers.h"
 
 // Trainers that do all that TensorFlow's do with a dispatcher, each over a connection of its own,
-// but read no element. Used only on the crowd's loop.
+// but read no element. Used only on the group's loop.
 namespace feedline {
 
 // A trainer for each job runs one epoch after another, until `epochs` have ended in all. An epoch
 // ends as soon as it has started.
 class ShortEpochs {
  public:
-  ShortEpochs(Crowd& crowd, LightWorkers& workers, const std::vector<int64_t>& jobs, size_t epochs);
+  ShortEpochs(PeerGroup& group, LightWorkers& workers, const std::vector<int64_t>& jobs,
+              size_t epochs);
 
   size_t ended() const { return ended_; }
   // From asking for an epoch until the trainer has its list of tasks, and each worker its task.
@@ -26,7 +27,7 @@ class ShortEpochs {
 
  private:
   struct Member {
-    explicit Member(Crowd& crowd) : peer(crowd) {}
+    explicit Member(PeerGroup& group) : peer(group) {}
 
     LightPeer peer;
     wire::GetOrCreateIterationRequest epoch;
@@ -38,7 +39,7 @@ class ShortEpochs {
   void AwaitTasks(Member& trainer);
   void AwaitEnd(Member& trainer);
 
-  Crowd& crowd_;
+  PeerGroup& group_;
   LightWorkers& workers_;
   size_t unbegun_;
   size_t ended_ = 0;
@@ -50,7 +51,7 @@ class ShortEpochs {
 class SteadyTrainers {
  public:
   // They join in turn, over one heartbeat interval.
-  SteadyTrainers(Crowd& crowd, int64_t job, size_t count);
+  SteadyTrainers(PeerGroup& group, int64_t job, size_t count);
 
   size_t joined() const { return joined_; }
 
@@ -59,7 +60,7 @@ class SteadyTrainers {
 
  private:
   struct Member {
-    explicit Member(Crowd& crowd) : peer(crowd) {}
+    explicit Member(PeerGroup& group) : peer(group) {}
 
     LightPeer peer;
     std::optional<wire::IterationClientId> client;
@@ -68,7 +69,7 @@ class SteadyTrainers {
   void Join(Member& trainer);
   void Heartbeat(Member& trainer);
 
-  Crowd& crowd_;
+  PeerGroup& group_;
   wire::GetOrCreateIterationRequest epoch_;
   std::deque<Member> members_;
   size_t joined_ = 0;

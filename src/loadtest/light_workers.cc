@@ -50,12 +50,12 @@ LightWorkerPorts::~LightWorkerPorts() {
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
 }
 
-LightWorkers::LightWorkers(Crowd& crowd, const std::vector<std::string>& addresses)
-    : crowd_(crowd), uid_(absl::ToUnixMicros(absl::Now())) {
+LightWorkers::LightWorkers(PeerGroup& group, const std::vector<std::string>& addresses)
+    : group_(group), uid_(absl::ToUnixMicros(absl::Now())) {
   for (const std::string& address : addresses) {
-    Member& worker = members_.emplace_back(crowd, address);
+    Member& worker = members_.emplace_back(group, address);
     by_address_[address] = &worker;
-    worker.peer.Pause(crowd.heartbeat_interval * members_.size() / addresses.size(),
+    worker.peer.Pause(group.heartbeat_interval * members_.size() / addresses.size(),
                       [this, &worker] { Heartbeat(worker); });
   }
 }
@@ -121,11 +121,11 @@ void LightWorkers::Heartbeat(Member& worker) {
   }
   worker.peer.Ask(
       methods::kWorkerHeartbeat, request,
-      [this, &worker, sent_at = crowd_.loop.Now()](const wire::WorkerHeartbeatResponse& response) {
+      [this, &worker, sent_at = group_.loop.Now()](const wire::WorkerHeartbeatResponse& response) {
         if (!std::exchange(worker.registered, true)) ++registered_;
         for (const wire::TaskDef& task : response.new_tasks()) Accept(task);
         for (const int64_t id : response.tasks_to_delete()) worker.tasks.erase(id);
-        worker.peer.AfterHeartbeat(crowd_.worker_heartbeats, sent_at,
+        worker.peer.AfterHeartbeat(group_.worker_heartbeats, sent_at,
                                    [this, &worker] { Heartbeat(worker); });
       });
 }

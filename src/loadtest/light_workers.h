@@ -40,11 +40,11 @@ class LightWorkerPorts {
 };
 
 // Workers that do all that TensorFlow's do with a dispatcher, each over a connection of its own,
-// but run no pipeline. Used only on the crowd's loop.
+// but run no pipeline. Used only on the group's loop.
 class LightWorkers {
  public:
   // They register in turn, over one heartbeat interval.
-  LightWorkers(Crowd& crowd, const std::vector<std::string>& addresses);
+  LightWorkers(PeerGroup& group, const std::vector<std::string>& addresses);
 
   size_t registered() const { return registered_; }
 
@@ -62,8 +62,8 @@ class LightWorkers {
 
  private:
   struct Member {
-    Member(Crowd& crowd, std::string given_address)
-        : address(std::move(given_address)), peer(crowd) {}
+    Member(PeerGroup& group, std::string given_address)
+        : address(std::move(given_address)), peer(group) {}
 
     const std::string address;
     LightPeer peer;
@@ -78,7 +78,7 @@ class LightWorkers {
 
   void Heartbeat(Member& worker);
 
-  Crowd& crowd_;
+  PeerGroup& group_;
   const int64_t uid_;
   std::deque<Member> members_;
   absl::flat_hash_map<std::string, Member*> by_address_;

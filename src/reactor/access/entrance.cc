@@ -26,7 +26,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kFailedAcceptPause(50);
 constexpr std::chrono::milliseconds kFullPause(1);
-// How soon a stranger that has left is forgotten.
+// An unverified connection that has closed is forgotten within this time.
 constexpr int kSweepIntervalMs = 1000;
 
 // Admits or refuses each call on its headers, for the connections that have one verdict.
@@ -110,11 +110,11 @@ void Entrance::Close() {
   close(listener_);
 }
 
-void Entrance::Welcome(std::string_view peer) {
+void Entrance::MarkVerified(std::string_view peer) {
   const std::optional<Endpoint> caller = Endpoint::OfPeer(peer);
   MutexLock lock(mutex_);
-  std::erase_if(strangers_, [&caller](const Stranger& one) { return one.caller == caller; });
-  has_strangers_ = !strangers_.empty();
+  std::erase_if(unverified_, [&caller](const Unverified& one) { return one.caller == caller; });
+  has_unverified_ = !unverified_.empty();
 }
 
 void Entrance::AcceptUntilClosed() {
@@ -124,7 +124,7 @@ void Entrance::AcceptUntilClosed() {
       continue;
     }
     pollfd waiting{.fd = listener_, .events = POLLIN};
-    if (poll(&waiting, 1, has_strangers() ? kSweepIntervalMs : -1) == 0 || closed_) continue;
+    if (poll(&waiting, 1, has_unverified() ? kSweepIntervalMs : -1) == 0 || closed_) continue;
     sockaddr_storage caller{};
     const int fd = AcceptOrPause(listener_, &caller, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) Receive(fd, Endpoint::Of(caller));
@@ -133,17 +133,17 @@ void Entrance::AcceptUntilClosed() {
 
 bool Entrance::MakeRoom() {
   MutexLock lock(mutex_);
-  std::erase_if(strangers_, [](const Stranger& one) { return InodeOf(one.fd) != one.inode; });
-  has_strangers_ = !strangers_.empty();
-  if (strangers_.size() < kMaxStrangers) return true;
-  const Stranger& oldest = strangers_.front();
-  if (std::chrono::steady_clock::now() - oldest.since < kStrangerPatience) return false;
+  std::erase_if(unverified_, [](const Unverified& one) { return InodeOf(one.fd) != one.inode; });
+  has_unverified_ = !unverified_.empty();
+  if (unverified_.size() < kMaxUnverified) return true;
+  const Unverified& oldest = unverified_.front();
+  if (std::chrono::steady_clock::now() - oldest.since < kTimeToVerify) return false;
   // Checked again on a copy, since gRPC may close the original and another reuse its number.
   const int fd = fcntl(oldest.fd, F_DUPFD_CLOEXEC, 0);
   if (fd < 0) return false;
   if (InodeOf(fd) == oldest.inode) shutdown(fd, SHUT_RDWR);
   close(fd);
-  strangers_.pop_front();
+  unverified_.pop_front();
   return true;
 }
 
@@ -160,8 +160,8 @@ void Entrance::Receive(int fd, const Endpoint& caller) {
   setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &kKeepaliveMs, sizeof(kKeepaliveMs));
   if (verdict != Gate::Verdict::kAdmitted || gate_.credentials().asks_for_proof()) {
     MutexLock lock(mutex_);
-    strangers_.push_back({fd, InodeOf(fd), caller, std::chrono::steady_clock::now()});
-    has_strangers_ = true;
+    unverified_.push_back({fd, InodeOf(fd), caller, std::chrono::steady_clock::now()});
+    has_unverified_ = true;
   }
   const absl::Status taken = inlets_->at(static_cast<size_t>(verdict))->AcceptConnectedFd(fd);
   ABSL_LOG_IF_EVERY_N_SEC(ERROR, !taken.ok(), 10) << "gRPC cannot take a connection: " << taken;

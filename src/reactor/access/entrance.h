@@ -27,10 +27,10 @@ namespace feedline {
 // Use it in this order: Bind, AddTo, BuildAndStart, Open; and destroy it before the server.
 class Entrance {
  public:
-  // Connections that were refused, or have not yet shown a token or a certificate. While there are
-  // this many, the others wait in the kernel, and the oldest is cut once it has had its time.
-  static constexpr size_t kMaxStrangers = 64;
-  static constexpr std::chrono::seconds kStrangerPatience{2};
+  // A connection is unverified if it was refused, or has not yet shown a token or a certificate.
+  // At this many, new ones wait in the kernel, and the oldest is cut once it has had its time.
+  static constexpr size_t kMaxUnverified = 64;
+  static constexpr std::chrono::seconds kTimeToVerify{2};
 
   // A vanished client's parked calls end after twice this. It is long because dropping a client
   // that was only suspended would lose the reply on its way there.
@@ -47,15 +47,15 @@ class Entrance {
   // Frees the port. Connections stay open.
   void Close();
 
-  // Thread-safe. While there are strangers, tell Welcome the peer of each call that is admitted.
-  bool has_strangers() const { return has_strangers_.load(std::memory_order_relaxed); }
-  void Welcome(std::string_view peer);
+  // These two are thread-safe. While the first is true, give the second each admitted call's peer.
+  bool has_unverified() const { return has_unverified_.load(std::memory_order_relaxed); }
+  void MarkVerified(std::string_view peer);
 
  private:
   struct Inlets;
 
   // gRPC owns the descriptor. The inode tells whether its number still means this connection.
-  struct Stranger {
+  struct Unverified {
     int fd = -1;
     uint64_t inode = 0;
     Endpoint caller;
@@ -77,8 +77,8 @@ class Entrance {
 
   Mutex mutex_;
   // Oldest first.
-  std::deque<Stranger> strangers_ ABSL_GUARDED_BY(mutex_);
-  std::atomic<bool> has_strangers_ = false;
+  std::deque<Unverified> unverified_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> has_unverified_ = false;
 };
 
 // As accept4, but a failure that would only repeat at once, such as a lack of descriptors, is

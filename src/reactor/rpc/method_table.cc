@@ -55,7 +55,7 @@ class MethodTable::RunningHandler {
       return gate.Admit(gate.Judge(context), find);
     }
     if (gate.reads_metadata()) FL_RETURN_IF_ERROR(gate.Admit(Gate::Verdict::kAdmitted, find));
-    if (table_.entrance_->has_strangers()) table_.entrance_->Welcome(context.peer());
+    if (table_.entrance_->has_unverified()) table_.entrance_->MarkVerified(context.peer());
     return absl::OkStatus();
   }
 

@@ -24,9 +24,9 @@ namespace {
 namespace pb = ::google::protobuf;
 
 // A file for each service, and the files of its messages. Immutable.
-class Catalogue {
+class DescriptorIndex {
  public:
-  explicit Catalogue(const Service& service) {
+  explicit DescriptorIndex(const Service& service) {
     std::map<std::string, pb::FileDescriptorProto> files;
     for (const ServedMethod& method : MethodTable::Of(service).served()) {
       const std::vector<std::string> path = absl::StrSplit(method.path, '/');
@@ -110,9 +110,9 @@ class Catalogue {
 };
 
 // Reads the next question only once the last answer has left, which bounds both.
-void Converse(const std::shared_ptr<const Catalogue>& catalogue,
-              const std::shared_ptr<Stream>& stream) {
-  stream->Read([catalogue, stream](const absl::StatusOr<absl::Cord>& bytes) {
+void AnswerRequests(const std::shared_ptr<const DescriptorIndex>& index,
+                    const std::shared_ptr<Stream>& stream) {
+  stream->Read([index, stream](const absl::StatusOr<absl::Cord>& bytes) {
     wire::ReflectionRequest request;
     if (!bytes.ok()) return;
     if (bytes->size() > methods::kMaxStandardRequestBytes || !request.ParseFromString(*bytes)) {
@@ -120,8 +120,8 @@ void Converse(const std::shared_ptr<const Catalogue>& catalogue,
           "The ", bytes->size(), " bytes received are not a short ServerReflectionRequest.")));
       return;
     }
-    stream->Write(catalogue->Answer(request).SerializeAsCord(),
-                  [catalogue, stream] { Converse(catalogue, stream); });
+    stream->Write(index->Answer(request).SerializeAsCord(),
+                  [index, stream] { AnswerRequests(index, stream); });
   });
 }
 
@@ -130,13 +130,13 @@ void Converse(const std::shared_ptr<const Catalogue>& catalogue,
 void AddReflection(Service& service) {
   struct Lazy {
     std::once_flag built;
-    std::shared_ptr<const Catalogue> catalogue;
+    std::shared_ptr<const DescriptorIndex> index;
   };
   const auto handler = [&service, lazy = std::make_shared<Lazy>()](Stream stream,
                                                                    PeerLookup /*peer*/) {
-    std::call_once(lazy->built, [&] { lazy->catalogue = std::make_shared<Catalogue>(service); });
+    std::call_once(lazy->built, [&] { lazy->index = std::make_shared<DescriptorIndex>(service); });
     stream.AllowHalfClose();
-    Converse(lazy->catalogue, std::make_shared<Stream>(std::move(stream)));
+    AnswerRequests(lazy->index, std::make_shared<Stream>(std::move(stream)));
   };
   for (const char* path : {methods::kReflect, methods::kReflectAlpha}) {
     MethodTable::Of(service).AddStream(

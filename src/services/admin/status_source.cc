@@ -42,7 +42,7 @@ void StatusSource::Begin() {
   const absl::Duration rest = kRestFactor * (loops_->control().Now() - began);
   pool_.Run([this, loops = loops_, rest, survey = std::move(survey),
              receivers = std::exchange(waiting_, {})]() mutable {
-    for (Survey::Worker& worker : survey.workers) worker.report = TameReport(worker.report);
+    for (Survey::Worker& worker : survey.workers) worker.report = SanitizeReport(worker.report);
     const Status status = std::make_shared<const wire::ClusterStatus>(Digest(std::move(survey)));
     for (Receiver& receiver : receivers) std::move(receiver)(status);
     loops->control().PostAfter(rest, [this] {

@@ -20,7 +20,7 @@ bool IsShare(const Field& field) {
 }
 
 // Returns whether it changed anything. A figure that cannot be true is dropped, and so reads as 0.
-bool TameFields(google::protobuf::Message& message) {
+bool SanitizeFields(google::protobuf::Message& message) {
   const google::protobuf::Reflection& fields = *message.GetReflection();
   std::vector<const Field*> present;
   fields.ListFields(message, &present);
@@ -29,9 +29,9 @@ bool TameFields(google::protobuf::Message& message) {
     bool possible = true;
     if (field->cpp_type() == Field::CPPTYPE_MESSAGE && field->is_repeated()) {
       for (int i = 0; i < fields.FieldSize(message, field); ++i)
-        changed = TameFields(*fields.MutableRepeatedMessage(&message, field, i)) || changed;
+        changed = SanitizeFields(*fields.MutableRepeatedMessage(&message, field, i)) || changed;
     } else if (field->cpp_type() == Field::CPPTYPE_MESSAGE) {
-      changed = TameFields(*fields.MutableMessage(&message, field)) || changed;
+      changed = SanitizeFields(*fields.MutableMessage(&message, field)) || changed;
     } else if (field->cpp_type() == Field::CPPTYPE_DOUBLE) {
       const double figure = fields.GetDouble(message, field);
       possible = figure >= 0 && figure <= (IsShare(*field) ? 1 : kLargestFigure);
@@ -51,10 +51,10 @@ bool TameFields(google::protobuf::Message& message) {
 
 }  // namespace
 
-std::shared_ptr<const std::string> TameReport(std::shared_ptr<const std::string> report) {
+std::shared_ptr<const std::string> SanitizeReport(std::shared_ptr<const std::string> report) {
   wire::WorkerReport parsed;
   if (report == nullptr || !parsed.ParseFromString(*report)) return nullptr;
-  if (!TameFields(parsed)) return report;
+  if (!SanitizeFields(parsed)) return report;
   return std::make_shared<const std::string>(parsed.SerializeAsString());
 }
 

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kWitnessName = "dispatcher.commits";
+constexpr const char* kCommitCountName = "dispatcher.commits";
 constexpr const char* kStockJournalName = "tf_data_dispatcher_journal";
 // "FDLN".
 constexpr int64_t kApplicationId = 0x46444C4E;
@@ -60,7 +60,7 @@ absl::StatusOr<std::unique_ptr<FolderStore>> FolderStore::Open(
   }
   const std::string database = kDatabaseName;
   if (const absl::Status status = MakePrivate(
-          store->folder_, {database, database + "-wal", database + "-journal", kWitnessName});
+          store->folder_, {database, database + "-wal", database + "-journal", kCommitCountName});
       !status.ok()) {
     return store->Explain(status);
   }
@@ -74,10 +74,10 @@ absl::StatusOr<std::unique_ptr<FolderStore>> FolderStore::Open(
 
 absl::StatusOr<Records> FolderStore::Read() {
   const fs::path file = folder_ / kDatabaseName;
-  int64_t witnessed = 0;
-  std::ifstream(folder_ / kWitnessName) >> witnessed;
+  int64_t counted = 0;
+  std::ifstream(folder_ / kCommitCountName) >> counted;
   const bool has_log = HasBytes(file.string() + "-wal");
-  if ((witnessed > 0 || has_log) && !HasBytes(file))
+  if ((counted > 0 || has_log) && !HasBytes(file))
     return absl::DataLossError("it is missing or empty");
 
   // SQLite gives its other files the permissions of this one, and reports any failure to make it.
@@ -94,9 +94,10 @@ absl::StatusOr<Records> FolderStore::Read() {
     FL_RETURN_IF_ERROR(CheckIntegrity());
     FL_ASSIGN_OR_RETURN(commits_, database_->QueryInteger("SELECT count FROM commits"));
   }
-  if (commits_ < witnessed) {
-    return absl::DataLossError(absl::StrCat("it holds ", commits_, " commits, but ", kWitnessName,
-                                            " says that ", witnessed, " were made"));
+  if (commits_ < counted) {
+    return absl::DataLossError(absl::StrCat("it holds ", commits_, " commits, but ",
+                                            kCommitCountName, " says that ", counted,
+                                            " were made"));
   }
   return is_new_ ? Records() : ReadRecords();
 }
@@ -156,9 +157,9 @@ absl::Status FolderStore::PrepareForWriting() {
     FL_RETURN_IF_ERROR(database_->Run("CREATE TABLE commits AS SELECT 0 AS count"));
   }
   FL_RETURN_IF_ERROR(database_->Run("COMMIT"));
-  WriteNewFile(folder_ / kWitnessName, "", 0600);
-  witness_.open(folder_ / kWitnessName);
-  witness_ << commits_ << '\n' << std::flush;
+  WriteNewFile(folder_ / kCommitCountName, "", 0600);
+  commit_count_file_.open(folder_ / kCommitCountName);
+  commit_count_file_ << commits_ << '\n' << std::flush;
   return absl::OkStatus();
 }
 
@@ -172,8 +173,8 @@ absl::Status FolderStore::Commit(const Records& changes) {
         "The dispatcher cannot write to its work_dir '", folder_.string(), "': ", status.message(),
         ". Free some space there; nothing is lost meanwhile."));
   }
-  witness_.clear();
-  witness_.seekp(0) << ++commits_ << '\n' << std::flush;
+  commit_count_file_.clear();
+  commit_count_file_.seekp(0) << ++commits_ << '\n' << std::flush;
   return absl::OkStatus();
 }
 

@@ -56,7 +56,7 @@ class FolderStore final : public Store {
   // SQLite takes an emptied file for a new database, and a damaged log for one that a crash cut
   // short. This file holds the number of commits, so that neither can pass for an earlier state. It
   // is written after each commit and never synced, so it can only be behind.
-  std::ofstream witness_;
+  std::ofstream commit_count_file_;
 };
 
 // Refuses a work_dir that cannot be a folder on this machine.

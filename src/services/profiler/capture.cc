@@ -79,9 +79,10 @@ void Capture::Advance() {
     spans_ = std::make_unique<SpanRecording>(kMaxSpans);
     next_step_at_ = now + plan_.duration;
   }
-  if (spans_ != nullptr && plan_.tracer_level > 0 && TensorFlowModuleIsLoaded() && !tending_) {
-    tending_ = true;
-    pool_.Run([self = shared_from_this()] { self->TendTracer(); });
+  if (spans_ != nullptr && plan_.tracer_level > 0 && TensorFlowModuleIsLoaded() &&
+      !tracer_job_posted_) {
+    tracer_job_posted_ = true;
+    pool_.Run([self = shared_from_this()] { self->StartOrLimitTracer(); });
   }
   timer_ =
       loop_.StartTimer(std::min(kCaptureTick, next_step_at_ - now), [self = shared_from_this()] {
@@ -100,7 +101,7 @@ void Capture::EndLocked() {
   timer_ = {};
 }
 
-void Capture::TendTracer() {
+void Capture::StartOrLimitTracer() {
   {
     MutexLock lock(tracer_mutex_);
     if (tracer_ != nullptr) {
@@ -114,7 +115,7 @@ void Capture::TendTracer() {
     }
   }
   MutexLock lock(mutex_);
-  tending_ = false;
+  tracer_job_posted_ = false;
 }
 
 void Capture::Answer(Calls calls, std::unique_ptr<SpanRecording> recording) {

@@ -59,7 +59,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   void EndLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // These run on the pool.
-  void TendTracer();
+  void StartOrLimitTracer();
   void Answer(Calls calls, std::unique_ptr<SpanRecording> recording);
   wire::ProfileResponse Collect(std::unique_ptr<SpanRecording> recording, bool wanted);
 
@@ -71,7 +71,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   static Mutex mutex_;
   // Once this is set, the capture leaves the loop and the pool alone.
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;
-  bool tending_ ABSL_GUARDED_BY(mutex_) = false;
+  bool tracer_job_posted_ ABSL_GUARDED_BY(mutex_) = false;
   // When to begin, and from then on when to end.
   absl::Time next_step_at_ ABSL_GUARDED_BY(mutex_);
   EventLoop::Timer timer_ ABSL_GUARDED_BY(mutex_);

@@ -19,7 +19,7 @@ namespace {
 
 constexpr size_t kSecretBytes = 16;
 // More than a socket queues, unless net.unix.max_dgram_qlen is raised far.
-constexpr int kMostLetters = 1024;
+constexpr int kMostDatagrams = 1024;
 
 absl::StatusOr<std::string> NewSecret() {
   std::string secret(kSecretBytes, '\0');
@@ -43,11 +43,11 @@ Descriptor NewSocket() {
   return Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-// One datagram: a nonce, and room for a descriptor.
-struct Letter {
-  Letter() = default;
-  Letter(const Letter&) = delete;
-  Letter& operator=(const Letter&) = delete;
+// Holds a nonce, and has room for a descriptor.
+struct Datagram {
+  Datagram() = default;
+  Datagram(const Datagram&) = delete;
+  Datagram& operator=(const Datagram&) = delete;
 
   std::array<char, kSecretBytes> nonce{};
   iovec body{nonce.data(), nonce.size()};
@@ -80,32 +80,32 @@ absl::StatusOr<std::string> DescriptorSocket::Post(std::string_view name,
   if (name.size() != kSecretBytes) return absl::InvalidArgumentError("the reader named no socket");
   FL_ASSIGN_OR_RETURN(std::string nonce, NewSecret());
   sockaddr_un address = AddressOf(name);
-  Letter letter;
-  std::ranges::copy(nonce, letter.nonce.begin());
-  letter.message.msg_name = &address;
-  letter.message.msg_namelen = kAddressBytes;
-  cmsghdr* header = CMSG_FIRSTHDR(&letter.message);
+  Datagram datagram;
+  std::ranges::copy(nonce, datagram.nonce.begin());
+  datagram.message.msg_name = &address;
+  datagram.message.msg_namelen = kAddressBytes;
+  cmsghdr* header = CMSG_FIRSTHDR(&datagram.message);
   header->cmsg_len = CMSG_LEN(sizeof(int));
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
   const int fd = descriptor.get();
   std::memcpy(CMSG_DATA(header), &fd, sizeof(fd));
   const Descriptor sender = NewSocket();
-  if (sender.get() < 0 || sendmsg(sender.get(), &letter.message, MSG_NOSIGNAL) < 0)
+  if (sender.get() < 0 || sendmsg(sender.get(), &datagram.message, MSG_NOSIGNAL) < 0)
     return absl::ErrnoToStatus(errno, "the reader is not on the worker's host");
   return nonce;
 }
 
 absl::StatusOr<Descriptor> DescriptorSocket::Take(std::string_view nonce) const {
-  for (int i = 0; i < kMostLetters; ++i) {
-    Letter letter;
-    if (recvmsg(socket_.get(), &letter.message, MSG_CMSG_CLOEXEC) < 0) break;
-    const cmsghdr* header = CMSG_FIRSTHDR(&letter.message);
+  for (int i = 0; i < kMostDatagrams; ++i) {
+    Datagram datagram;
+    if (recvmsg(socket_.get(), &datagram.message, MSG_CMSG_CLOEXEC) < 0) break;
+    const cmsghdr* header = CMSG_FIRSTHDR(&datagram.message);
     if (header == nullptr || header->cmsg_type != SCM_RIGHTS) continue;
     int fd = -1;
     std::memcpy(&fd, CMSG_DATA(header), sizeof(fd));
-    Descriptor enclosed(fd);
-    if (std::ranges::equal(letter.nonce, nonce)) return enclosed;
+    Descriptor received(fd);
+    if (std::ranges::equal(datagram.nonce, nonce)) return received;
   }
   return absl::NotFoundError("the worker's memory did not arrive");
 }

@@ -31,12 +31,12 @@ class DescriptorSocket {
   // Under a new random name.
   static absl::StatusOr<DescriptorSocket> Open();
 
-  // Fails unless the slot is in this network namespace. Returns the nonce that Take needs.
+  // Fails unless the socket is in this network namespace. Returns the nonce that Take needs.
   static absl::StatusOr<std::string> Post(std::string_view name, const Descriptor& descriptor);
 
   const std::string& name() const { return name_; }
 
-  // Anybody on the host can write to a slot, so whatever lacks the nonce is thrown away.
+  // Anybody on the host can write to a socket, so whatever lacks the nonce is thrown away.
   absl::StatusOr<Descriptor> Take(std::string_view nonce) const;
 
  private:

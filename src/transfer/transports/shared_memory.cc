@@ -101,16 +101,16 @@ class SharingSender final : public Transport::Sender {
 // Feedline calls it from one thread, and payloads reach only its Loans.
 class SharingReceiver final : public Transport::Receiver {
  public:
-  explicit SharingReceiver(DescriptorSocket slot)
-      : slot_(std::make_unique<DescriptorSocket>(std::move(slot))) {}
+  explicit SharingReceiver(DescriptorSocket socket)
+      : socket_(std::make_unique<DescriptorSocket>(std::move(socket))) {}
   ~SharingReceiver() override {
     if (loans_ != nullptr) loans_->Disconnect();
   }
 
-  std::string Request() override { return slot_->name(); }
+  std::string Request() override { return socket_->name(); }
 
   absl::Status OnGreeting(std::string_view greeting) override {
-    FL_ASSIGN_OR_RETURN(const Descriptor memory, std::exchange(slot_, nullptr)->Take(greeting));
+    FL_ASSIGN_OR_RETURN(const Descriptor memory, std::exchange(socket_, nullptr)->Take(greeting));
     // Touching a page past the end would kill this process.
     struct stat file{};
     const int seals = fcntl(memory.get(), F_GET_SEALS);
@@ -132,14 +132,14 @@ class SharingReceiver final : public Transport::Receiver {
   std::string TakeNote() override { return loans_->TakeReleased(); }
 
  private:
-  std::unique_ptr<DescriptorSocket> slot_;
+  std::unique_ptr<DescriptorSocket> socket_;
   std::shared_ptr<Loans> loans_;
 };
 
 class SharedMemory final : public Transport {
  public:
   // Nothing is written until the reader says, on its stream, that it has the memory. So a process
-  // that took over a closed slot's name would get only zeros.
+  // that took over a closed socket's name would get only zeros.
   absl::StatusOr<std::unique_ptr<Sender>> NewSender(std::string_view request,
                                                     Reserve reserve) override {
     const Descriptor memory(memfd_create("feedline", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -152,8 +152,8 @@ class SharedMemory final : public Transport {
   }
 
   absl::StatusOr<std::unique_ptr<Receiver>> NewReceiver() override {
-    FL_ASSIGN_OR_RETURN(DescriptorSocket slot, DescriptorSocket::Open());
-    return std::make_unique<SharingReceiver>(std::move(slot));
+    FL_ASSIGN_OR_RETURN(DescriptorSocket socket, DescriptorSocket::Open());
+    return std::make_unique<SharingReceiver>(std::move(socket));
   }
 };
 

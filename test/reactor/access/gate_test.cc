@@ -178,8 +178,8 @@ TEST_F(GateTest, SilentStrangersMakeWayAndMembersKeepTheirConnections) {
   ASSERT_TRUE(Eventually([&] { return server.parked() == 1; }));
 
   std::vector<Socket> strangers;
-  strangers.reserve(Entrance::kMaxStrangers);
-  for (size_t i = 0; i < Entrance::kMaxStrangers; ++i)
+  strangers.reserve(Entrance::kMaxUnverified);
+  for (size_t i = 0; i < Entrance::kMaxUnverified; ++i)
     strangers.push_back(Dial("127.0.0.1", server.BoundPort()));
   EXPECT_TRUE(IsOk(TestClient(server.BoundAddress(), credentials).Call(kEcho)));
 
