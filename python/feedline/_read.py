@@ -54,9 +54,9 @@ def make_request(
     dataset_id: DatasetId,
     processing_mode: ProcessingMode,
     job_name: str | None,
-    target_workers: str,
-    transport: str,
-    buffer_bytes: int,
+    target_workers: str = "AUTO",
+    transport: str = "auto",
+    buffer_bytes: int = _native.DEFAULT_BUFFER_BYTES,
 ) -> Request:
     """The request is for epoch 0, and is neither coordinated nor cached."""
     _request.check_job(job_name, None, None)

@@ -103,7 +103,7 @@ def distribute(
 
     request = _request_for(**arguments)
     if request is None:
-        stock: Callable[[Any], Any] = _tf_dataset.call_stock_api("distribute", **arguments)
+        stock: Callable[[Any], Any] = _tf_dataset.call_stock_api("distribute", arguments)
         return stock
     where = Service.of(service, security)
     compression_number = _compression_number(compression)
@@ -170,6 +170,6 @@ def from_dataset_id(
 
     request = _request_for(**arguments)
     if request is None:
-        return _tf_dataset.call_stock_api("from_dataset_id", **arguments)
+        return _tf_dataset.call_stock_api("from_dataset_id", arguments)
     request = _tf_dataset.with_dataset_id(request, dataset_id)
     return _tf_dataset.read(Service.of(service, security), request, element_spec)

@@ -1,6 +1,7 @@
 """Registers TensorFlow datasets, and makes datasets that read them, eagerly or in a graph."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +14,16 @@ from feedline._request import DatasetId, Description, Request, Service
 from feedline._security import Security
 
 
-def call_stock_api(name: str, *, epoch: int, security: Security | None, **arguments: Any) -> Any:
-    """Calls TensorFlow's function of that name, which takes all but Feedline's two keywords."""
-    if security not in (None, Security()):
+def call_stock_api(name: str, arguments: dict[str, Any]) -> Any:
+    """Calls TensorFlow's function of that name, with those of `arguments` that it takes."""
+    if arguments["security"] not in (None, Security()):
         raise InvalidArgumentError(
             "target_workers='LOCAL' reads through TensorFlow's client, which has no TLS or token. "
             "Use 'AUTO', which reads this machine's workers through shared memory."
         )
-    return getattr(tf.data.experimental.service, name)(**arguments)
+    function = getattr(tf.data.experimental.service, name)
+    taken = inspect.signature(function).parameters
+    return function(**{key: value for key, value in arguments.items() if key in taken})
 
 
 def integer_or_tensor(name: str, value: Any) -> Any:

@@ -24,7 +24,6 @@ from feedline._tf_internals import (
     spec_inside,
 )
 
-_CODER_ERRORS = (NotEncodableError, DecodeError, TypeError, ValueError)
 _TOO_DEEP = "they are nested too deeply"
 
 
@@ -96,7 +95,7 @@ def _as_tensorflow_does(spec: Any) -> bytes:
     try:
         encoded: bytes = encode_structure(spec).SerializeToString(deterministic=True)
         back = decode_structure(StructuredValue.FromString(encoded))
-    except (*_CODER_ERRORS, RecursionError):
+    except (NotEncodableError, DecodeError, TypeError, ValueError, RecursionError):
         return b""
     return encoded if back == spec else b""
 

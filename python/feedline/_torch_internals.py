@@ -3,6 +3,8 @@
 test/python/test_internals.py checks each assumption.
 """
 
+from typing import Any
+
 import torch
 import torch.distributed
 
@@ -13,6 +15,6 @@ def shared_storage(size: int) -> torch.UntypedStorage:
     return memory
 
 
-def default_store() -> "torch.distributed.Store":
+def default_store() -> Any:
     """Older releases have no public way to the default process group's store."""
     return torch.distributed.distributed_c10d._get_default_store()

@@ -15,8 +15,7 @@
 namespace feedline::python {
 namespace {
 
-// TensorFlow's numbers for them.
-constexpr int kStringType = 7;
+// This is TensorFlow's number for it.
 constexpr int kVariantType = 21;
 // Below this a copy costs less than sharing, here and in the frameworks.
 constexpr size_t kSmallestShared = 256;
@@ -85,7 +84,7 @@ nb::object Numbers(Tensor& tensor) {
 template <typename Values, typename Convert>
 nb::object Objects(const Shape& shape, const Values& values, Convert convert) {
   // NumPy fills it with nulls.
-  nb::object array = NewArray(NumpyType(kStringType), shape);
+  nb::object array = NewArray(NumpyType(dtypes::kString), shape);
   auto** slot = static_cast<PyObject**>(PyArray_DATA(AsArray(array)));
   for (const auto& value : values) *slot++ = convert(value).release().ptr();
   return array;
@@ -94,9 +93,9 @@ nb::object Objects(const Shape& shape, const Values& values, Convert convert) {
 nb::bytes Bytes(std::string_view value) { return nb::bytes(value.data(), value.size()); }
 
 nb::object ToArray(Tensor& tensor) {
-  if (tensor.dtype != kStringType && tensor.dtype != kVariantType) return Numbers(tensor);
+  if (tensor.dtype != dtypes::kString && tensor.dtype != kVariantType) return Numbers(tensor);
   const std::vector<std::string_view> values = OrRaise(SplitValues(tensor));
-  if (tensor.dtype == kStringType)
+  if (tensor.dtype == dtypes::kString)
     return tensor.shape.empty() ? Bytes(values.front()) : Objects(tensor.shape, values, Bytes);
   return Objects(tensor.shape, values, [](std::string_view value) {
     Tensors inside = OrRaise(UnpackVariant(value));

@@ -41,11 +41,11 @@ absl::Status BadFile(std::string_view field, std::string_view path, std::string_
 absl::StatusOr<std::string> ReadSecret(std::string_view field, const std::string& path) {
   if (path.empty()) return "";
   const absl::StatusOr<std::string> read = ReadTextFile(path, kMaxFileBytes);
-  if (!read.ok()) {
+  if (absl::IsInvalidArgument(read.status()))
+    return BadFile(field, path, "that file is over 4 MiB. Check the path");
+  if (!read.ok())
     return absl::InvalidArgumentError(
-        absl::StrCat(field, " is '", path, "'. ", read.status().message(),
-                     absl::IsUnavailable(read.status()) ? " Check the path." : ""));
-  }
+        absl::StrCat(field, " is '", path, "'. ", read.status().message(), " Check the path."));
   const std::string_view text = absl::StripAsciiWhitespace(*read);
   if (text.empty()) return BadFile(field, path, "that file is empty. Fill it, or leave this unset");
   return std::string(text);

@@ -30,8 +30,7 @@ class LoopGroup {
   EventLoop& control() { return *loops_.front(); }
 
   // The same id always maps to the same loop.
-  size_t IndexFor(int64_t id) const { return static_cast<uint64_t>(id) % loops_.size(); }
-  EventLoop& For(int64_t id) { return *loops_[IndexFor(id)]; }
+  EventLoop& For(int64_t id) { return *loops_[static_cast<uint64_t>(id) % loops_.size()]; }
 
   // Blocks until each loop has run all that was posted to it before this call.
   void AwaitPosted() {

@@ -55,12 +55,6 @@ bool IsBoundTo(int fd, const HostPort& address) {
          (IsWildcard(address.host) || own.ip == Ip::Parse(address.host));
 }
 
-std::string OwnName() {
-  std::array<char, UV_MAXHOSTNAMESIZE> name{};
-  size_t size = name.size();
-  return uv_os_gethostname(name.data(), &size) == 0 ? name.data() : "localhost";
-}
-
 // Those of the interfaces that have all of `flags`. Not uv_interface_addresses, which leaves out an
 // interface that is still coming up.
 std::vector<std::string> InterfaceAddresses(unsigned flags = 0) {
@@ -200,13 +194,16 @@ absl::StatusOr<std::string> InterfaceToward(const std::string& ip) {
   FL_ASSIGN_OR_RETURN(const AddressList target, LookUp({ip, 1}));
   const int fd = socket(target->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   const absl::Cleanup close_socket = [fd] { close(fd); };
-  sockaddr_storage local{};
-  socklen_t size = sizeof(local);
-  if (fd < 0 || connect(fd, target->ai_addr, target->ai_addrlen) != 0 ||
-      getsockname(fd, reinterpret_cast<sockaddr*>(&local), &size) != 0) {
+  if (fd < 0 || connect(fd, target->ai_addr, target->ai_addrlen) != 0) {
     return absl::UnavailableError(absl::StrCat("no route to ", ip, " (", uv_strerror(-errno), ")"));
   }
-  return IpText(&local);
+  return Endpoint::OwnEnd(fd).ip.ToString();
+}
+
+std::string OwnHostName() {
+  std::array<char, UV_MAXHOSTNAMESIZE> name{};
+  size_t size = name.size();
+  return uv_os_gethostname(name.data(), &size) == 0 ? name.data() : "localhost";
 }
 
 std::string OutwardAddress() {
@@ -215,7 +212,7 @@ std::string OutwardAddress() {
     return IsLoopback(ip) || ip.starts_with("fe80:") || ip.starts_with("169.254.");
   });
   if (addresses.empty()) return "127.0.0.1";
-  const auto named = std::ranges::find(addresses, ResolveHost(OwnName()).value_or(""));
+  const auto named = std::ranges::find(addresses, ResolveHost(OwnHostName()).value_or(""));
   return named == addresses.end() ? addresses.front() : *named;
 }
 
@@ -297,7 +294,7 @@ absl::StatusOr<HostPort> ParseServiceAddress(std::string_view field, std::string
 }
 
 LocalAddresses::LocalAddresses()
-    : addresses_{"localhost", OwnName(), absl::AsciiStrToLower(OwnName())} {
+    : addresses_{"localhost", OwnHostName(), absl::AsciiStrToLower(OwnHostName())} {
   for (std::string& ip : InterfaceAddresses()) addresses_.insert(std::move(ip));
 }
 

@@ -53,6 +53,8 @@ bool IsWildcard(std::string_view ip);
 // The address of the local interface that reaches `ip`. Sends nothing.
 absl::StatusOr<std::string> InterfaceToward(const std::string& ip);
 
+std::string OwnHostName();
+
 // The address at which other machines are likeliest to reach this one: that of its own name, or
 // else of its first interface. Loopback if it has no other. Blocks on the resolver.
 std::string OutwardAddress();

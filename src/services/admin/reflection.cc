@@ -4,9 +4,9 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include <algorithm>
+#include <future>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <utility>
@@ -128,15 +128,12 @@ void AnswerRequests(const std::shared_ptr<const DescriptorIndex>& index,
 }  // namespace
 
 void AddReflection(Service& service) {
-  struct Lazy {
-    std::once_flag built;
-    std::shared_ptr<const DescriptorIndex> index;
-  };
-  const auto handler = [&service, lazy = std::make_shared<Lazy>()](Stream stream,
-                                                                   PeerLookup /*peer*/) {
-    std::call_once(lazy->built, [&] { lazy->index = std::make_shared<DescriptorIndex>(service); });
+  // The first caller builds it, when every method has been added.
+  const auto build = [&service] { return std::make_shared<const DescriptorIndex>(service); };
+  const auto handler = [index = std::async(std::launch::deferred, build).share()](
+                           Stream stream, PeerLookup /*peer*/) {
     stream.AllowHalfClose();
-    AnswerRequests(lazy->index, std::make_shared<Stream>(std::move(stream)));
+    AnswerRequests(index.get(), std::make_shared<Stream>(std::move(stream)));
   };
   for (const char* path : {methods::kReflect, methods::kReflectAlpha}) {
     MethodTable::Of(service).AddStream(

@@ -1,16 +1,13 @@
 #include "services/profiler/xspace.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <set>
 #include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "reactor/net/address.h"
 
 namespace feedline {
 namespace {
@@ -54,9 +51,7 @@ XSpaceBuilder::XSpaceBuilder(int64_t began, int64_t ended, std::string_view tens
     stat.set_metadata_id(AddMetadata(*environment.mutable_stat_metadata(), name));
     stat.set_uint64_value(time);
   }
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  space_.add_hostnames(absl::CEscape(host.data()));
+  space_.add_hostnames(absl::CEscape(OwnHostName()));
 }
 
 void XSpaceBuilder::AddSpans(std::vector<RecordedSpan> spans, const RecordedThreads& threads) {

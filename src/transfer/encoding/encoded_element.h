@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <memory>
 
-#include "feedline/element.h"
 #include "feedline/service.h"
 #include "reactor/loop/memory_budget.h"
 #include "transfer/encoding/element_encoder.h"

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -120,9 +121,9 @@ TEST(EventLoopRealTimeTest, PostsAndTimersRacingStopAreAllRunOrDestroyed) {
 
 TEST(LoopGroupTest, ConsecutiveIdsCoverTheLoopsAndKeepTheirPlace) {
   LoopGroup loops("test", 3);
-  EXPECT_THAT((std::vector{loops.IndexFor(7), loops.IndexFor(8), loops.IndexFor(9)}),
-              testing::UnorderedElementsAre(0, 1, 2));
-  EXPECT_LT(loops.IndexFor(-5), 3);
+  const std::set all = {&loops.For(7), &loops.For(8), &loops.For(9)};
+  EXPECT_EQ(all.size(), 3);
+  EXPECT_TRUE(all.contains(&loops.For(-5)));
   loops.For(7).RunAndWait([&loops] {
     EXPECT_TRUE(loops.For(10).IsCurrent());
     EXPECT_FALSE(loops.For(8).IsCurrent());
