@@ -182,6 +182,23 @@ def test_multi_worker_strategy_does_not_autoshard_in_silence(two_workers):
     assert sorted(itertools.chain(*map(json.loads, shares))) == list(range(100))
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_local_workers_are_left_to_tensorflows_client(one_worker, wrap):
+    service, dataset = one_worker.service, tf.data.Dataset.range(3)
+    dataset_id = feedline.register_dataset(service, dataset)
+
+    def distributed():
+        return dataset.apply(feedline.distribute(OFF, service, target_workers="LOCAL"))
+
+    def by_id():
+        spec = dataset.element_spec
+        return feedline.from_dataset_id(OFF, service, dataset_id, spec, target_workers="LOCAL")
+
+    for make in (distributed, by_id):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="no local worker is found"):
+            next(iter(wrap(make)()))
+
+
 def test_what_is_no_dataset_is_named():
     with pytest.raises(
         TypeError, match=r"dataset is \[1, 2\], of type list. Give a tf.data.Dataset"
