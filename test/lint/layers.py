@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 # for the files that lie directly in the folder.
 LAYERS = {
     ".": "reactor < transfer < client cluster engine < services < loadtest python < cli plugin",
-    "reactor": ". < loop < net trace < access < rpc",
+    "reactor": ". compat < loop < net trace < access < rpc",
     "transfer": ". < connection datasets encoding transports",
     "client": "delivery runtime < links < epoch < .",
     "services": "common < journal resources < admin cluster profiler snapshot < dispatcher worker",
@@ -35,6 +35,16 @@ CONFINED = [
         r'#include ["<](tensorflow|tsl|xla)/',
         r"src/(engine/tensorflow|plugin)/",
         "Everything else builds without TensorFlow, so go through Engine",
+    ),
+    (
+        r"\bgrpc::internal\b|\bgrpc_core\b|<grpcpp/impl/",
+        r"src/reactor/compat/",
+        "It is private to gRPC, so go through reactor/compat/grpc_internals.h",
+    ),
+    (
+        r"\btensorflow\.python\b",
+        r"python/feedline/_tf_internals\.py",
+        "It is private to TensorFlow, so go through _tf_internals.py",
     ),
     (
         r"\bstd::(recursive_|shared_|timed_)?mutex\b",

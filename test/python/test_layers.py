@@ -38,6 +38,8 @@ def check(root, file, line):
         ("include/feedline/a.h", '#include "reactor/macros.h"', "not installed"),
         ("src/cli/a.cc", '#include "tensorflow/core/public/version.h"', "without TensorFlow"),
         ("src/client/a.h", "std::mutex mutex_;", "Use Mutex"),
+        ("src/client/a.cc", "grpc::internal::Call call;", "private to gRPC"),
+        ("python/feedline/a.py", "import tensorflow.python.ops", "private to TensorFlow"),
     ],
 )
 def test_a_fault_is_named(tmp_path, file, line, complaint):
