@@ -107,7 +107,7 @@ def check_tree(root: Path) -> Iterator[str]:
         if file.parts[0] == "src":
             for folder, part in parts_on_the_way_to(file.relative_to("src")):
                 if layer_of(folder, part) is None:
-                    yield f"{file}: '{part}' has no layer in {folder}. Add it to test/lint/layers.py"
+                    yield f"{file}: '{part}' has no layer in {folder}. Add it to {__file__}"
         for number, line in enumerate(path.read_text().splitlines(), start=1):
             for fault in check_line(root, file, line):
                 yield f"{file}:{number}: {fault}"

@@ -45,7 +45,8 @@ std::set<std::string> EventNames(const wire::XSpace& space) {
 
 class ProfiledServer final : public ServerBase {
  public:
-  explicit ProfiledServer(Clock& clock) : loops_(std::make_shared<LoopGroup>("test", 1, clock)) {
+  explicit ProfiledServer(Clock& clock)
+      : ServerBase({}), loops_(std::make_shared<LoopGroup>("test", 1, clock)) {
     ABSL_CHECK_OK(Start());
   }
   ~ProfiledServer() override { Stop(); }
