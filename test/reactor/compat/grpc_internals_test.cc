@@ -35,8 +35,9 @@ class GrpcInternalsTest : public testing::Test {
           MutexLock lock(mutex_);
           arrivals_.push_back({grpc_internals::ConnectionOf(*context), context->peer()});
           *response = *request;
-          context->DefaultReactor()->Finish(grpc::Status::OK);
-          return context->DefaultReactor();
+          grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+          reactor->Finish(grpc::Status::OK);
+          return reactor;
         });
   }
 

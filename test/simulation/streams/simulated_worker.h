@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <string>
@@ -91,8 +92,11 @@ class SimulatedWorker {
   }
 
   void Accept(std::unique_ptr<ConnectionToReader> connection) {
-    const auto stream = std::make_shared<ReaderStream>(worker_, std::move(connection));
-    stream->Listen([this, stream](absl::StatusOr<wire::StreamRequest> request) {
+    const auto place = unopened_.insert(
+        unopened_.end(), std::make_shared<ReaderStream>(worker_, std::move(connection)));
+    std::shared_ptr(*place)->Listen([this, place](absl::StatusOr<wire::StreamRequest> request) {
+      const std::shared_ptr<ReaderStream> stream = *place;
+      unopened_.erase(place);
       if (!request.ok()) return;
       // Readers draw their ids from the system, and the server visits them in the order of their
       // ids.
@@ -119,6 +123,8 @@ class SimulatedWorker {
   const std::shared_ptr<NumberSource> source_;
   const std::shared_ptr<FirstComeStreamServer> server_;
   std::map<uint64_t, uint64_t> reader_ids_;
+  // A stream that its own read kept would leak, since a run may end before that read does.
+  std::list<std::shared_ptr<ReaderStream>> unopened_;
 };
 
 }  // namespace feedline::simulation
