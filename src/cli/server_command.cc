@@ -39,7 +39,7 @@ struct ServerFlags {
 };
 
 absl::StatusOr<TfConfig> ReadCluster(const ServerFlags& flags) {
-  const auto from = [](std::string_view source, absl::StatusOr<TfConfig> config) {
+  const auto from = [](std::string_view source, const absl::StatusOr<TfConfig>& config) {
     return config.ok() ? config : Explained(config.status(), source);
   };
   if (flags.jobs) {

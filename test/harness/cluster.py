@@ -12,6 +12,8 @@ from typing import Literal, Self
 
 import psutil
 
+from harness.ports import reserve_port
+
 Kind = Literal["feedline", "stock"]
 Role = Literal["dispatcher", "worker"]
 Setting = str | int | bool | list[str]
@@ -101,9 +103,8 @@ class Cluster(ExitStack):
         """With SIGKILL, and on the same port."""
         self.dispatcher.process.kill()
         self.dispatcher.process.wait()
-        self.dispatcher = self._start(
-            self.kind, "dispatcher", self._settings | {"port": self.dispatcher.port}
-        )
+        port = reserve_port(self.dispatcher.port)
+        self.dispatcher = self._start(self.kind, "dispatcher", self._settings | {"port": port})
 
     def add_worker(self, kind: Kind | None = None, **settings: Setting) -> Server:
         addresses: dict[str, Setting] = {

@@ -44,7 +44,7 @@ REQUIRED = {
     "cluster-spec": [DISPATCHER, "--tf_job=worker"],
     "status": [ADDRESS],
     "profile": [ADDRESS],
-    "bench": [DISPATCHER],
+    "bench": [DISPATCHER, "--engine=synthetic"],
     "bench-dispatcher": [DISPATCHER],
 }
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import feedline
 import grpc
-import portpicker
 import pytest
 import tensorflow as tf
 from reading import DYNAMIC, numbers, run_script, wait_until
@@ -20,6 +19,7 @@ from watching import get
 
 from harness.cluster import Cluster, Server
 from harness.hosts import network, why_no_hosts
+from harness.ports import reserve_port
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can play another user")
 needs_hosts = pytest.mark.skipif(bool(why_no_hosts()), reason=why_no_hosts())
@@ -334,7 +334,7 @@ def test_name_that_resolves_late_is_looked_up_again_soon(hosts, tmp_path):
 
 
 def test_worker_and_reader_stay_out_of_a_cluster_that_takes_their_port(tmp_path):
-    file, port = tmp_path / "address", portpicker.pick_unused_port()
+    file, port = tmp_path / "address", reserve_port()
     joining = [f"--dispatcher_address_file={file}", "--heartbeat_interval_ms=20"]
     with Server(["feedline", "worker", *joining]) as worker:
         with Cluster(port=port, address_file=str(file)):

@@ -5,7 +5,6 @@ import signal
 import subprocess
 from types import SimpleNamespace
 
-import portpicker
 import psutil
 import pytest
 import tensorflow as tf
@@ -13,6 +12,7 @@ from reading import distribute, numbers, wait_until
 from tensorflow.core.protobuf import service_config_pb2
 
 from harness.cluster import Server
+from harness.ports import reserve_port
 
 NO_DISPATCHER = "--dispatcher_address=localhost:1"
 
@@ -127,7 +127,7 @@ def test_page_is_logged_before_the_ready_line(arguments, pages):
 
 
 def test_worker_started_first_says_why_it_waits_and_then_joins():
-    port = portpicker.pick_unused_port()
+    port = reserve_port()
     with Server(["feedline", "worker", f"--dispatcher_address=localhost:{port}"]) as worker:
         wait_until(lambda: f"Cannot reach the dispatcher at localhost:{port}" in worker.log())
         assert "may not have started yet" in worker.log()

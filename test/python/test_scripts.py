@@ -24,7 +24,7 @@ def test_exec_runs_in_the_callers_folder_with_the_built_program(tmp_path):
 
 
 def test_run_without_conda_says_what_to_install(tmp_path):
-    for tool in ("bash", "dirname", "sha256sum", "cut"):
+    for tool in ("bash", "dirname", "sha256sum", "cut", "nproc"):
         (tmp_path / tool).symlink_to(shutil.which(tool))
     environment = {"PATH": str(tmp_path), "FEEDLINE_CACHE": str(tmp_path / "cache")}
     result = subprocess.run([ROOT / "run", "demo"], env=environment, capture_output=True, text=True)

@@ -16,7 +16,7 @@ from watching import get, status
 
 from harness.cluster import Cluster
 
-DECLARATIONS = "".join(map(Path.read_text, (Path(__file__).parents[2] / "src").rglob("methods.h")))
+DECLARATIONS = "".join(map(Path.read_text, (Path(__file__).parents[2] / "src").rglob("*methods.h")))
 METHODS = re.findall(r'"(/[\w.]+/\w+)"', DECLARATIONS) + [
     f"/tensorflow.data.{service}Service/{name}"
     for service, name in re.findall(r"^FL_METHOD\((\w+), (\w+)", DECLARATIONS, re.MULTILINE)

@@ -16,6 +16,7 @@ from reading import DYNAMIC, distribute, numbers, wait_until
 from tensorflow.python.data.experimental.ops import testing
 
 from harness.cluster import Cluster
+from harness.ports import reserve_port
 
 Dataset = tf.data.Dataset
 DRAINS = {"drain_timeout_ms": 600_000}
@@ -136,7 +137,7 @@ def test_last_worker_of_a_stock_dispatcher_does_not_end_the_epoch_by_draining():
         start_drain(leaver)
         rest = pool.submit(numbers, iterator)
         assert leaver.process.wait() == 0
-        cluster.add_worker("feedline", port=leaver.port)
+        cluster.add_worker("feedline", port=reserve_port(leaver.port))
         assert seen + rest.result() == list(range(SIZE))
 
 

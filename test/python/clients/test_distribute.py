@@ -6,12 +6,13 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import feedline
-import portpicker
 import pytest
 import tensorflow as tf
 from feedline import _tf_build
 from pipelines import PIPELINES
 from reading import DYNAMIC, OFF, contents, numbers, run_script
+
+from harness.ports import reserve_port
 
 Dataset = tf.data.Dataset
 STOCK_API = tf.data.experimental.service
@@ -174,7 +175,7 @@ def test_multi_worker_strategy_does_not_autoshard_in_silence(two_workers):
         shared = strategy.experimental_distribute_dataset(make(job_name=addresses[0]))
         print([int(n) for batch in shared for n in strategy.experimental_local_results(batch)[0]])
     """
-    addresses = [f"localhost:{portpicker.pick_unused_port()}" for _ in range(2)]
+    addresses = [f"localhost:{reserve_port()}" for _ in range(2)]
     with ThreadPoolExecutor() as pool:
         ranks = pool.map(lambda i: run_script(script, two_workers.service, i, *addresses), range(2))
     errors, shares = zip(*map(str.splitlines, ranks), strict=True)

@@ -6,12 +6,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import feedline
-import portpicker
 import pytest
 import tensorflow as tf
 from reading import DYNAMIC, distribute, numbers, run_script
 
 from harness.cluster import Cluster
+from harness.ports import reserve_port
 
 Dataset = tf.data.Dataset
 
@@ -19,7 +19,7 @@ Dataset = tf.data.Dataset
 def test_worker_that_nobody_can_dial_does_not_hold_an_epoch_open():
     with Cluster() as cluster, ThreadPoolExecutor() as pool:
         cluster.add_worker()
-        nowhere = f"127.0.0.1:{portpicker.pick_unused_port()}"
+        nowhere = f"127.0.0.1:{reserve_port()}"
         cluster.add_worker(worker_address=nowhere, heartbeat_interval_ms=200)
         ours = Dataset.range(100).apply(feedline.distribute(DYNAMIC, cluster.service))
         whole = pool.map(numbers, [ours, distribute(Dataset.range(100), cluster, DYNAMIC)])

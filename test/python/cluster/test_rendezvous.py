@@ -6,12 +6,12 @@ import sys
 from contextlib import ExitStack
 
 import feedline
-import portpicker
 import pytest
 from reading import wait_until
 
 from harness.cluster import Cluster, Server
 from harness.hosts import network, why_no_hosts
+from harness.ports import reserve_port
 
 
 def shell(*arguments, launcher=()):
@@ -95,7 +95,7 @@ def test_rendezvous_needs_the_token(tmp_path):
 
 
 def test_port_range_skips_a_taken_port(tmp_path):
-    port, file = portpicker.pick_unused_port(), tmp_path / "address"
+    port, file = reserve_port(), tmp_path / "address"
     with (
         feedline.DispatchServer(port_range=(port, 65535), address_file=file) as first,
         Cluster(port_range=f"{port} - 65535") as second,

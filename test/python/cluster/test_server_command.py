@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import feedline
-import portpicker
 import psutil
 import pytest
 import tensorflow as tf
@@ -14,10 +13,11 @@ from reading import distribute, numbers
 
 from harness.cluster import Server
 from harness.hosts import network, why_no_hosts
+from harness.ports import reserve_port
 
 
 def addresses(count):
-    return [f"localhost:{portpicker.pick_unused_port()}" for _ in range(count)]
+    return [f"localhost:{reserve_port()}" for _ in range(count)]
 
 
 def as_tf_jobs(cluster):

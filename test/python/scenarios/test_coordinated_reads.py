@@ -8,6 +8,7 @@ import tensorflow as tf
 from reading import distribute
 
 from harness.cluster import Cluster
+from harness.ports import reserve_port
 
 Dataset = tf.data.Dataset
 CONSUMERS = 3
@@ -76,7 +77,7 @@ def test_dead_worker_is_removed_and_rejoins_after_a_restart(pairing):
         recent = []
         while len(recent) < 60 or len(set(recent[-60:])) > 1:
             recent.append(consumers.tag_of_next_round())
-        pairing.add_worker(cluster, port=leaver.port)
+        pairing.add_worker(cluster, port=reserve_port(leaver.port))
         assert len(consumers.read_until_tags(2) - before) == 1
 
 

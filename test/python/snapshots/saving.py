@@ -13,6 +13,7 @@ from reading import numbers, wait_until
 from tensorflow.python.data.experimental.ops import testing
 
 from harness.cluster import Cluster, Server, command_for
+from harness.ports import reserve_port
 
 Dataset = tf.data.Dataset
 
@@ -103,9 +104,9 @@ def start_worker(cluster, kind="feedline", launcher=(), port=0, **settings):
 
 def replace_dispatcher(cluster, work_dir, kind="feedline", launcher=(), **settings):
     """Kills it, and starts another at its address without waiting for that."""
-    port = int(cluster.address.rpartition(":")[2])
     cluster.dispatcher.process.kill()
     cluster.dispatcher.process.wait()
+    port = reserve_port(int(cluster.address.rpartition(":")[2]))
     command = command_for(
         kind, "dispatcher", port=port, work_dir=str(work_dir), fault_tolerant_mode=True, **settings
     )

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import feedline
-import portpicker
 import psutil
 import pytest
 import tensorflow as tf
@@ -32,6 +31,8 @@ from saving import (
     threads_of,
     trap,
 )
+
+from harness.ports import reserve_port
 
 OP_LIBRARY = str(Path(__file__).parents[3] / "build/test/libcustom_ops.so")
 # Each stops a writer in its first commit, or as it recovers from the one before.
@@ -58,7 +59,7 @@ def assert_killed(server):
 
 
 def test_a_worker_is_killed_at_each_step_of_a_commit(tmp_path):
-    path, port, dataset = tmp_path / "snapshot", portpicker.pick_unused_port(), intricate(600)
+    path, port, dataset = tmp_path / "snapshot", reserve_port(), intricate(600)
     with journalled(tmp_path / "work") as cluster:
         begin(paced(dataset, 10), path, cluster, "GZIP")
         seen = {}
@@ -154,7 +155,7 @@ def test_streams_of_dead_and_frozen_workers_are_adopted(tmp_path):
 
 @pytest.mark.parametrize("compression", ["AUTO", "GZIP"])
 def test_each_kind_of_worker_resumes_the_others_checkpoint(tmp_path, compression):
-    path, port = tmp_path / "snapshot", portpicker.pick_unused_port()
+    path, port = tmp_path / "snapshot", reserve_port()
     source = Dataset.range(200)
     if compression == "GZIP":
         # Feedline puts a stage of its own after a reader of files.
@@ -226,7 +227,7 @@ def test_a_dataset_that_crashes_the_dispatcher_fails_alone(tmp_path):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("victim", ["worker", "dispatcher"])
 def test_a_kill_at_every_file_operation(tmp_path, victim):
-    work, port, dataset = tmp_path / "work", portpicker.pick_unused_port(), intricate(6)
+    work, port, dataset = tmp_path / "work", reserve_port(), intricate(6)
     with journalled(work) as cluster, ThreadPoolExecutor() as pool:
         for step in itertools.count():
             path = tmp_path / f"snapshot{step}"

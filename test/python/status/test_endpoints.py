@@ -8,13 +8,13 @@ import threading
 import urllib.parse
 from contextlib import ExitStack, contextmanager, suppress
 
-import portpicker
 import pytest
 import tensorflow as tf
 from reading import DYNAMIC, distribute, numbers, wait_until
 from watching import await_status, await_verdict, get, status, training
 
 from harness.cluster import DIE_WITH_PARENT, Cluster, Server, command_for
+from harness.ports import reserve_port
 
 HOSTILE_NAME = 'a"} 1\nfake_metric{b="\\'
 needs_prometheus = pytest.mark.skipif(
@@ -69,7 +69,7 @@ def test_prometheus_scrapes_both_kinds_of_server(busy, tmp_path):
         "static_configs": [{"targets": targets}],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
-    address = f"127.0.0.1:{portpicker.pick_unused_port()}"
+    address = f"127.0.0.1:{reserve_port()}"
     flags = [
         "--config.file=prometheus.yml",
         "--storage.tsdb.path=data",
@@ -205,7 +205,7 @@ def test_status_explains_a_stock_server(stock):
 
 
 def test_worker_is_healthy_but_not_ready_until_it_has_registered():
-    port, http_port = (portpicker.pick_unused_port() for _ in range(2))
+    port, http_port = (reserve_port() for _ in range(2))
     url = f"http://127.0.0.1:{http_port}"
     with Server(
         command_for(
