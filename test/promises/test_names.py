@@ -44,7 +44,7 @@ REQUIRED = {
     "cluster-spec": [DISPATCHER, "--tf_job=worker"],
     "status": [ADDRESS],
     "profile": [ADDRESS],
-    "bench": [DISPATCHER, "--engine=synthetic"],
+    "bench": [DISPATCHER],
     "bench-dispatcher": [DISPATCHER],
 }
 
@@ -54,6 +54,8 @@ def complaint(command, flag, kind):
     required = REQUIRED.get(command, [])
     if flag == "--dispatcher_address_file":
         required = [argument for argument in required if argument != DISPATCHER]
+    if flag == "--production_time":
+        required = [*required, "--engine=synthetic"]
     given = f"{flag}={SAMPLES.get(flag) or SAMPLES[kind]}"
     line = ["feedline", command, *required, given, "--unknown"]
     return subprocess.run(line, capture_output=True, text=True).stderr
