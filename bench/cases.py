@@ -1,7 +1,6 @@
 """What is measured with TensorFlow's own trainer or its calls, and each figure's target."""
 
 import itertools
-import json
 import sys
 import time
 from collections.abc import Callable
@@ -141,7 +140,7 @@ def metrics(bench: Bench) -> list[Row]:
                 time.sleep(0.7)
                 for page in pages if cluster is watched else []:
                     urlopen(page).read()
-                return {"rate": json.loads(tester.communicate()[0])["elements_per_second"]}
+                return {"rate": tester.report()["elements_per_second"]}
 
         for title, load in loads.items():
             turns = {"off": partial(measure, plain, load), "on": partial(measure, watched, load)}

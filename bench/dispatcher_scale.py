@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from bench import plots
 from bench.comparison import KINDS, Row, Sample, Target, alternate, take_turns
-from bench.load_tester import load_test
+from bench.load_tester import LONG_PAUSE, load_test
 from bench.shared import Bench
 from harness.cluster import Cluster, Kind
 from harness.distant_hosts import distant_pair
@@ -30,7 +30,9 @@ def load_dispatcher(kind: Kind, hosts: Sequence[Host] = (), /, **flags: object) 
         TemporaryDirectory() as work_dir,
         Cluster(kind, here, address, work_dir=work_dir, fault_tolerant_mode=True) as cluster,
     ):
-        outcome = load_test(cluster, cluster.dispatcher, "bench-dispatcher", there, **flags)
+        outcome = load_test(
+            cluster, cluster.dispatcher, "bench-dispatcher", there, outage_after=LONG_PAUSE, **flags
+        )
     report = outcome.report
     interval = report["began_at"], report["seconds"]
     cpu_before, cpu_after = outcome.between("cpu_seconds", *interval)

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from harness.cluster import DIE_WITH_PARENT, Cluster, Server
 
 LOOK_SECONDS = 0.1
+# For --outage_after: under the largest loads a server pauses, and that is part of its figures.
+LONG_PAUSE = "5m"
 
 
 @dataclass(frozen=True)
@@ -47,22 +49,36 @@ class Outcome:
         return float(first), float(last)
 
 
+@dataclass(frozen=True)
+class RunningTester:
+    process: subprocess.Popen[bytes]
+    # A file, since the result can be larger than a pipe holds.
+    output: IO[bytes]
+
+    def report(self) -> dict[str, Any]:
+        """Waits for it."""
+        self.process.wait()
+        self.output.seek(0)
+        return dict(json.load(self.output))
+
+
 @contextmanager
 def running(
     cluster: Cluster, command: str = "bench", launcher: Sequence[str] = (), /, **flags: object
-) -> Iterator[subprocess.Popen[bytes]]:
+) -> Iterator[RunningTester]:
     """Raises the tester's error, if it has failed by the end."""
     words = [*launcher, "feedline", command, cluster.address, "--json"]
     words += map("--{}={}".format, flags, flags.values())
     with (
+        TemporaryFile() as output,
         TemporaryFile() as log,
-        subprocess.Popen([*DIE_WITH_PARENT, *words], stdout=subprocess.PIPE, stderr=log) as tester,
+        subprocess.Popen([*DIE_WITH_PARENT, *words], stdout=output, stderr=log) as process,
     ):
         try:
-            yield tester
+            yield RunningTester(process, output)
         finally:
-            failed = tester.poll()
-            tester.kill()
+            failed = process.poll()
+            process.kill()
             if failed:
                 log.seek(0)
                 raise RuntimeError(log.read().decode()[-1000:])
@@ -78,8 +94,8 @@ def load_test(
 ) -> Outcome:
     usage = []
     with running(cluster, command, launcher, **flags) as tester:
-        while tester.poll() is None:
+        while tester.process.poll() is None:
             usage.append(Usage.of(watched))
             time.sleep(LOOK_SECONDS)
         usage.append(Usage.of(watched))
-        return Outcome(json.loads(tester.communicate()[0]), usage)
+        return Outcome(tester.report(), usage)

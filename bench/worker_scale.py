@@ -11,7 +11,7 @@ import feedline
 
 from bench import plots
 from bench.comparison import Row, Sample, Target, alternate, take_turns
-from bench.load_tester import Usage, load_test, running
+from bench.load_tester import LONG_PAUSE, Usage, load_test, running
 from bench.shared import Bench, start_cluster
 from harness.cluster import Kind, Server
 
@@ -33,7 +33,12 @@ SETTLING_SECONDS = 15
 
 def crowd(way: str, readers: int) -> dict[str, object]:
     connections = min(readers, MOST_CONNECTIONS)
-    return {"transport": WAYS[way][1], "readers": readers, "connections": connections}
+    return {
+        "transport": WAYS[way][1],
+        "readers": readers,
+        "connections": connections,
+        "outage_after": LONG_PAUSE,
+    }
 
 
 def fan_out(bench: Bench) -> list[Row]:
@@ -126,7 +131,8 @@ def idle_tasks(bench: Bench) -> list[Row]:
 
             def read_busily() -> float:
                 load = {"readers": 16, "compression": "none", "duration": bench.seconds}
-                return float(load_test(cluster, worker, **load).report["elements_per_second"])
+                outcome = load_test(cluster, worker, outage_after=LONG_PAUSE, **load)
+                return float(outcome.report["elements_per_second"])
 
             def ours() -> int:
                 return pool_threads(worker) if kind == "feedline" else 0

@@ -72,7 +72,6 @@ else()
   target_compile_options(simulation_test PRIVATE -O1)
   add_subdirectory(simulation/planted)
 endif()
-feedline_test(loadtest LINKS feedline_loadtest)
 feedline_test(cli LINKS feedline_flag_values absl::absl_check)
 
 # All that follows needs gRPC.
@@ -80,6 +79,7 @@ if(FEEDLINE_SANITIZE STREQUAL "thread")
   return()
 endif()
 
+feedline_test(loadtest LINKS feedline_loadtest)
 if(FEEDLINE_SANITIZE)
   feedline_test(embedding LINKS feedline_client feedline_services)
   # A thousand starts take too long here, and the plain build runs them.

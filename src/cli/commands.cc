@@ -41,7 +41,7 @@ absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv) {
        {AddServeCommands, AddCredentialsCommand, AddHealthCommand, AddServerCommand,
         AddRegisterCommand, AddClusterSpecCommand, AddStatusCommand, AddListCommand,
         AddRemoveCommand, AddCancelSnapshotCommand, AddProfileCommand, AddBenchCommand,
-        AddBenchDispatcherCommand})
+        AddBenchReportCommand, AddBenchDispatcherCommand})
     add(app, chosen);
   try {
     app.parse(argc, argv);

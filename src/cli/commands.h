@@ -35,6 +35,7 @@ void AddRemoveCommand(CLI::App& app, Command& chosen);
 void AddCancelSnapshotCommand(CLI::App& app, Command& chosen);
 void AddProfileCommand(CLI::App& app, Command& chosen);
 void AddBenchCommand(CLI::App& app, Command& chosen);
+void AddBenchReportCommand(CLI::App& app, Command& chosen);
 void AddBenchDispatcherCommand(CLI::App& app, Command& chosen);
 
 // Makes `run` the chosen command if `command` is named. Returns the settings for its flags to fill.

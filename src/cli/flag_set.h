@@ -72,7 +72,9 @@ class FlagSet {
         name, "SIZE", field, [=](std::string_view text) { return ParseSize(text, max); }, help);
   }
 
-  CLI::Option* Time(const std::string& name, absl::Duration& field, const std::string& help,
+  // `field` is a duration, or an optional one.
+  template <typename Field>
+  CLI::Option* Time(const std::string& name, Field& field, const std::string& help,
                     absl::Duration min, absl::Duration max) {
     return Add(
         name, "TIME", field, [=](std::string_view text) { return ParseTime(text, min, max); },

@@ -29,8 +29,35 @@ absl::StatusOr<int64_t> ParseInteger(std::string_view text, int64_t min, int64_t
 
 absl::StatusOr<double> ParseFraction(std::string_view text) {
   double value = 0;
-  if (absl::SimpleAtod(text, &value) && value >= 0 && value <= 1) return value;
-  return absl::InvalidArgumentError("a number from 0 to 1");
+  text = absl::StripAsciiWhitespace(text);
+  const double whole = absl::ConsumeSuffix(&text, "%") ? 100 : 1;
+  if (absl::SimpleAtod(text, &value) && value >= 0 && value <= whole) return value / whole;
+  return absl::InvalidArgumentError("a number from 0 to 1, or a percentage");
+}
+
+absl::StatusOr<double> ParseRate(std::string_view text) {
+  const std::string normal = absl::StrReplaceAll(Normalize(text), {{" ", ""}});
+  std::string_view number = absl::StripSuffix(normal, "/s");
+  double unit = 1;
+  if (absl::ConsumeSuffix(&number, "k")) {
+    unit = 1e3;
+  } else if (absl::ConsumeSuffix(&number, "m")) {
+    unit = 1e6;
+  }
+  double count = 0;
+  if (absl::SimpleAtod(number, &count) && count * unit >= 1e-3 && count * unit <= 1e8)
+    return count * unit;
+  return absl::InvalidArgumentError("a rate a second such as 500, 0.5 or 20k, from 0.001 to 100M");
+}
+
+absl::StatusOr<absl::Time> ParseMoment(std::string_view text) {
+  if (double seconds = 0; absl::SimpleAtod(text, &seconds) && std::isfinite(seconds))
+    return absl::UnixEpoch() + absl::Seconds(seconds);
+  const std::string normal =
+      absl::StrReplaceAll(absl::AsciiStrToUpper(absl::StripAsciiWhitespace(text)), {{" ", "T"}});
+  if (absl::Time moment; absl::ParseTime(absl::RFC3339_full, normal, &moment, nullptr))
+    return moment;
+  return absl::InvalidArgumentError("a Unix time, or a time such as 2030-01-31T12:00:00Z");
 }
 
 absl::StatusOr<int64_t> ParseSize(std::string_view text, int64_t max) {

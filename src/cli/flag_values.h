@@ -16,7 +16,14 @@ namespace feedline {
 // Always decimal, so that 05050 is not octal.
 absl::StatusOr<int64_t> ParseInteger(std::string_view text, int64_t min, int64_t max);
 
+// From 0 to 1, or from 0% to 100%.
 absl::StatusOr<double> ParseFraction(std::string_view text);
+
+// So many a second, with or without "/s". As in wrk2, k is a thousand and M a million.
+absl::StatusOr<double> ParseRate(std::string_view text);
+
+// A Unix time in seconds, or a date and time with its zone, as in RFC 3339.
+absl::StatusOr<absl::Time> ParseMoment(std::string_view text);
 
 // Bytes, or a number with a unit: KB, MB, GB and TB are powers of 1000; KiB and K, and so on, of
 // 1024.

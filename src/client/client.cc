@@ -66,10 +66,10 @@ absl::Status CheckOptions(const ReadOptions& options) {
 
 class EpochReader final : public Reader {
  public:
-  EpochReader(std::shared_ptr<ClientRuntime> runtime, ReadOptions options)
+  EpochReader(std::shared_ptr<ClientRuntime> runtime, ReadOptions options, LinkWatcher watcher)
       : runtime_(std::move(runtime)),
         inbox_(runtime_->loop()->clock()),
-        context_{*runtime_, inbox_, std::move(options)} {
+        context_{*runtime_, inbox_, std::move(options), std::move(watcher)} {
     context_.loop().Post([this] { session_.emplace(context_); });
   }
   ~EpochReader() override { EpochReader::Close(); }
@@ -152,9 +152,7 @@ class ServiceClient final : public Client {
   }
 
   absl::StatusOr<std::unique_ptr<Reader>> Read(ReadOptions options) override {
-    options.transport = absl::AsciiStrToLower(absl::StripAsciiWhitespace(options.transport));
-    FL_RETURN_IF_ERROR(CheckOptions(options));
-    return std::make_unique<EpochReader>(runtime_, std::move(options));
+    return NewReader(runtime_, std::move(options), {});
   }
 
  private:
@@ -177,6 +175,13 @@ class ServiceClient final : public Client {
 };
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<Reader>> NewReader(std::shared_ptr<ClientRuntime> runtime,
+                                                  ReadOptions options, LinkWatcher watcher) {
+  options.transport = absl::AsciiStrToLower(absl::StripAsciiWhitespace(options.transport));
+  FL_RETURN_IF_ERROR(CheckOptions(options));
+  return std::make_unique<EpochReader>(std::move(runtime), std::move(options), std::move(watcher));
+}
 
 absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config,
                                                   ClientRuntime::Options options) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "feedline/clock.h"
 #include "services/admin/process.h"
 
@@ -39,6 +40,30 @@ CpuUse CpuReading::Since(const CpuReading& earlier) const {
                  absl::FDivDuration(reader_threads_[i] - earlier.reader_threads_[i], elapsed));
   }
   return use;
+}
+
+std::string TesterLimit(const CpuUse& cpu, absl::Duration standstill) {
+  if (standstill > absl::ZeroDuration()) {
+    return absl::StrFormat(
+        "The load tester itself stood still for %.1f s, which is in the latencies. Check its "
+        "machine.",
+        absl::ToDoubleSeconds(standstill));
+  }
+  constexpr double kSaturated = 0.85;
+  const auto cores = static_cast<double>(cpu.cores);
+  const bool machine_is_full = cpu.idle < (1 - kSaturated) * cores;
+  if (machine_is_full && cpu.own >= cores / 3) {
+    return absl::StrFormat(
+        "The load tester was a limit: this machine's %d cores were full, and it took %.0f%% of "
+        "them. Run it on a machine of its own.",
+        cpu.cores, 100 * cpu.own / cores);
+  }
+  if (cpu.busiest_reader_thread >= kSaturated) {
+    return absl::StrFormat(
+        "The load tester was the limit: one of its threads was %.0f%% busy. Raise --threads.",
+        100 * cpu.busiest_reader_thread);
+  }
+  return "";
 }
 
 }  // namespace feedline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -21,8 +22,6 @@ class CpuReading {
  public:
   explicit CpuReading(std::vector<absl::Duration> reader_threads);
 
-  absl::Time taken_at() const { return taken_at_; }
-
   CpuUse Since(const CpuReading& earlier) const;
 
  private:
@@ -32,5 +31,9 @@ class CpuReading {
   absl::Duration idle_;
   size_t cores_ = 0;
 };
+
+// If the load tester held the figures back, says how and what to do. Otherwise empty. `standstill`
+// is the longest time for which it did not run at all.
+std::string TesterLimit(const CpuUse& cpu, absl::Duration standstill = absl::ZeroDuration());
 
 }  // namespace feedline

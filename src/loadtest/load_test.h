@@ -1,19 +1,17 @@
 #pragma once
 
-#include <functional>
 #include <stop_token>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "loadtest/load_test_options.h"
-#include "loadtest/report.h"
+#include "loadtest/observer.h"
+#include "loadtest/results/result.h"
 
 namespace feedline {
 
-// Reads from every worker of a tf.data service, TensorFlow's or ours, as fast as they serve.
-// Blocks. `progress` gets a line each second. `stop` ends the test early, with a report on what it
-// has.
-absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::stop_token& stop,
-                                   const std::function<void(std::string_view)>& progress);
+// Reads a job from a tf.data service, TensorFlow's or ours. Blocks. An error means that nothing was
+// measured: once the window has begun, whatever happens is in the result. `stop` ends it early.
+absl::StatusOr<LoadResult> RunLoadTest(const LoadTestOptions& options, const std::stop_token& stop,
+                                       const ShowProgress& progress);
 
 }  // namespace feedline

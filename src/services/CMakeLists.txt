@@ -14,10 +14,4 @@ endforeach()
 set_source_files_properties(admin/http_server.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${FEEDLINE_COLD_CODE}")
 
-foreach(file index.html page.css page.js)
-  string(REGEX REPLACE ".*\\." "page_" variable ${file})
-  file(READ admin/page/${file} ${variable})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS admin/page/${file})
-endforeach()
-configure_file(admin/page_files.h.in generated/services/admin/page_files.h @ONLY)
-target_include_directories(feedline_services SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+feedline_embed_page(feedline_services services/admin)

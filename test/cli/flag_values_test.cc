@@ -35,6 +35,22 @@ TEST(FlagValuesTest, BareTimeIsSeconds) {
   for (const char* text : {"", "-1", "2h", "inf", "soon"}) EXPECT_FALSE(parse(text).ok()) << text;
 }
 
+TEST(FlagValuesTest, RatesAndFractionsTakeTheirUsualSuffixes) {
+  for (const char* text : {"2500", " 2.5 K\r", "2.5k/s", "2.5e3", "0.0025M"})
+    EXPECT_DOUBLE_EQ(Must(ParseRate(text)), 2500) << text;
+  for (const char* text : {"", "0", "-1", "2,500", "nan", "1G", "5/m"})
+    EXPECT_FALSE(ParseRate(text).ok()) << text;
+  for (const char* text : {"0.25", " 25 % "}) EXPECT_EQ(Must(ParseFraction(text)), 0.25);
+  for (const char* text : {"25", "101%", "%"}) EXPECT_FALSE(ParseFraction(text).ok()) << text;
+}
+
+TEST(FlagValuesTest, MomentIsUnixTimeOrHasAZone) {
+  for (const char* text : {"86400.5\r", "1970-01-02t00:00:00.5z", " 1970-01-02 01:00:00.5+01:00"})
+    EXPECT_EQ(Must(ParseMoment(text)), absl::FromUnixMillis(86'400'500)) << text;
+  for (const char* text : {"", "inf", "12:00", "1970-01-02T00:00:00"})
+    EXPECT_FALSE(ParseMoment(text).ok()) << text;
+}
+
 TEST(FlagValuesTest, PortRangeHasBothEndsInOrder) {
   EXPECT_EQ(Must(ParsePortRange(" 5050 - 5050\r")), std::pair(5050, 5050));
   for (const char* text : {"", "5050", "5050-", "-5050", "0-9", "9-8", "9-65536", "1-2-3"})

@@ -12,7 +12,8 @@
 #include "feedline/wire/graph.pb.h"
 #include "fuzz/message_maker.h"
 #include "fuzz/targets.h"
-#include "loadtest/http2_channel.h"
+#include "loadtest/calls/http2_channel.h"
+#include "loadtest/results/threshold.h"
 #include "services/common/settings.h"
 #include "services/dispatcher/tables/worker_roster.h"
 #include "services/worker/server/placement.h"
@@ -66,6 +67,8 @@ void DecodeText(FuzzedDataProvider& input) {
       ParseTime(text, absl::ZeroDuration(), absl::Hours(1)).value_or(absl::ZeroDuration()),
       absl::Hours(1));
   ParseBool(text).IgnoreError();
+  ParseRate(text).IgnoreError();
+  Threshold::Parse(text).IgnoreError();
   ParseChoice(text, {"a", "b"}).IgnoreError();
   ParseWorkerAddress(text).IgnoreError();
   WorkerRoster(ParseList(text)).Claim(other, [](const std::string&) { return true; }).IgnoreError();
@@ -108,7 +111,7 @@ void DecodeReply(FuzzedDataProvider& input) {
     ABSL_CHECK_OK(server.Start());
     Http2Channel* made = nullptr;
     loop.RunAndWait(
-        [&] { made = new Http2Channel(loop, Must(HostPort::Parse(server.BoundAddress()))); });
+        [&] { made = new Http2Channel(loop, {Must(HostPort::Parse(server.BoundAddress()))}); });
     return made;
   }();
   wire::DatasetDef request;

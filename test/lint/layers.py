@@ -16,6 +16,7 @@ LAYERS = {
     "reactor": ". compat < loop < net trace < access < rpc",
     "transfer": ". < connection datasets encoding transports",
     "client": "delivery runtime < links < epoch < .",
+    "loadtest": "calls measuring < results < peers readers < reports < .",
     "services": "common < journal resources < admin cluster profiler snapshot < dispatcher worker",
     "services/snapshot": "format < coordinator writer",
     "services/dispatcher": "tables < splits < policy < state < effects < handlers < server",
@@ -23,7 +24,10 @@ LAYERS = {
 }
 
 # These hold state machines, which a simulation must be able to drive.
-PURE = re.compile(r"services/dispatcher/(tables|splits|policy|state)/|.*/task_lifecycle\.")
+PURE = re.compile(
+    r"services/dispatcher/(tables|splits|policy|state)/|.*/task_lifecycle\."
+    r"|loadtest/(measuring|results)/"
+)
 IMPURE_HEADER = re.compile(
     r"grpc|reactor/(?!macros\.h)|feedline/(blocking_pool|clock|event_loop|service|stream)\.h"
     r"|absl/(time/clock\.h|synchronization/)|(chrono|fstream|mutex|shared_mutex|thread|uv\.h)$"

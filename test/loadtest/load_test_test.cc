@@ -1,23 +1,13 @@
 #include "loadtest/load_test.h"
 
-#include "loadtest/reader_fleet.h"
+#include "loadtest/cpu_meter.h"
+#include "loadtest/readers/task_share.h"
 #include "support/test_cluster.h"
 
 namespace feedline {
 namespace {
 
 using testing::HasSubstr;
-
-TEST(LatencyHistogramTest, QuantilesAreWithinOnePercent) {
-  LatencyHistogram odd;
-  LatencyHistogram all;
-  EXPECT_EQ(all.Quantile(0.5), absl::ZeroDuration());
-  for (int i = 1; i <= 1000; ++i) (i % 2 == 1 ? odd : all).Add(absl::Milliseconds(i));
-  all.Merge(odd);
-  EXPECT_NEAR(absl::ToDoubleMilliseconds(all.Quantile(0.5)), 500, 5);
-  EXPECT_NEAR(absl::ToDoubleMilliseconds(all.Quantile(0.99)), 990, 9.9);
-  EXPECT_EQ(all.Quantile(1), absl::Seconds(1));
-}
 
 TEST(TesterLimitTest, BlamesTheTesterOnlyWhenItRanOutOfCpu) {
   EXPECT_EQ(TesterLimit({.own = 0.5, .busiest_reader_thread = 0.5, .idle = 6, .cores = 8}), "");
@@ -26,68 +16,92 @@ TEST(TesterLimitTest, BlamesTheTesterOnlyWhenItRanOutOfCpu) {
               HasSubstr("--threads"));
   EXPECT_THAT(TesterLimit({.own = 1, .busiest_reader_thread = 0.5, .idle = 0, .cores = 2}),
               HasSubstr("machine of its own"));
+  EXPECT_THAT(TesterLimit({}, absl::Seconds(3)), HasSubstr("stood still for 3.0 s"));
 }
 
-TEST(JainsIndexTest, FallsFromOneToOneInN) {
-  EXPECT_DOUBLE_EQ(JainsIndex({7, 7, 7, 7}), 1);
-  EXPECT_DOUBLE_EQ(JainsIndex({1, 3}), 0.8);
-  EXPECT_DOUBLE_EQ(JainsIndex({0, 0, 9, 0}), 0.25);
+TEST(ShareOfTasksTest, EveryTaskIsReadAndNoReaderIdles) {
+  const auto none = [](size_t /*task*/) { return false; };
+  EXPECT_THAT(ShareOfTasks(4, 16, 3, none), testing::ElementsAre(1));
+  EXPECT_THAT(ShareOfTasks(1, 2, 5, none), testing::ElementsAre(1, 3));
+  EXPECT_THAT(ShareOfTasks(1, 2, 5, [](size_t task) { return task > 0; }), testing::ElementsAre(0));
+  EXPECT_THAT(ShareOfTasks(1, 2, 5, [](size_t /*task*/) { return true; }), testing::IsEmpty());
 }
 
-class ReaderFleetTest : public testing::Test {
- protected:
-  ReadTarget Target(const SyntheticDataset& dataset) {
-    return {Must(HostPort::Parse(worker_.BoundAddress())),
-            cluster_.Poll(cluster_.Begin(dataset)).task_info(0).task_id()};
+// The synthetic engine, but DATA_LOSS takes the place of every tenth element.
+class LossyEngine final : public Engine {
+ public:
+  absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override {
+    return std::make_unique<Lossy>(Must(SyntheticEngine().Build(std::move(spec))));
   }
 
-  [[nodiscard]] bool Watch(ReaderFleet& fleet, absl::FunctionRef<bool()> condition) {
-    return Eventually([&] {
-      total_.Merge(fleet.TakeTally());
-      return condition();
-    });
-  }
+ private:
+  class Lossy final : public Pipeline {
+   public:
+    explicit Lossy(std::unique_ptr<Pipeline> inner) : inner_(std::move(inner)) {}
 
-  TestCluster cluster_;
-  WorkerServer& worker_ = cluster_.AddWorker();
-  ReadTally total_;
+    absl::StatusOr<std::optional<Element>> Next() override {
+      absl::StatusOr<std::optional<Element>> next = inner_->Next();
+      if (++made_ % 10 == 0) return absl::DataLossError("a torn record");
+      return next;
+    }
+
+   private:
+    const std::unique_ptr<Pipeline> inner_;
+    int made_ = 0;
+  };
 };
 
-class LeanReaderTest : public ReaderFleetTest, public testing::WithParamInterface<bool> {
+class WholeLoadTest : public testing::TestWithParam<const char*> {
  protected:
-  static bool streams() { return GetParam(); }
+  static absl::StatusOr<LoadResult> Run(TestCluster& cluster, LoadTestOptions options) {
+    options.dispatcher_address = cluster.dispatcher().BoundAddress();
+    options.transport = GetParam();
+    options.synthetic = true;
+    return RunLoadTest(options, {}, [](std::string_view /*line*/) {});
+  }
 };
-INSTANTIATE_TEST_SUITE_P(Streams, LeanReaderTest, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(Transports, WholeLoadTest,
+                         testing::Values("raw", "raw_stream", "unary", "stream"));
 
-TEST_P(LeanReaderTest, CountsEveryElementAndByteOnce) {
-  ReaderFleet fleet({Target({.element_bytes = 300'000, .count = 400})}, 250, 3, 2, streams());
-  ASSERT_TRUE(Watch(fleet, [this] { return total_.readers_ended == 250; }));
-  EXPECT_EQ(total_.elements, 400);
-  EXPECT_THAT(total_.wire_bytes / 400, testing::AllOf(testing::Gt(300'000), testing::Lt(300'100)));
-  EXPECT_TRUE(IsOk(total_.fatal));
+TEST_P(WholeLoadTest, CountsEveryElementOfEveryEpochOnce) {
+  TestCluster cluster;
+  for (int i = 0; i < 3; ++i) cluster.AddWorker();
+  for (const double rate : {0, 5000}) {
+    for (const ShardingPolicy sharding : {ShardingPolicy::kOff, ShardingPolicy::kDynamic}) {
+      const LoadResult result = Must(Run(cluster, {.readers = 5,
+                                                   .connections = 2,
+                                                   .threads = 2,
+                                                   .rate = rate,
+                                                   .epochs = 3,
+                                                   .sharding = sharding,
+                                                   .elements = 40,
+                                                   .element_size = 300'000}));
+      const Measurement& measured = result.measured;
+      EXPECT_EQ(measured.elements, 3 * 40 * (sharding == ShardingPolicy::kOff ? 3 : 1));
+      EXPECT_EQ(measured.epochs, 3);
+      EXPECT_EQ(measured.unanswered, 0);
+      EXPECT_EQ(measured.final_errors(), 0);
+      EXPECT_EQ(measured.bytes / measured.elements / 100, 3000);
+    }
+  }
 }
 
-TEST_P(LeanReaderTest, ReportsAFinalErrorWithItsWords) {
-  ReaderFleet fleet({Target({.compressibility = 2})}, 1, 1, 1, streams());
-  ASSERT_TRUE(Watch(fleet, [this] { return !total_.fatal.ok(); }));
-  EXPECT_TRUE(Fails(total_.fatal, Code::kInvalidArgument, "compressibility from 0 to 1"));
+TEST_P(WholeLoadTest, CountsAPipelinesErrorsByCodeAndReadsOn) {
+  TestCluster cluster({.engine = std::make_shared<LossyEngine>()});
+  cluster.AddWorker();
+  const LoadResult result = Must(Run(cluster, {.readers = 3, .epochs = 2, .elements = 55}));
+  EXPECT_EQ(result.measured.elements, 100);
+  EXPECT_THAT(result.measured.errors.at("DATA_LOSS"),
+              testing::FieldsAre(10, 0, HasSubstr("a torn record")));
 }
 
-TEST_P(LeanReaderTest, KeepsRetryingAWorkerThatWentAway) {
-  ReaderFleet fleet({Target({})}, 8, 2, 1, streams());
-  ASSERT_TRUE(Watch(fleet, [this] { return total_.elements > 0; }));
-  worker_.Stop();
-  EXPECT_TRUE(
-      Watch(fleet, [this] { return absl::StrContains(total_.last_retried.message(), "refused"); }));
-  EXPECT_EQ(total_.readers_ended, 0);
-}
-
-TEST_F(ReaderFleetTest, FiniteDatasetIsNotPassedOffAsAMeasurement) {
-  const LoadTestOptions options{.dispatcher_address = cluster_.dispatcher().BoundAddress(),
-                                .warmup = absl::Hours(1),
-                                .dataset_id = cluster_.Register({.count = 5})};
-  EXPECT_TRUE(Fails(RunLoadTest(options, {}, [](std::string_view) {}), Code::kAborted,
-                    "the dataset ran out"));
+TEST_P(WholeLoadTest, JobThatGivesNothingIsAnErrorAndNoResult) {
+  TestCluster cluster;
+  cluster.AddWorker();
+  EXPECT_TRUE(Fails(Run(cluster, {.readers = 1, .dataset_id = cluster.Register({.count = 0})}),
+                    Code::kFailedPrecondition, "no elements"));
+  EXPECT_TRUE(Fails(Run(cluster, {.epochs = 1, .dataset_id = cluster.Register({})}),
+                    Code::kInvalidArgument, "endless"));
 }
 
 }  // namespace

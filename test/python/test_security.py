@@ -1,6 +1,7 @@
 """With TLS or a token on, nothing is served without them."""
 
 import base64
+import json
 import re
 import shlex
 import ssl
@@ -76,8 +77,35 @@ def test_plug_in_and_load_tester_are_members_too(guarded, secrets):
     remote = feedline.distribute(DYNAMIC, guarded.service, security=feedline.Security(**secrets))
     assert numbers(tf.data.Dataset.range(5).apply(remote)) == list(range(5))
     flags = [f"--{name}={value}" for name, value in secrets.items()]
-    command = ["feedline", "bench", guarded.address, "--duration=0.1", "--warmup=0", *flags]
-    assert "transport unary" in subprocess.check_output(command, text=True)
+    command = [
+        "feedline",
+        "bench",
+        guarded.address,
+        "--dataset_id=a",
+        "--epochs=2",
+        "--json",
+        *flags,
+    ]
+    for transport in ("raw", "raw_stream", "unary"):
+        output = subprocess.check_output([*command, f"--transport={transport}"], text=True)
+        assert json.loads(output)["elements"] == 200
+        assert "sesame" not in output
+
+
+def test_lean_readers_verify_each_worker(secrets, folder):
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=DNS:other"]
+    impostors = {
+        "hostname mismatch": certify(folder, "misnamed", *signed),
+        "self-signed": certify(folder, "unsigned", "-addext", "subjectAltName=DNS:feedline"),
+    }
+    flags = [f"--{name}={value}" for name, value in secrets.items()]
+    for fault, identity in impostors.items():
+        with Cluster(**secrets) as cluster:
+            cluster.add_worker(**secrets | identity)
+            command = ["feedline", "bench", cluster.address, "--engine=synthetic", *flags]
+            result = subprocess.run(command, capture_output=True, text=True)
+        assert (result.returncode, result.stdout) == (1, "")
+        assert f"its certificate is not trusted ({fault}" in result.stderr
 
 
 def test_only_members_save_snapshots(guarded, secrets, tmp_path):

@@ -23,7 +23,43 @@ constexpr absl::Duration kStallWatchInterval = absl::Seconds(5);
 // Longer than Feedline's dispatcher takes to find that any kind of worker is dead.
 constexpr absl::Duration kUnreachedWorkerPatience = absl::Seconds(100);
 
+// The epoch's number as the wire's `repetition` field has it. TensorFlow's trainers count from 1.
+int64_t WireEpoch(const ReadOptions& options) {
+  return options.recounts * kEpochsInACount + options.epoch + 1;
+}
+
 }  // namespace
+
+wire::GetOrCreateJobRequest JobRequestFor(const ReadOptions& options,
+                                          const TrainerIdentity& trainer) {
+  wire::GetOrCreateJobRequest job;
+  job.set_dataset_id(options.dataset_id);
+  job.mutable_processing_mode_def()->set_sharding_policy(
+      static_cast<wire::ProcessingModeDef::ShardingPolicy>(options.sharding));
+  if (!options.job_name.empty()) job.set_job_name(options.job_name);
+  if (options.num_consumers > 0) job.set_num_consumers(options.num_consumers);
+  job.set_use_cross_trainer_cache(!options.trainer_id.empty());
+  job.set_target_workers(options.any_worker ? wire::TARGET_WORKERS_ANY : wire::TARGET_WORKERS_AUTO);
+  const auto age = [now = absl::Now()](absl::Time birth) {
+    return absl::ToInt64Microseconds(now - birth);
+  };
+  wire::ReaderOrigin& origin = *job.mutable_origin();
+  origin.set_trainer(trainer.id);
+  origin.set_trainer_age(age(trainer.started));
+  if (options.dataset_made_at.has_value()) origin.set_dataset_age(age(*options.dataset_made_at));
+  origin.set_repetition(WireEpoch(options));
+  return job;
+}
+
+wire::GetOrCreateIterationRequest EpochRequestFor(const ReadOptions& options,
+                                                  const TrainerIdentity& trainer, int64_t job_id) {
+  wire::GetOrCreateIterationRequest request;
+  request.set_job_id(job_id);
+  request.set_repetition(WireEpoch(options));
+  request.set_epoch(options.epoch);
+  request.set_trainer(trainer.id);
+  return request;
+}
 
 EpochSession::EpochSession(const ReaderContext& context)
     : context_(context), scope_(context.runtime) {
@@ -60,34 +96,14 @@ void EpochSession::CheckDataset() {
 }
 
 void EpochSession::JoinJob() {
-  const ReadOptions& options = context_.options;
-  wire::GetOrCreateJobRequest job;
-  job.set_dataset_id(options.dataset_id);
-  job.mutable_processing_mode_def()->set_sharding_policy(
-      static_cast<wire::ProcessingModeDef::ShardingPolicy>(options.sharding));
-  if (!options.job_name.empty()) job.set_job_name(options.job_name);
-  if (options.num_consumers > 0) job.set_num_consumers(options.num_consumers);
-  job.set_use_cross_trainer_cache(!options.trainer_id.empty());
-  job.set_target_workers(options.any_worker ? wire::TARGET_WORKERS_ANY : wire::TARGET_WORKERS_AUTO);
-  const auto age = [now = absl::Now()](absl::Time birth) {
-    return absl::ToInt64Microseconds(now - birth);
-  };
-  wire::ReaderOrigin& origin = *job.mutable_origin();
-  origin.set_trainer(context_.runtime.trainer().id);
-  origin.set_trainer_age(age(context_.runtime.trainer().started));
-  if (options.dataset_made_at.has_value()) origin.set_dataset_age(age(*options.dataset_made_at));
-  origin.set_repetition(context_.wire_epoch());
-  Ask(methods::kGetOrCreateJob, job, [this](const auto& made) { JoinEpoch(made.job_id()); });
+  Ask(methods::kGetOrCreateJob, JobRequestFor(context_.options, context_.runtime.trainer()),
+      [this](const auto& made) { JoinEpoch(made.job_id()); });
 }
 
 void EpochSession::JoinEpoch(int64_t job_id) {
-  wire::GetOrCreateIterationRequest request;
-  request.set_job_id(job_id);
-  request.set_repetition(context_.wire_epoch());
-  request.set_epoch(context_.options.epoch);
-  request.set_trainer(context_.runtime.trainer().id);
   joining_ = !leaving_;
-  Ask(methods::kGetOrCreateIteration, request,
+  Ask(methods::kGetOrCreateIteration,
+      EpochRequestFor(context_.options, context_.runtime.trainer(), job_id),
       [this](const auto& joined) { OnJoined(joined.iteration_client_id()); });
 }
 

@@ -10,6 +10,12 @@
 
 namespace feedline {
 
+// What a reader with these options asks of the dispatcher, to join its job and then its epoch.
+wire::GetOrCreateJobRequest JobRequestFor(const ReadOptions& options,
+                                          const TrainerIdentity& trainer);
+wire::GetOrCreateIterationRequest EpochRequestFor(const ReadOptions& options,
+                                                  const TrainerIdentity& trainer, int64_t job_id);
+
 // One reader's dealings with the dispatcher: it joins an epoch, follows its tasks from the
 // trainer's first request on, and leaves. Used only on the client's loop.
 class EpochSession {

@@ -37,11 +37,16 @@ std::unique_ptr<TaskSet> MakeFirstComeTasks(const ReaderContext& context,
 // A coordinated read: one element from each task in turn, in step with the other consumers.
 std::unique_ptr<TaskSet> MakeRoundTasks(const ReaderContext& context);
 
-inline TaskRoute RouteTo(const wire::TaskInfo& task, ClientRuntime& runtime) {
+inline std::string GrpcAddressOf(const wire::TaskInfo& task) {
   std::string address = task.worker_address();
   for (const wire::DataTransferServerInfo& server : task.transfer_servers()) {
     if (server.protocol() == "grpc") address = server.address();
   }
+  return address;
+}
+
+inline TaskRoute RouteTo(const wire::TaskInfo& task, ClientRuntime& runtime) {
+  const std::string address = GrpcAddressOf(task);
   return {task.task_id(), address, runtime.WorkerChannel(address)};
 }
 

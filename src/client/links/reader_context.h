@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "client/delivery/inbox.h"
@@ -12,16 +13,21 @@ namespace feedline {
 // ReadOptions::recounts and epoch travel as one number, which names the epoch within its job.
 inline constexpr int64_t kEpochsInACount = int64_t{1} << 32U;
 
+// What a reader's links tell the load tester. They call on the client's loop.
+struct LinkWatcher {
+  // Elements have come in one reply or frame, and the trainer can take them next.
+  std::function<void(const std::string& worker, size_t elements)> on_arrival;
+  std::function<void(const absl::Status&)> on_retry;
+};
+
 // What every part of one reader works with. It outlives them.
 struct ReaderContext {
   EventLoop& loop() const { return *runtime.loop(); }
 
-  // The epoch's number as the wire's `repetition` field has it. TensorFlow's trainers count from 1.
-  int64_t wire_epoch() const { return options.recounts * kEpochsInACount + options.epoch + 1; }
-
   ClientRuntime& runtime;
   Inbox& inbox;
   const ReadOptions options;
+  const LinkWatcher watcher;
 };
 
 // Where one task is read.

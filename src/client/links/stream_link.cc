@@ -118,6 +118,8 @@ class StreamLink final : public Link, WorkerStream::Listener {
     const bool grew =
         !elements.empty() && window_.OnFrame(elements.back().credit_bytes, frame.limited(),
                                              context_.inbox.starvations(), byte_share());
+    if (context_.watcher.on_arrival && !elements.empty())
+      context_.watcher.on_arrival(task_.address, elements.size());
     context_.inbox.Push(queue_, std::move(elements));
     if (frame.recall()) {
       GiveBack();
@@ -134,6 +136,7 @@ class StreamLink final : public Link, WorkerStream::Listener {
   void OnEnded(const absl::Status& status) override {
     stream_.reset();
     if (IsRetryable(status)) {
+      if (context_.watcher.on_retry) context_.watcher.on_retry(status);
       if (backoff_.at_longest())
         context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), status);
       retry_ = context_.loop().StartTimer(backoff_.Next(), [this] { Connect(); });

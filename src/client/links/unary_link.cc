@@ -67,6 +67,7 @@ class UnaryLink final : public Link {
 
   void OnReply(absl::StatusOr<wire::GetElementResponse> response) {
     if (IsRetryable(response.status()) || (response.ok() && response->skip_task())) {
+      if (!response.ok() && context_.watcher.on_retry) context_.watcher.on_retry(response.status());
       if (!response.ok() && backoff_.at_longest())
         context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), response.status());
       pausing_ = true;
@@ -80,6 +81,8 @@ class UnaryLink final : public Link {
     } else {
       backoff_.Reset();
       ++received_;
+      if (response.ok() && context_.watcher.on_arrival)
+        context_.watcher.on_arrival(task_.address, 1);
       context_.inbox.Push(queue_, response.ok() ? ReceivedElement::Of(*std::move(response))
                                                 : ReceivedElement{.error = response.status()});
     }

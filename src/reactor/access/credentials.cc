@@ -111,6 +111,21 @@ absl::Status CheckPem(std::string_view certificate, std::string_view key,
   return absl::OkStatus();
 }
 
+bool UseIdentity(SSL_CTX* context, std::string_view certificate, std::string_view key) {
+  const auto chain = ParseCertificates(certificate);
+  bool ok = SSL_CTX_use_certificate(context, chain.at(0).get()) == 1 &&
+            SSL_CTX_use_PrivateKey(context, ParseKey(key).get()) == 1;
+  for (size_t i = 1; i < chain.size(); ++i)
+    ok = ok && SSL_CTX_add1_chain_cert(context, chain[i].get()) == 1;
+  return ok;
+}
+
+bool TrustAuthorities(SSL_CTX* context, std::string_view authorities) {
+  return std::ranges::all_of(ParseCertificates(authorities), [context](const auto& authority) {
+    return X509_STORE_add_cert(SSL_CTX_get_cert_store(context), authority.get()) == 1;
+  });
+}
+
 bool IsSameSecret(std::string_view shown, std::string_view secret) {
   return shown.size() == secret.size() &&
          CRYPTO_memcmp(shown.data(), secret.data(), secret.size()) == 0;
@@ -185,10 +200,29 @@ Channel Credentials::Connect(const std::string& address) const {
   // The scheme keeps a host named "unix" or "xds" from being read as one.
   const std::string target = absl::StrCat(
       "dns:///", server.cluster.empty() ? address : address.substr(0, address.rfind('/')));
-  const bool shows_token = !keeps_token_on_this_machine() || IsOnThisMachine(server.host);
-  return std::make_shared<Route>(server, shows_token ? authorization_ : "", [=] {
+  return std::make_shared<Route>(server, AuthorizationFor(server.host), [=] {
     return grpc::CreateCustomChannel(target, credentials, arguments);
   });
+}
+
+std::string Credentials::AuthorizationFor(const std::string& host) const {
+  return !keeps_token_on_this_machine() || IsOnThisMachine(host) ? authorization_ : "";
+}
+
+std::string Credentials::TlsNameFor(const std::string& host) const {
+  return server_name_.empty() ? host : server_name_;
+}
+
+bool Credentials::ConfigureClientTls(SSL_CTX* context) const {
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
+  // As in gRPC, an authority need not be a root.
+  const bool ok =
+      X509_STORE_set_flags(SSL_CTX_get_cert_store(context), X509_V_FLAG_PARTIAL_CHAIN) == 1 &&
+      (certificate_.empty() || UseIdentity(context, certificate_, key_)) &&
+      (authorities_.empty() ? SSL_CTX_set_default_verify_paths(context) == 1
+                            : TrustAuthorities(context, authorities_));
+  ERR_clear_error();
+  return ok;
 }
 
 std::shared_ptr<grpc::ServerCredentials> Credentials::ForServer() const {
@@ -245,14 +279,9 @@ bool Credentials::AdmitsHttp(std::string_view authorization) const {
 }
 
 bool Credentials::ConfigureTls(SSL_CTX* context) const {
-  const auto chain = ParseCertificates(certificate_);
-  bool ok = SSL_CTX_use_certificate(context, chain.at(0).get()) == 1 &&
-            SSL_CTX_use_PrivateKey(context, ParseKey(key_).get()) == 1;
-  for (size_t i = 1; i < chain.size(); ++i)
-    ok = ok && SSL_CTX_add1_chain_cert(context, chain[i].get()) == 1;
+  bool ok = UseIdentity(context, certificate_, key_);
   if (mutual_) {
-    for (const auto& authority : ParseCertificates(authorities_))
-      ok = ok && X509_STORE_add_cert(SSL_CTX_get_cert_store(context), authority.get()) == 1;
+    ok = ok && TrustAuthorities(context, authorities_);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
     // Without one, a client that tries to resume its session is refused.
     const unsigned char session_context = 1;

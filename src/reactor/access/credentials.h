@@ -37,6 +37,13 @@ class Credentials {
   // `address` is as from HostPort::ToString.
   Channel Connect(const std::string& address) const;
 
+  // For a client that does without gRPC, these three give what Connect would use: the value of a
+  // call's `authorization`, or nothing; the name to expect in the server's certificate; and an
+  // OpenSSL client that verifies the server's chain, which needs uses_tls.
+  std::string AuthorizationFor(const std::string& host) const;
+  std::string TlsNameFor(const std::string& host) const;
+  [[nodiscard]] bool ConfigureClientTls(ssl_ctx_st* context) const;
+
   std::shared_ptr<grpc::ServerCredentials> ForServer() const;
 
   // UNAUTHENTICATED unless a call's `authorization` has the token, or none is required.

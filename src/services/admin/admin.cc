@@ -121,9 +121,9 @@ HttpServer::Routes Admin::MakeRoutes() {
   const auto file = [](const char* type, const char* text) {
     return HttpServer::Route{type, [text] { return text; }};
   };
-  return {{"/", file("text/html; charset=utf-8", page_files::kHtml)},
-          {"/page.css", file("text/css; charset=utf-8", page_files::kCss)},
-          {"/page.js", file("text/javascript; charset=utf-8", page_files::kScript)},
+  return {{"/", file("text/html; charset=utf-8", admin_page::kHtml)},
+          {"/page.css", file("text/css; charset=utf-8", admin_page::kCss)},
+          {"/page.js", file("text/javascript; charset=utf-8", admin_page::kScript)},
           {"/healthz", probe(absl::OkStatus)},
           {"/readyz", probe(host_.readiness)},
           {"/status.json",

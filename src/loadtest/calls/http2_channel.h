@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "feedline/event_loop.h"
+#include "loadtest/calls/tls_session.h"
+#include "reactor/net/address.h"
+
+namespace feedline {
+
+// A gRPC call that can be sent again and again. It counts its response, and keeps only the start.
+struct CountedCall {
+  // In static storage.
+  std::string_view path;
+  // The serialized request message.
+  std::string request;
+  size_t kept_bytes = 0;
+  // Runs on the loop when the call has ended, and may send it again.
+  std::function<void()> on_done;
+  // Makes it a two-way stream, and runs after each response.
+  std::function<void()> on_response;
+
+  // The outcome. A broken connection is UNAVAILABLE.
+  absl::Status status;
+  size_t response_bytes = 0;
+  // The response's first bytes, up to kept_bytes.
+  std::string response_start;
+  // The channel's own.
+  int32_t stream_id = 0;
+};
+
+// Where a channel goes, and what it shows there.
+struct Http2Server {
+  // With a numeric host.
+  HostPort address;
+  // The value of that header, or nothing.
+  std::string authorization;
+  // Null for plaintext.
+  TlsContext tls;
+  std::string tls_name;
+};
+
+// Makes gRPC calls over one connection, speaking HTTP/2 through nghttp2. gRPC's own
+// client costs nearly as much CPU for each call as a fast server does, and would measure itself.
+//
+// Created, used and destroyed on `loop`. It connects when first used, and again after a failure.
+class Http2Channel {
+ public:
+  Http2Channel(EventLoop& loop, Http2Server server);
+  Http2Channel(const Http2Channel&) = delete;
+  Http2Channel& operator=(const Http2Channel&) = delete;
+  // Drops the calls in flight without a word to them.
+  ~Http2Channel();
+
+  // `call` must outlive its on_done or this channel.
+  void Send(CountedCall& call);
+
+  // Sends another request on a two-way stream, unless that has ended.
+  void Write(const CountedCall& call, std::string_view request);
+
+  // Drops a call without a word to it, if it is in flight; the server hears with the next write.
+  // Not from a callback of any call.
+  void Cancel(const CountedCall& call);
+
+ private:
+  class Connection;
+
+  EventLoop& loop_;
+  const Http2Server server_;
+  // Deletes itself once libuv has closed its socket.
+  Connection* connection_ = nullptr;
+};
+
+}  // namespace feedline

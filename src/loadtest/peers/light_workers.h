@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "feedline/service.h"
+#include "feedline/wire/dispatcher.pb.h"
+#include "loadtest/peers/light_peer.h"
+
+namespace grpc {
+class Server;
+}  // namespace grpc
+
+namespace feedline {
+
+// The ports on which light workers hear from the dispatcher. Created and destroyed off the loop.
+class LightWorkerPorts {
+ public:
+  // `on_task` runs on `loop`. `host` is an IP address.
+  static absl::StatusOr<std::unique_ptr<LightWorkerPorts>> Open(
+      EventLoop& loop, const std::string& host, size_t count,
+      std::function<void(const wire::TaskDef&)> on_task);
+  ~LightWorkerPorts();
+
+  const std::vector<std::string>& addresses() const { return addresses_; }
+
+ private:
+  LightWorkerPorts();
+
+  Service service_;
+  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::string> addresses_;
+};
+
+// Workers that do all that TensorFlow's do with a dispatcher, each over a connection of its own,
+// but run no pipeline. Used only on the group's loop.
+class LightWorkers {
+ public:
+  // They register in turn, over one heartbeat interval.
+  LightWorkers(PeerGroup& group, const std::vector<std::string>& addresses);
+
+  size_t registered() const { return registered_; }
+
+  // Takes a task, by push or by heartbeat.
+  void Accept(const wire::TaskDef& task);
+
+  // Runs `then` once every worker has its task of the iteration, perhaps at once.
+  void WhenAllHaveTasks(int64_t iteration_id, Callback then);
+
+  // Each worker reports its task of the iteration as done. Runs `then` once all have been answered.
+  void FinishTasks(int64_t iteration_id, std::function<void()> then);
+
+  // Each sends a last heartbeat, which Feedline's dispatcher takes as a goodbye.
+  void Leave();
+
+ private:
+  struct Member {
+    Member(PeerGroup& group, std::string given_address)
+        : address(std::move(given_address)), peer(group) {}
+
+    const std::string address;
+    LightPeer peer;
+    absl::flat_hash_set<int64_t> tasks;
+    bool registered = false;
+  };
+
+  struct Epoch {
+    absl::flat_hash_map<Member*, int64_t> tasks;
+    Callback on_complete;
+  };
+
+  void Heartbeat(Member& worker);
+
+  PeerGroup& group_;
+  const int64_t uid_;
+  std::deque<Member> members_;
+  absl::flat_hash_map<std::string, Member*> by_address_;
+  absl::flat_hash_map<int64_t, Epoch> epochs_;
+  size_t registered_ = 0;
+  bool leaving_ = false;
+};
+
+}  // namespace feedline

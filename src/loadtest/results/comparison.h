@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "loadtest/results/result.h"
+
+namespace feedline {
+
+// Whether `baseline` can serve as the standard for a run, or else for a sweep. The error leaves the
+// file's name to the caller.
+absl::Status CheckBaseline(const LoadResult& baseline, bool for_sweep);
+
+// Checks that a run's rate, median and 99th percentile, or a sweep's highest rate, are no worse
+// than the mean of `baselines`. It allows the fraction `tolerance`, and the baselines' own noise on
+// top. The noise of `result` is no excuse, or a run with a stall would pass for being unsteady.
+std::vector<Check> CompareWithBaselines(const LoadResult& result,
+                                        const std::vector<LoadResult>& baselines, double tolerance);
+
+// A sentence on how the baseline's load differs, or nothing.
+std::string DescribeOtherLoad(const LoadResult& result, const LoadResult& baseline);
+
+}  // namespace feedline
