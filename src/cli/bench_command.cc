@@ -73,6 +73,12 @@ absl::Status RunDispatcherBench(const DispatcherBench& bench, const std::stop_to
                    absl::FormatDuration(bench.load.outage_after), ", which is --outage_after."));
 }
 
+absl::StatusOr<std::string> ParseBenchTransport(std::string_view text) {
+  const std::vector<std::string> names = {"raw", "raw_stream", "unary", "stream", "shm", "auto"};
+  FL_ASSIGN_OR_RETURN(const size_t index, ParseChoice(text, names));
+  return names[index];
+}
+
 absl::StatusOr<absl::Time> ParseStart(std::string_view text) {
   FL_ASSIGN_OR_RETURN(const absl::Time start, ParseMoment(text));
   const absl::Time now = absl::Now();
@@ -87,9 +93,9 @@ void AddLoadFlags(CLI::App& command, Bench& bench) {
   load.Text("address,--dispatcher_address", "HOST:PORT", options.dispatcher_address,
             "The service's dispatcher")
       ->required();
-  load.Keyword("--transport", options.transport,
-               "raw or raw_stream, from a lean client; or unary, stream, shm or auto, "
-               "through Feedline's reader [raw]");
+  load.Add("--transport", "NAME", options.transport, ParseBenchTransport,
+           "raw or raw_stream, from a lean client; or unary, stream, shm or auto, "
+           "through Feedline's reader [raw]");
   load.Integer("--readers", options.readers, "As from this many trainers of one job [16]", 1,
                100'000);
   load.Add("--rate", "RATE", options.rate, ParseRate,

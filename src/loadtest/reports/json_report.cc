@@ -107,11 +107,16 @@ class SavedFields {
 
   const Json& Any(const char* name) const { return object_.at(name); }
 
-  // In these two, null is nothing.
-  std::string Text(const char* name) const {
-    return Any(name).is_null() ? "" : Any(name).get<std::string>();
+  bool Has(const char* name) const { return !Any(name).is_null(); }
+
+  // Null is empty.
+  std::string Text(const char* name) const { return Has(name) ? Any(name).get<std::string>() : ""; }
+
+  double Number(const char* name) const {
+    const Json& value = Any(name);
+    if (value.is_number() && value >= 0 && value <= kLargestSavedNumber) return value.get<double>();
+    throw std::invalid_argument(absl::StrCat("'", name, "' is ", value.dump()));
   }
-  double Number(const char* name) const { return Bounded(name, Any(name)); }
 
   int64_t Count(const char* name) const { return std::llround(Number(name)); }
   absl::Duration Time(const char* name) const {
@@ -122,12 +127,6 @@ class SavedFields {
     absl::StatusOr<LatencyHistogram> decoded = LatencyHistogram::Decode(Text(name));
     if (!decoded.ok()) throw std::invalid_argument(absl::StrCat("'", name, "' is damaged"));
     return *std::move(decoded);
-  }
-
-  static double Bounded(std::string_view name, const Json& value) {
-    const double number = value.is_null() ? 0 : value.get<double>();
-    if (number >= 0 && number <= kLargestSavedNumber) return number;
-    throw std::invalid_argument(absl::StrCat("'", name, "' is ", number));
   }
 
  private:
@@ -141,11 +140,13 @@ Load ReadLoad(const SavedFields& saved) {
             .readers = size("readers"),
             .connections = size("connections"),
             .threads = size("threads"),
-            .target_rate = saved.Number("target_rate"),
+            .target_rate = saved.Has("target_rate") ? saved.Number("target_rate") : 0,
             .dataset_id = saved.Text("dataset_id"),
             .sharding = saved.Text("sharding"),
             .job_name = saved.Text("job_name")};
-  if (!saved.Any("element_size").is_null()) load.element_size = saved.Count("element_size");
+  if (saved.Has("element_size")) load.element_size = saved.Count("element_size");
+  if (IsLean(load.transport) != saved.Has("wire_bytes_per_second"))
+    throw std::invalid_argument(absl::StrCat("'transport' is '", load.transport, "'"));
   return load;
 }
 
@@ -180,8 +181,9 @@ Measurement ReadMeasurement(const SavedFields& saved, const Load& load) {
     measured.errors[code] = {tally.Count("count"), tally.Count("retried"),
                              tally.Text("first_message")};
   }
-  for (const auto& [worker, count] : saved.Any("elements_by_worker").items())
-    measured.elements_by_worker[worker] = std::llround(SavedFields::Bounded(worker, count));
+  const Json& workers = saved.Any("elements_by_worker");
+  for (const auto& worker : workers.items())
+    measured.elements_by_worker[worker.key()] = SavedFields(workers).Count(worker.key().c_str());
   return measured;
 }
 
@@ -199,8 +201,8 @@ LoadResult ReadResult(const SavedFields& saved) {
     const SavedFields outage(entry);
     result.outages.push_back({outage.Text("worker"), outage.Time("at"), outage.Time("seconds")});
   }
-  if (!saved.Any("seconds_together").is_null()) result.together = saved.Time("seconds_together");
-  if (saved.Any("sweep").is_null()) return result;
+  if (saved.Has("seconds_together")) result.together = saved.Time("seconds_together");
+  if (!saved.Has("sweep")) return result;
   for (const Json& entry : saved.Any("sweep").at("steps")) {
     const SavedFields step(entry);
     result.steps.push_back({step.Number("target_rate"), step.Number("elements_per_second"),

@@ -68,7 +68,7 @@ Check CompareFigure(const Metric& metric, const LoadResult& result,
       .condition = absl::StrFormat("%s %s %s (baseline %s, tolerance %.3g%%, noise %.1f%%)",
                                    metric.name, is_latency ? "<=" : ">=", metric.Format(bound),
                                    metric.Format(standard), 100 * tolerance, 100 * noise),
-      .found = absl::StrFormat("%s (%+.1f%%)", metric.Format(value), 100 * (value / standard - 1)),
+      .found = absl::StrFormat("%s, %+.1f%%", metric.Format(value), 100 * (value / standard - 1)),
       .passed = is_latency ? value <= bound : value >= bound};
 }
 

@@ -49,7 +49,8 @@ std::vector<Check> ApplyThresholds(const LoadResult& result,
 std::vector<std::string> LoadVerdict::Missed() const {
   std::vector<std::string> missed;
   for (const Check& check : checks) {
-    if (!check.passed) missed.push_back(absl::StrCat(check.condition, ": ", check.found));
+    if (!check.passed)
+      missed.push_back(absl::StrCat(check.condition, " (found ", check.found, ")"));
   }
   return missed;
 }
@@ -58,7 +59,7 @@ absl::Status LoadVerdict::ToStatus() const {
   const std::vector<std::string> missed = Missed();
   if (missed.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      absl::StrCat("The load test failed. ", absl::StrJoin(missed, "; ")));
+      absl::StrCat("The load test missed: ", absl::StrJoin(missed, "; ")));
 }
 
 LoadVerdict JudgeResult(const LoadResult& result, const Standards& standards) {
@@ -80,6 +81,9 @@ LoadVerdict JudgeResult(const LoadResult& result, const Standards& standards) {
   }
   if (result.measured.elements == 0)
     verdict.notes.emplace_back("No element arrived in the window.");
+  if (!result.outages.empty())
+    verdict.notes.emplace_back(
+        "There was an outage. If such pauses are normal, raise --outage_after.");
   if (standards.baselines.empty()) return verdict;
   for (Check& check : CompareWithBaselines(result, standards.baselines, standards.tolerance))
     verdict.checks.push_back(std::move(check));

@@ -18,7 +18,7 @@ struct Standards {
 };
 
 struct LoadVerdict {
-  // The conditions of the checks that failed.
+  // The checks that failed, in words.
   std::vector<std::string> Missed() const;
 
   // An error that names the checks that failed, if any did.

@@ -21,7 +21,7 @@ TEST(MergeResultsTest, TestersSideBySideAddUp) {
   EXPECT_NEAR(MsAt(merged.measured.waits, 0.5), 10.05, 0.05);
   EXPECT_NEAR(MsAt(merged.measured.waits, 0.9), 20.1, 0.1);
   EXPECT_EQ(merged.outages.size(), 1);
-  EXPECT_THAT(JudgeResult(merged, {}).notes, testing::IsEmpty());
+  EXPECT_EQ(merged.together, absl::Seconds(6));
 }
 
 TEST(MergeResultsTest, TestersInTurnDoNotDoubleTheRate) {
@@ -72,6 +72,8 @@ TEST(JsonResultTest, SaysWhatIsWrongWithAFile) {
            {with("\"format\": 1", "\"format\": 2"), "this version's"},
            {with("\"unanswered\"", "\"other\""), "unanswered"},
            {with("\"elements\": 600", "\"elements\": -6"), "'elements' is -6"},
+           {with("\"seconds\": 6.0", "\"seconds\": null"), "'seconds' is null"},
+           {with("\"raw\"", "\"raw.\""), "'transport' is 'raw.'"},
            {with("HISTF", "HIST"), "is damaged"},
            {with("\"series_interval\": 0.25", "\"series_interval\": 0"), "series"}})
     EXPECT_TRUE(Fails(ParseJsonResult(damaged), Code::kInvalidArgument, phrase));

@@ -46,7 +46,7 @@ TEST(SweepTest, OutageEndsItAndIsItsResult) {
         .Run();
   });
   EXPECT_EQ(result.steps.size(), 3);
-  EXPECT_THAT(JudgeResult(result, {}).Missed(), testing::Contains("outages <= 0: 1"));
+  EXPECT_THAT(JudgeResult(result, {}).Missed(), testing::Contains("outages <= 0 (found 1)"));
 }
 
 TEST(SweepTest, KeepsItsBestStepIfALaterOneCannotRun) {

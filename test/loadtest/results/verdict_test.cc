@@ -22,7 +22,7 @@ TEST(ThresholdTest, TakesBoundsAsPeopleTypeThem) {
                                 "rate>=100/s", "fairness>=1", "error_rate<1%", "retries<1"}),
               testing::IsEmpty());
   EXPECT_THAT(MissedBy(result, {"p50<10ms", "rate>100"}),
-              ElementsAre(StartsWith("p50 < 10 ms: 10.0"), "rate > 100: 100"));
+              ElementsAre(StartsWith("p50 < 10 ms (found 10.0"), "rate > 100 (found 100)"));
 }
 
 TEST(ThresholdTest, SaysWhatIsWrongWithOne) {
@@ -34,13 +34,14 @@ TEST(ThresholdTest, SaysWhatIsWrongWithOne) {
 }
 
 TEST(ThresholdTest, NoRequestMeetsNoLatencyBound) {
-  EXPECT_THAT(MissedBy({}, {"p99<1s"}), testing::ElementsAre("p99 < 1000 ms: no request"));
+  EXPECT_THAT(MissedBy({}, {"p99<1s"}), testing::ElementsAre("p99 < 1000 ms (found no request)"));
 }
 
 TEST(VerdictOfLoadTest, OutagesAndFinalErrorsFailUnlessAThresholdAllowsThem) {
   LoadResult result = SimulatedService{.frozen_from_ms = 2000, .frozen_ms = 3000}.Run();
   result.measured.errors = {{"UNAVAILABLE", {.count = 50, .retried = 50}}, {"DATA_LOSS", {2}}};
-  EXPECT_THAT(MissedBy(result, {}), testing::ElementsAre("outages <= 0: 1", "errors <= 0: 2"));
+  EXPECT_THAT(MissedBy(result, {}),
+              testing::ElementsAre("outages <= 0 (found 1)", "errors <= 0 (found 2)"));
   EXPECT_THAT(MissedBy(result, {"outages<=1", "error_rate<1%"}), testing::IsEmpty());
   result.broke_off = true;
   EXPECT_THAT(MissedBy(result, {"outages<=1", "errors<3"}),

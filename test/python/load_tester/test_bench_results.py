@@ -36,7 +36,7 @@ def test_thresholds_set_the_status_and_the_result_is_printed_either_way(one_work
     missed = run("bench-report", str(saved), "--threshold=rate>100")
     assert missed.returncode == 1
     assert "Latency p99" in missed.stdout
-    assert "failed. rate > 100" in missed.stderr
+    assert "missed: rate > 100" in missed.stderr
 
 
 def test_baseline_passes_its_equal_and_fails_a_slower_run(one_worker, tmp_path):
