@@ -34,10 +34,12 @@ hdr_histogram* LatencyHistogram::Allocated() {
 absl::StatusOr<LatencyHistogram> LatencyHistogram::Decode(std::string text) {
   LatencyHistogram decoded;
   if (text.empty()) return decoded;
-  // Given a histogram, the library adds to it, so the result has our own range and precision.
-  hdr_histogram* counts = decoded.Allocated();
-  if (hdr_log_decode(&counts, text.data(), text.size()) != 0)
-    return absl::InvalidArgumentError("A histogram is damaged.");
+  // The library could add to our histogram itself, but then it leaks the one that it has read.
+  hdr_histogram* read = nullptr;
+  const int error = hdr_log_decode(&read, text.data(), text.size());
+  const std::unique_ptr<hdr_histogram, Close> owned(read);
+  if (error != 0 || hdr_add(decoded.Allocated(), read) != 0)
+    return absl::InvalidArgumentError("A histogram is damaged, or goes beyond 30 days.");
   return decoded;
 }
 
