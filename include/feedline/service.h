@@ -3,23 +3,21 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <stop_token>
-#include <string>
 #include <utility>
+#include <variant>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "feedline/call.h"
+#include "feedline/method.h"
 #include "feedline/stream.h"
 
 namespace google::protobuf {
 class Descriptor;
-class MessageLite;
 }  // namespace google::protobuf
 
 namespace grpc {
-class ByteBuffer;
-class ServerUnaryReactor;
 class Service;
 }  // namespace grpc
 
@@ -27,129 +25,126 @@ namespace feedline {
 
 // Internal.
 class MethodTable;
-struct ServedMethod;
 
-// Ties a unary method's path to its protobuf messages. It takes the place of a generated service,
-// and a generated client cannot tell the difference.
-template <typename RequestType, typename ResponseType>
-struct Method {
-  using Request = RequestType;
-  using Response = ResponseType;
+namespace internal {
 
-  // "/package.Service/Method", in static storage.
+struct AcceptedStream {
+  std::shared_ptr<CallState> call;
+  std::shared_ptr<StreamEnd> end;
+  // The one request of a server-streaming method.
+  absl::Cord request;
+};
+
+// A method and its handler, in bytes.
+struct BoundMethod {
+  // A function, since descriptors are built lazily. Null for raw bytes.
+  using Describe = const google::protobuf::Descriptor* (*)();
+  using UnaryHandler = std::function<void(const grpc::ByteBuffer&, UntypedCall)>;
+  using StreamHandler = std::function<void(const AcceptedStream&)>;
+
   const char* path;
-  // A longer request is refused unparsed, since parsing can multiply its size.
-  size_t max_request_bytes = size_t{16} << 20U;
+  MethodKind kind;
+  Describe request_type;
+  Describe response_type;
+  size_t max_request_bytes;
+  StreamLimits limits;
+  std::variant<UnaryHandler, StreamHandler> handler;
 };
 
-// The duty to answer one incoming unary RPC. Move it to any thread, and keep it as long as needed.
-//
-// The RPC finishes exactly once, with whichever comes first: Finish; the destruction of this
-// handle, which answers CANCELLED; or cancellation, by the client, by Service::Close or by the
-// server's shutdown. So no path leaves a client hanging.
-class UntypedCall {
- public:
-  // Signalled, on any thread, when nobody is waiting for the answer any more.
-  std::stop_token cancellation() const;
-  bool cancelled() const { return cancellation().stop_requested(); }
-
-  // `error` is not OK.
-  void Fail(const absl::Status& error) &&;
-
-  // Sends an encoded response without copying it, and leaves `response` empty.
-  void FinishEncoded(grpc::ByteBuffer& response) &&;
-
- protected:
-  void FinishMessage(const google::protobuf::MessageLite& response) &&;
-
- private:
-  friend class MethodTable;
-  class Reactor;
-  struct Releaser {
-    void operator()(Reactor* reactor) const;
-  };
-
-  // Returns the call, and the reactor that the handler must give to gRPC. `closing` cancels it. The
-  // outcome is counted in `method`, unless that is null.
-  static std::pair<UntypedCall, grpc::ServerUnaryReactor*> Begin(grpc::ByteBuffer* response,
-                                                                 const std::stop_token& closing,
-                                                                 ServedMethod* method);
-  explicit UntypedCall(Reactor* reactor) : reactor_(reactor) {}
-
-  std::unique_ptr<Reactor, Releaser> reactor_;
-};
-
-// A call whose answer is a `Response` message.
-template <typename Response>
-class Call : public UntypedCall {
- public:
-  explicit Call(UntypedCall call) : UntypedCall(std::move(call)) {}
-
-  void Finish(const Response& response) && { std::move(*this).FinishMessage(response); }
-
-  void Finish(const absl::StatusOr<Response>& result) && {
-    if (result.ok()) {
-      std::move(*this).FinishMessage(*result);
-    } else {
-      std::move(*this).Fail(result.status());
-    }
+template <typename Message>
+constexpr BoundMethod::Describe DescriptorOf() {
+  if constexpr (requires { Message::descriptor(); }) {
+    return Message::descriptor;
+  } else {
+    return nullptr;
   }
-};
+}
 
-// Looks up the caller's address, as gRPC writes it. Valid only until the handler returns.
-using PeerLookup = absl::FunctionRef<std::string()>;
+template <typename Request, typename Response, typename Handler>
+BoundMethod Bind(Method<Request, Response> method, Handler handler) {
+  auto serve = [handler = std::move(handler)](const grpc::ByteBuffer& bytes, UntypedCall call) {
+    Request request;
+    if (const absl::Status parsed = Parse(bytes, request); !parsed.ok()) {
+      std::move(call).Fail(parsed);
+      return;
+    }
+    handler(std::move(request), Call<Response>(std::move(call)));
+  };
+  return {method.path,
+          MethodKind::kUnary,
+          DescriptorOf<Request>(),
+          DescriptorOf<Response>(),
+          method.max_request_bytes,
+          {},
+          BoundMethod::UnaryHandler(std::move(serve))};
+}
+
+template <typename Request, typename Response, MethodKind kKind, typename Handler>
+BoundMethod Bind(StreamingMethod<Request, Response, kKind> method, Handler handler) {
+  auto serve = [handler = std::move(handler)](const AcceptedStream& stream) {
+    if constexpr (kKind == MethodKind::kClientStreaming) {
+      handler(StreamReader<Request>(stream.end, nullptr), Call<Response>(UntypedCall(stream.call)));
+    } else if constexpr (kKind == MethodKind::kBidiStreaming) {
+      handler(StreamReader<Request>(stream.end, nullptr),
+              StreamingCall<Response>(stream.call, stream.end));
+    } else if (absl::StatusOr<Request> request = ParseAs<Request>(stream.request); request.ok()) {
+      handler(*std::move(request), StreamingCall<Response>(stream.call, stream.end));
+    } else {
+      stream.end->End(request.status());
+    }
+  };
+  return {method.path,
+          kKind,
+          DescriptorOf<Request>(),
+          DescriptorOf<Response>(),
+          method.max_request_bytes,
+          method.limits,
+          BoundMethod::StreamHandler(std::move(serve))};
+}
+
+}  // namespace internal
 
 // A gRPC service whose methods are all callback reactors, so that a waiting call holds no thread.
-// Add the methods before the gRPC server is built.
+// Add the methods before the gRPC server is built. It must outlive that server.
 class Service {
  public:
   Service();
   ~Service();
 
-  // `handler` takes (Request, Call<Response>). It runs on one of gRPC's threads, concurrently with
-  // others, and must not block. A request that does not parse is refused before it gets there.
-  template <typename Request, typename Response, typename Handler>
-  void Handle(Method<Request, Response> method, Handler handler) {
-    HandleWithPeer(method, [handler = std::move(handler)](Request&& request, Call<Response> call,
-                                                          PeerLookup /*peer*/) {
-      handler(std::move(request), std::move(call));
-    });
+  // What `handler` takes depends on the kind of method:
+  //
+  //   Method                 (Request,               Call<Response>)
+  //   ClientStreamingMethod  (StreamReader<Request>, Call<Response>)
+  //   ServerStreamingMethod  (Request,               StreamingCall<Response>)
+  //   BidiStreamingMethod    (StreamReader<Request>, StreamingCall<Response>)
+  //
+  // It runs on one of gRPC's threads, concurrently with others, and must not block. A request that
+  // does not parse is refused before it gets there.
+  template <typename AnyMethod, typename Handler>
+  void Handle(AnyMethod method, Handler handler) {
+    Add(internal::Bind(method, std::move(handler)));
   }
 
-  // The same, for a handler that also takes a PeerLookup.
-  template <typename Request, typename Response, typename Handler>
-  void HandleWithPeer(Method<Request, Response> method, Handler handler) {
-    HandleBytes(method.path, method.max_request_bytes, Request::descriptor, Response::descriptor,
-                [handler = std::move(handler)](const grpc::ByteBuffer& bytes, UntypedCall call,
-                                               PeerLookup peer) {
-                  Request request;
-                  if (const absl::Status parsed = ParseRequest(bytes, request); !parsed.ok()) {
-                    std::move(call).Fail(parsed);
-                    return;
-                  }
-                  handler(std::move(request), Call<Response>(std::move(call)), peer);
-                });
+  // The same for a method that `generated` has too, whose other methods stay as they are. Register
+  // `generated` as before. Fails if it has no method of that path and kind.
+  template <typename AnyMethod, typename Handler>
+  absl::Status TakeOver(grpc::Service& generated, AnyMethod method, Handler handler) {
+    return Replace(generated, internal::Bind(method, std::move(handler)));
   }
 
-  // Serves a method whose requests or responses are a stream, on the same terms.
-  void HandleStream(const char* path, std::function<void(Stream, PeerLookup)> handler);
-
-  // For grpc::ServerBuilder::RegisterService. This object must outlive the gRPC server.
+  // For grpc::ServerBuilder::RegisterService. It has the methods that were given to Handle.
   grpc::Service* grpc_service();
 
   // Refuses later calls with UNAVAILABLE, waits for the handlers that are running, and cancels the
-  // calls and streams that are open. The gRPC server may go on. Thread-safe, but not for a handler.
+  // calls and streams that are open, even those that are still delivering after End. The gRPC
+  // server may go on. Thread-safe, but not for a handler.
   void Close();
 
  private:
   friend class MethodTable;
-  using BytesHandler = std::function<void(const grpc::ByteBuffer&, UntypedCall, PeerLookup)>;
-  using Describe = const google::protobuf::Descriptor* (*)();
 
-  static absl::Status ParseRequest(const grpc::ByteBuffer& bytes,
-                                   google::protobuf::MessageLite& request);
-  void HandleBytes(const char* path, size_t max_request_bytes, Describe request, Describe response,
-                   BytesHandler handler);
+  void Add(internal::BoundMethod method);
+  absl::Status Replace(grpc::Service& generated, internal::BoundMethod method);
 
   const std::unique_ptr<MethodTable> table_;
 };

@@ -1,58 +1,225 @@
 #pragma once
 
+#include <concepts>
+#include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "absl/types/span.h"
+#include "feedline/bounded_queue.h"
+#include "feedline/call.h"
 #include "feedline/callback.h"
+#include "feedline/method.h"
 
+// The two directions of a stream of messages. Each is a thread-safe handle whose copies share the
+// stream, so a callback may capture one. Callbacks run on any thread, and must not block.
 namespace feedline {
+namespace internal {
 
-// One end of a two-way stream of messages, which it passes on without copying. Thread-safe.
-// Callbacks run on any thread, and must not block.
-//
-// As with a Call, the RPC finishes exactly once: by End, by the destruction of this handle, or by
-// cancellation. So no stream can hold up a server that is stopping.
-class Stream {
+// One end of a stream, in bytes. The contracts are those of the handles below.
+class StreamEnd {
  public:
-  // Gets a serialized message, or why there will be no more.
-  using Reader = absl::AnyInvocable<void(absl::StatusOr<absl::Cord>) &&>;
+  using OnMessage = absl::AnyInvocable<void(absl::StatusOr<absl::Cord>) &&>;
+  using OnOutcome = absl::AnyInvocable<void(const absl::Status&) &&>;
 
-  Stream(Stream&&) noexcept = default;
-  Stream& operator=(Stream&&) = delete;
-  ~Stream();
+  virtual ~StreamEnd() = default;
 
-  // One at a time, so that a peer cannot send faster than it is heard.
-  void Read(Reader reader);
+  virtual void Read(OnMessage on_message) = 0;
+  // Ends the stream over a message that does not parse. Returns what its reader is to be told.
+  virtual absl::Status Reject(const absl::Status& fault) = 0;
 
-  // Queues a message of less than 2 GiB. `on_sent` runs once gRPC has taken all of it, or is
-  // destroyed if the stream ends first. The caller bounds the queue with that.
-  void Write(absl::Cord message, Callback on_sent = nullptr);
+  // The messages pass max_unsent_bytes together. One that is an error ends the stream.
+  virtual bool Write(absl::Span<absl::StatusOr<absl::Cord>> messages, Callback on_sent) = 0;
+  virtual void End(const absl::Status& status) = 0;
+  virtual void Abort(const absl::Status& error) = 0;
+  // Starts the end_timeout, for a writer whose last messages are still in a queue of its own.
+  virtual void ExpectEnd() = 0;
+  virtual bool ended() const = 0;
+  virtual void OnEnd(OnOutcome on_end) = 0;
 
-  // Drops the queued messages. The client gets `status`, but CANCELLED if that is an error and
-  // a message is half sent, since it may never take the rest.
-  void End(const absl::Status& status);
+  virtual void SendInitialMetadata() = 0;
+};
 
-  // A Read that finds the client done with sending then ends the stream with
-  // OK, and not as cancelled.
-  void AllowHalfClose();
+// The handles' hold on a stream, which acts when the last of them has gone.
+using StreamHold = std::shared_ptr<const void>;
 
-  // Whether the stream has been ended or cancelled, for a handler that is not reading.
-  bool ended() const;
+// Aborts the stream on release, unless it has been ended. It keeps `inner` until then.
+StreamHold HoldForWriting(std::shared_ptr<StreamEnd> end, StreamHold inner = nullptr);
+
+}  // namespace internal
+
+// Takes the messages that the peer sends. After the last comes a status: OUT_OF_RANGE if the peer
+// finished sending, and otherwise what went wrong. So an upload that was cut short never looks
+// whole. A message that does not parse ends the stream.
+template <typename Message>
+class StreamReader {
+ public:
+  StreamReader(std::shared_ptr<internal::StreamEnd> end, internal::StreamHold hold)
+      : end_(std::move(end)), hold_(std::move(hold)) {}
+
+  // `on_message` runs once, with an absl::StatusOr<Message>. The peer can send only as fast as it
+  // is read. While one Read is under way, another gets FAILED_PRECONDITION.
+  template <std::invocable<absl::StatusOr<Message>> OnMessage>
+  void Read(OnMessage on_message) const {
+    end_->Read([end = end_, on_message = std::move(on_message)](
+                   const absl::StatusOr<absl::Cord>& bytes) mutable {
+      absl::StatusOr<Message> message =
+          bytes.ok() ? internal::ParseAs<Message>(*bytes) : bytes.status();
+      if (bytes.ok() && !message.ok()) message = end->Reject(message.status());
+      std::move(on_message)(std::move(message));
+    });
+  }
+
+  // Runs `on_message` with each message in turn, and then with the status. The next is read when it
+  // returns, so one that only passes messages to another thread should pace itself with Read.
+  template <std::invocable<absl::StatusOr<Message>> OnMessage>
+  void ReadEach(OnMessage on_message) const {
+    Read([self = *this,
+          on_message = std::move(on_message)](absl::StatusOr<Message> message) mutable -> void {
+      const bool more = message.ok();
+      on_message(std::move(message));
+      if (more) self.ReadEach(std::move(on_message));
+    });
+  }
 
  private:
-  friend class StreamEnds;
-  class Core;
-  template <typename Reactor>
-  class Duplex;
-  class ClientEnd;
-  class ServerEnd;
+  internal::LastingPointer<internal::StreamEnd> end_;
+  internal::StreamHold hold_;
+};
 
-  explicit Stream(std::shared_ptr<Core> core) : core_(std::move(core)) {}
+// Sends messages to the peer, in order, within the method's StreamLimits.
+//
+// The stream ends exactly once: by End, by Abort, by cancellation, or when the last copy of this
+// handle is destroyed before any of those, which aborts it. So none can hold up a stopping server.
+template <typename Message>
+class StreamWriter {
+ public:
+  StreamWriter(std::shared_ptr<internal::StreamEnd> end, internal::StreamHold hold)
+      : end_(std::move(end)), hold_(std::move(hold)) {}
 
-  std::shared_ptr<Core> core_;
+  // Queues a message. Returns false, and drops it, if the stream has ended or this write ends it.
+  // `on_sent` runs once gRPC has taken the message, or is destroyed if the stream is aborted first.
+  bool Write(const Message& message, Callback on_sent = nullptr) const {
+    absl::StatusOr<absl::Cord> bytes = internal::Serialize(message);
+    return end_->Write({&bytes, 1}, std::move(on_sent));
+  }
+
+  // The same for a message that is serialized already, so that many streams can share its bytes.
+  bool WriteEncoded(absl::Cord message, Callback on_sent = nullptr) const {
+    absl::StatusOr<absl::Cord> bytes = internal::Serialize(std::move(message));
+    return end_->Write({&bytes, 1}, std::move(on_sent));
+  }
+
+  // Writes the items of `queue` as fast as the peer takes them, and then ends the stream as the
+  // queue ended. If the stream is over first, it aborts the queue. The pipe keeps both, and must be
+  // the queue's only reader.
+  //
+  // An item is a Message, or an absl::Cord that holds one. For any other, `to_message` gives one of
+  // those; the item is kept until it has been sent, and with it any Reservation that it holds.
+  template <typename Item, typename ToMessage = std::identity>
+  void PipeFrom(std::shared_ptr<BoundedQueue<Item>> queue, ToMessage to_message = {}) const {
+    OnEnd([queue](const absl::Status& outcome) { queue->Abort(outcome); });
+    queue->Watch(std::nullopt, [end = end_] { end->ExpectEnd(); });
+    std::make_shared<Pipe<Item, ToMessage>>(*this, std::move(queue), std::move(to_message))->Pull();
+  }
+
+  // Delivers all that was written, and then `status`, with its payloads as details. A client has no
+  // status to send: with OK it tells the server that it has finished, and with an error it aborts.
+  void End(const absl::Status& status = absl::OkStatus()) const { end_->End(status); }
+
+  // Drops what is unsent, even after End. A client gets `error`, but CANCELLED if a message was on
+  // its way, since it may never take the rest. It never gets OK.
+  void Abort(const absl::Status& error) const { end_->Abort(error); }
+
+  // Whether it is too late to write.
+  bool ended() const { return end_->ended(); }
+
+  // Runs `on_end` once the stream is over for any reason, with the status that was sent or the
+  // reason that none was. It runs on one of gRPC's threads, and never inside another call of this
+  // class, so those may be made under a lock that it takes. If the stream is over, it runs at once.
+  void OnEnd(absl::AnyInvocable<void(const absl::Status&) &&> on_end) const {
+    end_->OnEnd(std::move(on_end));
+  }
+
+ protected:
+  const internal::LastingPointer<internal::StreamEnd>& stream_end() const { return end_; }
+
+ private:
+  template <typename Item, typename ToMessage>
+  class Pipe;
+
+  internal::LastingPointer<internal::StreamEnd> end_;
+  internal::StreamHold hold_;
+};
+
+// A call that is answered with a stream of `Response`.
+template <typename Response>
+class StreamingCall : public IncomingCall, public StreamWriter<Response> {
+ public:
+  StreamingCall(std::shared_ptr<internal::CallState> state,
+                const std::shared_ptr<internal::StreamEnd>& end)
+      : IncomingCall(std::move(state)),
+        StreamWriter<Response>(end, internal::HoldForWriting(end)) {}
+
+  // Sends it now, and not with the first response. That tells a client that its call was taken.
+  void SendInitialMetadata() const { this->stream_end()->SendInitialMetadata(); }
+};
+
+// Has one batch on its way at a time. The waiting read or that batch's callback owns it.
+template <typename Message>
+template <typename Item, typename ToMessage>
+class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Item, ToMessage>> {
+ public:
+  Pipe(StreamWriter writer, std::shared_ptr<BoundedQueue<Item>> queue, ToMessage to_message)
+      : writer_(std::move(writer)), queue_(std::move(queue)), to_message_(std::move(to_message)) {}
+
+  void Pull() {
+    first_.reset();
+    rest_.clear();
+    queue_->Pop({}, [self = this->shared_from_this()](absl::StatusOr<Item> item) {
+      if (item.ok()) {
+        self->Send(*std::move(item));
+      } else {
+        self->writer_.End(absl::IsOutOfRange(item.status()) ? absl::OkStatus() : item.status());
+      }
+    });
+  }
+
+ private:
+  using Piped = std::remove_cvref_t<std::invoke_result_t<ToMessage&, const Item&>>;
+  static_assert(std::same_as<Piped, Message> || std::same_as<Piped, absl::Cord>,
+                "Pipe the stream's message type or absl::Cord, or pass a function that gives one.");
+
+  // The messages of a batch share packets. gRPC gathers no more than this many bytes.
+  static constexpr size_t kBatchBytes = size_t{64} << 10U;
+  static constexpr size_t kBatchItems = 256;
+
+  void Send(Item item) {
+    absl::InlinedVector<absl::StatusOr<absl::Cord>, 1> batch;
+    batch.push_back(Serialize(first_.emplace(std::move(item))));
+    rest_ = queue_->PopReady(kBatchBytes, kBatchItems);
+    for (const Item& next : rest_) batch.push_back(Serialize(next));
+    writer_.end_->Write(absl::MakeSpan(batch), [self = this->shared_from_this()] { self->Pull(); });
+  }
+
+  absl::StatusOr<absl::Cord> Serialize(const Item& item) {
+    return internal::Serialize(std::invoke(to_message_, item));
+  }
+
+  const StreamWriter writer_;
+  const std::shared_ptr<BoundedQueue<Item>> queue_;
+  ToMessage to_message_;
+  // The batch. Its first item is apart, so that a batch of one allocates nothing.
+  std::optional<Item> first_;
+  std::vector<Item> rest_;
 };
 
 }  // namespace feedline

@@ -11,10 +11,12 @@
 #include "cli/flag_set.h"
 #include "cli/server_flags.h"
 #include "engine/errors.h"
+#include "feedline/rpc_client.h"
+#include "reactor/access/credentials.h"
 #include "reactor/loop/sleep.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
-#include "reactor/rpc/rpc_client.h"
+#include "reactor/rpc/codec.h"
 #include "services/admin/methods.h"
 #include "services/admin/status_text.h"
 

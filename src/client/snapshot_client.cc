@@ -3,9 +3,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "feedline/rpc_client.h"
+#include "reactor/access/credentials.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
-#include "reactor/rpc/rpc_client.h"
 #include "transfer/snapshot_methods.h"
 
 namespace feedline {

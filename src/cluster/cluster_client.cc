@@ -8,9 +8,10 @@
 #include "absl/time/clock.h"
 #include "cluster/cluster_files.h"
 #include "cluster/methods.h"
+#include "feedline/rpc_client.h"
+#include "reactor/access/credentials.h"
 #include "reactor/access/gate.h"
 #include "reactor/macros.h"
-#include "reactor/rpc/rpc_client.h"
 #include "transfer/methods.h"
 
 namespace feedline {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "reactor/macros.h"
 
 namespace feedline {

@@ -8,6 +8,7 @@
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/dispatcher.pb.h"
 #include "feedline/wire/extension.pb.h"
+#include "feedline/wire/stream.pb.h"
 #include "feedline/wire/worker.pb.h"
 
 // The tf.data service's methods, under TensorFlow's paths.
@@ -65,7 +66,10 @@ inline constexpr Method<wire::DeleteTasksRequest, wire::Empty> kDeleteTasks{
     "/feedline.WorkerExtension/DeleteTasks"};
 inline constexpr Method<wire::DismissRequest, wire::Empty> kDismiss{
     "/feedline.WorkerExtension/Dismiss"};
-// A Stream of wire::StreamRequest and wire::StreamResponse.
-inline constexpr const char* kReadTask = "/feedline.WorkerExtension/ReadTask";
+// The stream protocol limits the frames that wait to be sent, and one may be of any size.
+inline constexpr BidiStreamingMethod<wire::StreamRequest, wire::StreamResponse> kReadTask{
+    .path = "/feedline.WorkerExtension/ReadTask",
+    .max_request_bytes = size_t{4} << 20U,
+    .limits = {.max_unsent_bytes = SIZE_MAX}};
 
 }  // namespace feedline::methods

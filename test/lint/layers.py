@@ -29,7 +29,8 @@ PURE = re.compile(
     r"|loadtest/(measuring|results)/"
 )
 IMPURE_HEADER = re.compile(
-    r"grpc|reactor/(?!macros\.h)|feedline/(blocking_pool|clock|event_loop|service|stream)\.h"
+    r"grpc|reactor/(?!macros\.h)|feedline/(blocking_pool|bounded_queue|call|channel|clock|event_loop"
+    r"|loop_group|memory_budget|mutex|rpc_client|service|stream)\.h"
     r"|absl/(time/clock\.h|synchronization/)|(chrono|fstream|mutex|shared_mutex|thread|uv\.h)$"
 )
 
@@ -52,8 +53,8 @@ CONFINED = [
     ),
     (
         r"\bstd::(recursive_|shared_|timed_)?mutex\b",
-        r"src/reactor/loop/(mutex|sleep)\.h|include/",
-        "Use Mutex from reactor/loop/mutex.h, so that Clang checks what it guards",
+        r"src/reactor/loop/sleep\.h|include/",
+        "Use Mutex from feedline/mutex.h, so that Clang checks what it guards",
     ),
 ]
 

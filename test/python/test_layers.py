@@ -8,7 +8,6 @@ import pytest
 
 CHECK = Path(__file__).parents[1] / "lint/layers.py"
 HEADERS = [
-    "reactor/loop/mutex.h",
     "reactor/macros.h",
     "client/client.h",
     "engine/graph.h",
@@ -33,7 +32,7 @@ def check(root, file, line):
         ("src/services/worker/feeds/a.h", '#include "services/worker/task/task.h"', "lower layer"),
         ("src/services/worker/misc/a.h", "", "'misc' has no layer"),
         ("src/services/worker/a.h", "", "'.' has no layer"),
-        ("src/services/dispatcher/state/a.cc", '#include "reactor/loop/mutex.h"', "state machine"),
+        ("src/services/dispatcher/state/a.cc", '#include "feedline/mutex.h"', "state machine"),
         ("src/services/dispatcher/policy/a.cc", '#include "absl/time/clock.h"', "state machine"),
         ("include/feedline/a.h", '#include "reactor/macros.h"', "not installed"),
         ("src/cli/a.cc", '#include "tensorflow/core/public/version.h"', "without TensorFlow"),

@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "feedline/event_loop.h"
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
+#include "reactor/access/credentials.h"
 
 namespace feedline {
 

@@ -12,7 +12,7 @@
 #include "feedline/callback.h"
 #include "feedline/client.h"
 #include "feedline/clock.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "transfer/encoding/received_element.h"
 
 namespace feedline {

@@ -7,6 +7,7 @@
 #include "client/delivery/inbox.h"
 #include "client/runtime/client_runtime.h"
 #include "feedline/client.h"
+#include "reactor/access/route.h"
 
 namespace feedline {
 

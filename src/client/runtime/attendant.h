@@ -7,7 +7,7 @@
 #include <string>
 
 #include "feedline/event_loop.h"
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 
 namespace feedline {
 

@@ -7,6 +7,7 @@
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_cat.h"
 #include "client/runtime/process.h"
+#include "reactor/access/credentials.h"
 #include "reactor/loop/loop_sharing.h"
 #include "transfer/methods.h"
 

@@ -13,10 +13,10 @@
 #include "client/runtime/attendant.h"
 #include "feedline/client.h"
 #include "feedline/event_loop.h"
+#include "feedline/rpc_client.h"
 #include "reactor/access/credentials.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
-#include "reactor/rpc/rpc_client.h"
 #include "transfer/connection/grpc_connection.h"
 
 namespace feedline {

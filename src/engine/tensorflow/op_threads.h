@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "tensorflow/core/platform/threadpool.h"
 
 namespace feedline {

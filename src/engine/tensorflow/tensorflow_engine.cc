@@ -20,7 +20,7 @@
 #include "engine/tensorflow/remedies.h"
 #include "engine/tensorflow/sendable.h"
 #include "engine/tensorflow/tensorflow_files.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "reactor/macros.h"
 #include "tensorflow/c/c_api.h"
 #include "tensorflow/core/common_runtime/device_factory.h"

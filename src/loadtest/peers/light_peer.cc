@@ -1,6 +1,6 @@
 #include "loadtest/peers/light_peer.h"
 
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 
 namespace feedline {
 namespace {

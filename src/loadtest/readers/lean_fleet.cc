@@ -9,11 +9,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "engine/errors.h"
+#include "feedline/rpc_client.h"
 #include "loadtest/readers/lean_link.h"
 #include "loadtest/readers/task_share.h"
 #include "reactor/loop/thread_name.h"
 #include "reactor/macros.h"
-#include "reactor/rpc/rpc_client.h"
 
 namespace feedline {
 namespace {

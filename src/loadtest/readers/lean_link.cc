@@ -5,7 +5,7 @@
 
 #include "client/runtime/process.h"
 #include "feedline/client.h"
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 #include "transfer/encoding/frame.h"
 #include "transfer/methods.h"
 #include "transfer/transports/transports.h"
@@ -52,7 +52,7 @@ class LeanUnaryLink final : public LeanLink {
 class LeanStreamLink final : public LeanLink {
  public:
   explicit LeanStreamLink(Setup given) : LeanLink(std::move(given)) {
-    call().path = methods::kReadTask;
+    call().path = methods::kReadTask.path;
     call().kept_bytes = SIZE_MAX;
     call().on_response = [this] { OnFrame(); };
   }

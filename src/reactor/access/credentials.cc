@@ -21,6 +21,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "reactor/access/credentials_folder.h"
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
 #include "reactor/text_file.h"
@@ -295,6 +296,12 @@ std::string Credentials::MismatchHint() const {
   if (!uses_tls()) return "it may require TLS, which FEEDLINE_CREDENTIALS or tls_ca turns on";
   return "it may not speak TLS, its certificate may not fit tls_ca or its name, or it may require "
          "a tls_cert that it trusts";
+}
+
+bool IsTlsMismatch(const absl::Status& status) {
+  return std::ranges::any_of(grpc_internals::kTlsMismatchTexts, [&](std::string_view text) {
+    return absl::StrContains(status.message(), text);
+  });
 }
 
 }  // namespace feedline

@@ -84,4 +84,7 @@ class Credentials {
   std::vector<Subnet> allow_from_;
 };
 
+// Whether a connection failed because the two ends disagree on TLS, which time will not mend.
+bool IsTlsMismatch(const absl::Status& status);
+
 }  // namespace feedline

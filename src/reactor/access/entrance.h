@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "feedline/mutex.h"
 #include "reactor/access/gate.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/net/address.h"
 
 namespace grpc {

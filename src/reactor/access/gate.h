@@ -10,8 +10,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "feedline/mutex.h"
 #include "reactor/access/credentials.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/net/address.h"
 #include "reactor/net/socket_table.h"
 

@@ -5,12 +5,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
-#include "reactor/loop/mutex.h"
+#include "feedline/channel.h"
+#include "feedline/mutex.h"
 #include "reactor/net/address.h"
 
 namespace grpc {
-class Channel;
 class ClientContext;
 }  // namespace grpc
 
@@ -26,6 +27,9 @@ class Route {
   using OpenChannel = std::function<std::shared_ptr<grpc::Channel>()>;
 
   Route(const HostPort& server, std::string authorization, OpenChannel open);
+  // Calls show nothing, and `channel` is never replaced.
+  explicit Route(std::shared_ptr<grpc::Channel> channel)
+      : has_name_(false), channel_(std::move(channel)) {}
 
   // Gives `context` its metadata, and returns the channel on which to start its call.
   std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
@@ -47,7 +51,5 @@ class Route {
   mutable std::optional<std::chrono::steady_clock::time_point> failing_since_
       ABSL_GUARDED_BY(mutex_);
 };
-
-using Channel = std::shared_ptr<const Route>;
 
 }  // namespace feedline

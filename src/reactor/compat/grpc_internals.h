@@ -10,8 +10,11 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
+
+#include "feedline/method.h"
 
 // All that Feedline uses of gRPC beyond its public interface, each with the reason.
 // test/reactor/compat/grpc_internals_test.cc checks the assumptions that the compiler cannot.
@@ -29,30 +32,37 @@ inline constexpr std::array<std::string_view, 2> kTlsMismatchTexts = {"SSL_ERROR
 // is. No public channel argument changes that.
 inline constexpr const char* kPingTimeoutMsArgument = "grpc.http2.ping_timeout_ms";
 
-// Registers methods through the hooks that gRPC's generated code uses. The public generic service
-// would treat each call as a stream, at the cost of one more trip through the thread pool.
+// Serves a method in bytes, through the hooks that gRPC's generated code uses. The public generic
+// service would treat each call as a stream, at the cost of one more trip through the thread pool.
+struct RawHandler {
+  using Bytes = grpc::ByteBuffer;
+  using Type = grpc::internal::RpcMethod::RpcType;
+
+  static RawHandler Unary(auto serve) {
+    return {Type::NORMAL_RPC,
+            std::make_unique<grpc::internal::CallbackUnaryHandler<Bytes, Bytes>>(std::move(serve))};
+  }
+
+  // For every kind of stream, since the wire is the same for all.
+  static RawHandler Streaming(auto serve) {
+    return {Type::BIDI_STREAMING,
+            std::make_unique<grpc::internal::CallbackBidiHandler<Bytes, Bytes>>(std::move(serve))};
+  }
+
+  Type type;
+  std::unique_ptr<grpc::internal::MethodHandler> handler;
+};
+
 class RawService : public grpc::Service {
  public:
-  void AddUnary(const char* path, auto handler) {
-    Add(path, Method::NORMAL_RPC,
-        new grpc::internal::CallbackUnaryHandler<Bytes, Bytes>(std::move(handler)));
-  }
-
-  void AddStream(const char* path, auto handler) {
-    Add(path, Method::BIDI_STREAMING,
-        new grpc::internal::CallbackBidiHandler<Bytes, Bytes>(std::move(handler)));
-  }
-
- private:
-  using Bytes = grpc::ByteBuffer;
-  using Method = grpc::internal::RpcServiceMethod;
-
-  void Add(const char* path, Method::RpcType type, grpc::internal::MethodHandler* handler) {
-    auto* method = new Method(path, type, handler);
-    method->SetServerApiType(Method::ApiType::RAW_CALL_BACK);
-    AddMethod(method);
-  }
+  void Add(const char* path, RawHandler handler);
 };
+
+// These find a method of a generated service by its path. The hooks that generated code uses take
+// its place in the .proto file, and cannot tell whether that is the right method. The second needs
+// a method that the first has found.
+std::optional<MethodKind> KindOfMethod(grpc::Service& service, std::string_view path);
+void ReplaceHandler(grpc::Service& service, std::string_view path, RawHandler handler);
 
 // The base of a reactor whose reactions never block, so that gRPC need not move to another thread
 // to run them. gRPC grants that publicly only to its default reactor, which has no OnCancel.

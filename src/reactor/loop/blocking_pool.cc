@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "absl/log/absl_log.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "reactor/loop/thread_name.h"
 
 namespace feedline {

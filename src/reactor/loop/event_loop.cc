@@ -11,8 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "feedline/mutex.h"
 #include "reactor/loop/loop_sharing.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/loop/thread_name.h"
 #include "reactor/macros.h"
 

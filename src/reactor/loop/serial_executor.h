@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "feedline/blocking_pool.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 
 namespace feedline {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "reactor/net/subnet.h"
 
 namespace feedline {

@@ -1,110 +1,67 @@
+#include "feedline/call.h"
+
 #include <grpcpp/support/byte_buffer.h>
 
-#include <atomic>
-
-#include "feedline/clock.h"
-#include "feedline/service.h"
-#include "reactor/compat/grpc_internals.h"
-#include "reactor/macros.h"
+#include "reactor/rpc/call_state.h"
 #include "reactor/rpc/codec.h"
-#include "reactor/rpc/served_method.h"
 
 namespace feedline {
 
-// Lives until both gRPC and the handle have let go of it.
-class UntypedCall::Reactor final : public grpc_internals::NonBlockingReactor {
- public:
-  Reactor(grpc::ByteBuffer* response, const std::stop_token& closing, ServedMethod* method)
-      : response_(response),
-        method_(method),
-        arrived_(method == nullptr ? absl::Time() : SystemClock().Now()),
-        on_closing_(closing, Canceller{this}) {}
+std::stop_token IncomingCall::cancellation() const { return state_->cancellation(); }
 
-  std::stop_token cancellation() const { return cancellation_.get_token(); }
+absl::Time IncomingCall::deadline() const { return state_->deadline(); }
 
-  // Only the first caller wins, and only the winner may touch response_, which belongs to gRPC.
-  bool Claim() { return !claimed_.exchange(true); }
+CallMetadata IncomingCall::metadata() const { return state_->metadata(); }
 
-  void FinishWith(grpc::ByteBuffer& response) {
-    response_->Swap(&response);
-    End(grpc::Status::OK);
-  }
-
-  // Counts first, since the server may be gone once its last call has finished.
-  void End(const grpc::Status& status) {
-    if (method_ != nullptr) {
-      method_->latency.Add(SystemClock().Now() - arrived_);
-      const auto code = static_cast<size_t>(status.error_code());
-      ++method_->calls_by_code[code < ServedMethod::kCodes ? code : size_t{grpc::UNKNOWN}];
-    }
-    Finish(status);
-  }
-
-  void Release() {
-    if (--owners_ == 0) delete this;
-  }
-
- private:
-  struct Canceller {
-    // With no owner left, the reactor's destructor is waiting for this to return.
-    void operator()() const {
-      for (int owners = reactor->owners_; owners > 0;) {
-        if (!reactor->owners_.compare_exchange_weak(owners, owners + 1)) continue;
-        reactor->OnCancel();
-        reactor->Release();
-        return;
-      }
-    }
-    Reactor* reactor;
-  };
-
-  void OnCancel() override {
-    cancellation_.request_stop();
-    if (Claim()) End(grpc::Status::CANCELLED);
-  }
-
-  void OnDone() override { Release(); }
-
-  grpc::ByteBuffer* const response_;
-  ServedMethod* const method_;
-  const absl::Time arrived_;
-  std::stop_source cancellation_;
-  std::atomic<bool> claimed_ = false;
-  std::atomic<int> owners_ = 2;
-  std::stop_callback<Canceller> on_closing_;
-};
-
-void UntypedCall::Releaser::operator()(Reactor* reactor) const {
-  if (reactor->Claim()) {
-    reactor->End({grpc::StatusCode::CANCELLED, "The server dropped the call. Try again."});
-  }
-  reactor->Release();
+std::optional<std::string> IncomingCall::metadata(std::string_view key) const {
+  const CallMetadata all = metadata();
+  const auto [first, last] = all.equal_range(key);
+  return first == last ? std::nullopt : std::optional(first->second);
 }
 
-std::pair<UntypedCall, grpc::ServerUnaryReactor*> UntypedCall::Begin(grpc::ByteBuffer* response,
-                                                                     const std::stop_token& closing,
-                                                                     ServedMethod* method) {
-  auto* reactor = new Reactor(response, closing, method);
-  return {UntypedCall(reactor), reactor};
+const std::string& IncomingCall::peer() const { return state_->peer(); }
+
+Authentication IncomingCall::authentication() const { return state_->authentication(); }
+
+absl::Status IncomingCall::AddInitialMetadata(std::string_view key, std::string_view value) const {
+  return state_->AddInitialMetadata(key, value);
 }
 
-std::stop_token UntypedCall::cancellation() const { return reactor_->cancellation(); }
+absl::Status IncomingCall::AddTrailingMetadata(std::string_view key, std::string_view value) const {
+  return state_->AddTrailingMetadata(key, value);
+}
+
+void UntypedCall::Duty::Drop() {
+  state_->Fail(absl::CancelledError("The server dropped the call. Try again."));
+}
 
 void UntypedCall::Fail(const absl::Status& error) && {
-  FL_DCHECK(!error.ok());
-  const auto reactor = std::move(reactor_);
-  if (reactor->Claim()) reactor->End(ToGrpcStatus(error));
+  const auto state = duty_.Take();
+  if (state == nullptr) return;
+  state->Fail(error.ok() ? absl::InternalError("The server's handler called Fail with OK. It must "
+                                               "give an error, or call Finish.")
+                         : error);
 }
 
 void UntypedCall::FinishEncoded(grpc::ByteBuffer& response) && {
-  const auto reactor = std::move(reactor_);
-  if (reactor->Claim()) reactor->FinishWith(response);
+  // A buffer that was never filled is not an empty message to gRPC, but a reason to abort.
+  if (!response.Valid()) response = ToByteBuffer({});
+  if (const absl::Status fits = CheckMessageSize(response.Length()); !fits.ok()) {
+    std::move(*this).Fail(fits);
+  } else if (const auto state = duty_.Take()) {
+    state->Answer(response);
+  }
   response.Clear();
+}
+
+void UntypedCall::FinishEncoded(const absl::Cord& response) && {
+  grpc::ByteBuffer bytes = ToByteBuffer(response);
+  std::move(*this).FinishEncoded(bytes);
 }
 
 void UntypedCall::FinishMessage(const google::protobuf::MessageLite& response) && {
   grpc::ByteBuffer bytes;
-  if (const absl::Status status = Serialize(response, bytes); !status.ok()) {
+  if (const absl::Status status = internal::Serialize(response, bytes); !status.ok()) {
     std::move(*this).Fail(status);
     return;
   }

@@ -7,6 +7,7 @@
 #include <grpcpp/support/status.h>
 
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <memory>
 #include <string>
@@ -16,40 +17,73 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/log/absl_check.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "feedline/method.h"
+#include "reactor/macros.h"
 
 namespace feedline {
 namespace {
 
-// Clients begin to refuse trailers at 8 KiB.
-constexpr size_t kMaxEncodedMessageBytes = 3072;
+// Sharing takes three allocations, which cost more than a copy of this much.
+constexpr size_t kMaxCopiedBytes = 1024;
 
-std::string Shorten(std::string_view message) {
-  size_t encoded = 0;
-  for (size_t end = 0; end < message.size(); ++end) {
-    // Anything else is percent-encoded.
-    encoded += absl::ascii_isprint(message[end]) && message[end] != '%' ? 1 : 3;
-    if (encoded <= kMaxEncodedMessageBytes) continue;
-    // Do not split a UTF-8 sequence.
-    while (end > 0 && (static_cast<uint8_t>(message[end]) & 0xC0U) == 0x80U) --end;
-    return absl::StrCat(message.substr(0, end), "... [truncated]");
-  }
-  return std::string(message);
+// `fill` gets the address of `size` bytes.
+grpc::ByteBuffer NewByteBuffer(size_t size, auto fill) {
+  grpc_slice buffer = grpc_slice_malloc(size);
+  fill(GRPC_SLICE_START_PTR(buffer));
+  const grpc::Slice slice(buffer, grpc::Slice::STEAL_REF);
+  return {&slice, 1};
+}
+
+absl::Status NotAMessage(size_t bytes, const google::protobuf::MessageLite& message) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("The ", bytes, " bytes received are not a valid ", message.GetTypeName(), "."));
 }
 
 }  // namespace
 
+absl::Status CheckMessageSize(size_t bytes) {
+  if (bytes <= std::numeric_limits<int>::max()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "A message of ", bytes, " bytes is above protobuf's limit of 2 GiB. Send it in parts."));
+}
+
+namespace internal {
+
+absl::StatusOr<absl::Cord> Serialize(const google::protobuf::MessageLite& message) {
+  absl::Cord bytes;
+  // Only its size can make it fail.
+  if (!message.SerializePartialToString(&bytes))
+    FL_RETURN_IF_ERROR(CheckMessageSize(message.ByteSizeLong()));
+  return bytes;
+}
+
+absl::StatusOr<absl::Cord> Serialize(absl::Cord message) {
+  FL_RETURN_IF_ERROR(CheckMessageSize(message.size()));
+  return message;
+}
+
 absl::Status Serialize(const google::protobuf::MessageLite& message, grpc::ByteBuffer& bytes) {
   const size_t size = message.ByteSizeLong();
-  if (size > std::numeric_limits<int>::max()) {
-    return absl::ResourceExhaustedError(absl::StrCat("A ", message.GetTypeName(), " of ", size,
-                                                     " bytes is above protobuf's limit of 2 GiB."));
-  }
-  grpc_slice buffer = grpc_slice_malloc(size);
-  message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(buffer));
-  const grpc::Slice slice(buffer, grpc::Slice::STEAL_REF);
-  grpc::ByteBuffer(&slice, 1).Swap(&bytes);
+  FL_RETURN_IF_ERROR(CheckMessageSize(size));
+  NewByteBuffer(size, [&](uint8_t* to) {
+    message.SerializeWithCachedSizesToArray(to);
+  }).Swap(&bytes);
+  return absl::OkStatus();
+}
+
+absl::Status Serialize(const absl::Cord& message, grpc::ByteBuffer& bytes) {
+  FL_RETURN_IF_ERROR(CheckMessageSize(message.size()));
+  ToByteBuffer(message).Swap(&bytes);
+  return absl::OkStatus();
+}
+
+absl::Status Parse(const absl::Cord& bytes, google::protobuf::MessageLite& message) {
+  return message.ParseFromString(bytes) ? absl::OkStatus() : NotAMessage(bytes.size(), message);
+}
+
+absl::Status Parse(const absl::Cord& bytes, absl::Cord& message) {
+  message = bytes;
   return absl::OkStatus();
 }
 
@@ -57,9 +91,15 @@ absl::Status Parse(const grpc::ByteBuffer& bytes, google::protobuf::MessageLite&
   grpc::ByteBuffer readable = bytes;
   grpc::ProtoBufferReader reader(&readable);
   if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "The ", bytes.Length(), " bytes received are not a valid ", message.GetTypeName(), "."));
+  return NotAMessage(bytes.Length(), message);
 }
+
+absl::Status Parse(const grpc::ByteBuffer& bytes, absl::Cord& message) {
+  message = ToCord(bytes);
+  return absl::OkStatus();
+}
+
+}  // namespace internal
 
 std::string ToJson(const google::protobuf::Message& message, bool indented) {
   std::string json;
@@ -73,6 +113,14 @@ std::string ToJson(const google::protobuf::Message& message, bool indented) {
 }
 
 grpc::ByteBuffer ToByteBuffer(absl::Cord bytes, std::shared_ptr<const void> companion) {
+  if (companion == nullptr && bytes.size() <= kMaxCopiedBytes) {
+    return NewByteBuffer(bytes.size(), [&bytes](uint8_t* to) {
+      for (const std::string_view chunk : bytes.Chunks()) {
+        std::memcpy(to, chunk.data(), chunk.size());
+        to += chunk.size();
+      }
+    });
+  }
   struct Owner {
     std::shared_ptr<const void> companion;
     absl::Cord bytes;
@@ -99,14 +147,6 @@ absl::Cord ToCord(const grpc::ByteBuffer& bytes) {
         {reinterpret_cast<const char*>(slice.begin()), slice.size()}, [slices] {}));
   }
   return joined;
-}
-
-grpc::Status ToGrpcStatus(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), Shorten(status.message())};
-}
-
-absl::Status FromGrpcStatus(const grpc::Status& status) {
-  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
 }  // namespace feedline

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <stop_token>
 #include <string_view>
@@ -13,9 +12,19 @@
 #include "reactor/access/gate.h"
 #include "reactor/rpc/served_method.h"
 
+namespace grpc {
+class ServerUnaryReactor;
+}  // namespace grpc
+
 namespace feedline {
 
 class Entrance;
+class ServerStream;
+
+namespace grpc_internals {
+struct RawHandler;
+class RawService;
+}  // namespace grpc_internals
 
 // The inside of a Service: its methods, and which calls get to them. Set it up before the gRPC
 // server is built. Open and Close are thread-safe.
@@ -45,10 +54,9 @@ class MethodTable {
   // Before any call comes through `entrance`, which must outlive the last.
   void ReportCallersTo(Entrance* entrance) { entrance_ = entrance; }
 
-  void AddUnary(const char* path, size_t max_request_bytes, MessageTypes types,
-                Service::BytesHandler handler);
-  void AddStream(const char* path, std::function<void(Stream, PeerLookup)> handler,
-                 MessageTypes types);
+  // As Service's Handle and TakeOver.
+  void Add(internal::BoundMethod method);
+  absl::Status Replace(grpc::Service& generated, internal::BoundMethod method);
 
   // From now on, calls are counted and timed in served().
   void MeasureCalls() { measures_ = true; }
@@ -61,13 +69,17 @@ class MethodTable {
   void Close();
 
  private:
-  class Registration;
   class RunningHandler;
   enum class State : uint8_t { kNotOpenYet, kOpen, kClosed };
 
   bool IsLeftOut(std::string_view path) const;
+  grpc_internals::RawHandler Serve(internal::BoundMethod method);
+  grpc::ServerUnaryReactor* BeginCall(ServedMethod& method, grpc::CallbackServerContext& context,
+                                      const grpc::ByteBuffer& request, grpc::ByteBuffer& response);
+  ServerStream* BeginStream(ServedMethod& method, grpc::CallbackServerContext& context);
+  void AwaitRequest(const ServedMethod& method, const std::shared_ptr<ServerStream>& stream);
 
-  const std::unique_ptr<Registration> registration_;
+  const std::unique_ptr<grpc_internals::RawService> registration_;
   Rules rules_;
   Entrance* entrance_ = nullptr;
   std::deque<ServedMethod> served_;

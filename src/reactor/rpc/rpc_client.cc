@@ -1,17 +1,18 @@
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/generic/generic_stub_callback.h>
 
 #include <algorithm>
-#include <chrono>
 #include <optional>
 
 #include "absl/random/random.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "reactor/compat/grpc_internals.h"
+#include "reactor/rpc/client_context.h"
+#include "reactor/rpc/grpc_status.h"
 
 namespace feedline {
 namespace {
@@ -19,20 +20,12 @@ namespace {
 constexpr absl::Duration kFirstPause = absl::Milliseconds(10);
 constexpr absl::Duration kLongestPause = absl::Seconds(1);
 
-absl::Status CallCancelled() { return absl::CancelledError("The call was cancelled."); }
-
 }  // namespace
 
 bool IsRetryable(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status) ||
          (absl::IsUnknown(status) &&
           status.message().starts_with(grpc_internals::kBrokenStreamText));
-}
-
-bool IsTlsMismatch(const absl::Status& status) {
-  return std::ranges::any_of(grpc_internals::kTlsMismatchTexts, [&](std::string_view text) {
-    return absl::StrContains(status.message(), text);
-  });
 }
 
 // One call, through all its attempts. The attempt or the pause under way owns it. Whoever ends that
@@ -66,12 +59,10 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
       return;
     }
     const auto context = context_ = std::make_shared<grpc::ClientContext>();
-    if (options_.attempt_timeout != absl::InfiniteDuration()) {
-      context->set_deadline(std::chrono::system_clock::now() +
-                            absl::ToChronoMicroseconds(options_.attempt_timeout));
-    }
     lock.unlock();
-    grpc::GenericStubCallback(channel_->Prepare(*context))
+    attempt_deadline_ = std::min(options_.deadline, absl::Now() + options_.attempt_timeout);
+    grpc::GenericStubCallback(
+        PrepareContext(channel_, options_.metadata, attempt_deadline_, *context))
         .UnaryCall(context.get(), path_, {}, &request_, &response_,
                    [self = shared_from_this()](const grpc::Status& status) {
                      self->OnAttemptEnded(FromGrpcStatus(status));
@@ -79,12 +70,17 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
   }
 
   void OnAttemptEnded(absl::Status status) {
-    if (absl::IsDeadlineExceeded(status) && options_.attempt_timeout != absl::InfiniteDuration()) {
+    if (absl::IsDeadlineExceeded(status) && attempt_deadline_ < options_.deadline) {
       status = absl::UnavailableError(
           absl::StrCat("no answer within ", absl::FormatDuration(options_.attempt_timeout)));
     }
     if (!IsRetryable(status) || MustGiveUp()) {
       End(std::move(status));
+      return;
+    }
+    if (absl::Now() >= options_.deadline) {
+      End(absl::DeadlineExceededError(
+          absl::StrCat("The deadline passed while the call was retried: ", status.message())));
       return;
     }
     if (options_.on_retry) options_.on_retry(status);
@@ -101,7 +97,9 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
 
   void Pause() {
     // Jitter keeps the clients of a restarted server from returning all at once.
-    const absl::Duration pause = next_pause_ * absl::Uniform(absl::InsecureBitGen(), 0.5, 1.0);
+    const absl::Duration pause =
+        std::min(next_pause_ * absl::Uniform(absl::InsecureBitGen(), 0.5, 1.0),
+                 options_.deadline - absl::Now());
     next_pause_ = std::min(2 * next_pause_, kLongestPause);
     MutexLock lock(mutex_);
     if (cancelled_) {
@@ -146,6 +144,7 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
   const CallOptions options_;
   BytesDone done_;
   grpc::ByteBuffer response_;
+  absl::Time attempt_deadline_;
   absl::Time give_up_at_ = absl::InfiniteFuture();
   absl::Duration next_pause_ = kFirstPause;
 
@@ -158,11 +157,13 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
   std::optional<std::stop_callback<Callback>> on_close_;
 };
 
-void RpcClient::SendMessage(const Channel& channel, const char* path,
-                            const google::protobuf::MessageLite& request, CallOptions options,
-                            BytesDone done) {
+void RpcClient::SendBytes(const Channel& channel, const char* path,
+                          absl::FunctionRef<absl::Status(grpc::ByteBuffer&)> serialize,
+                          CallOptions options, BytesDone done) {
   grpc::ByteBuffer bytes;
-  if (absl::Status status = Serialize(request, bytes); !status.ok()) {
+  absl::Status status = CheckOutboundCall(channel, options);
+  if (status.ok()) status = serialize(bytes);
+  if (!status.ok()) {
     std::move(done)(std::move(status), bytes);
     return;
   }

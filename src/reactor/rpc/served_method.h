@@ -2,33 +2,41 @@
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "feedline/service.h"
 #include "reactor/trace/histogram.h"
-
-namespace google::protobuf {
-class Descriptor;
-}  // namespace google::protobuf
 
 namespace feedline {
 
-// Finds a method's messages for reflection. They are functions since descriptors are built lazily.
-struct MessageTypes {
-  const google::protobuf::Descriptor* (*request)() = nullptr;
-  const google::protobuf::Descriptor* (*response)() = nullptr;
-};
-
-// One of a Service's methods, and how its unary calls have ended. Thread-safe.
-struct ServedMethod {
+// One of a Service's methods, and what has become of its calls. Thread-safe.
+struct ServedMethod : internal::BoundMethod {
   static constexpr size_t kCodes = static_cast<size_t>(absl::StatusCode::kUnauthenticated) + 1;
 
-  const char* path = nullptr;
-  MessageTypes types;
-  bool streams = false;
-  // From a call's arrival to its answer.
+  explicit ServedMethod(internal::BoundMethod method) : BoundMethod(std::move(method)) {}
+
+  absl::Status CheckRequest(size_t bytes) const {
+    if (bytes <= max_request_bytes) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat("The request takes ", bytes, " bytes, but ",
+                                                   path, " accepts at most ", max_request_bytes,
+                                                   ". Send less at once."));
+  }
+
+  // For a stream that has been counted.
+  absl::Status CheckOpenStreams() const {
+    if (open_streams <= limits.max_streams) return absl::OkStatus();
+    return absl::UnavailableError(absl::StrCat(path, " has its max_streams of ", limits.max_streams,
+                                               " open. Try again later."));
+  }
+
+  // Of unary calls, from arrival to answer.
   DurationHistogram latency;
   std::array<std::atomic<uint64_t>, kCodes> calls_by_code{};
+  std::atomic<size_t> open_streams = 0;
 };
 
 }  // namespace feedline

@@ -12,10 +12,10 @@
 
 #include "absl/status/statusor.h"
 #include "feedline/event_loop.h"
+#include "feedline/mutex.h"
 #include "feedline/server.h"
 #include "feedline/service.h"
 #include "reactor/access/entrance.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/net/address.h"
 
 namespace grpc {

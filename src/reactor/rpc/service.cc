@@ -1,6 +1,5 @@
 #include "feedline/service.h"
 
-#include "reactor/rpc/codec.h"
 #include "reactor/rpc/method_table.h"
 
 namespace feedline {
@@ -9,22 +8,14 @@ Service::Service() : table_(std::make_unique<MethodTable>()) {}
 
 Service::~Service() = default;
 
-void Service::HandleStream(const char* path, std::function<void(Stream, PeerLookup)> handler) {
-  table_->AddStream(path, std::move(handler), {});
-}
-
 grpc::Service* Service::grpc_service() { return table_->grpc_service(); }
 
 void Service::Close() { table_->Close(); }
 
-absl::Status Service::ParseRequest(const grpc::ByteBuffer& bytes,
-                                   google::protobuf::MessageLite& request) {
-  return Parse(bytes, request);
-}
+void Service::Add(internal::BoundMethod method) { table_->Add(std::move(method)); }
 
-void Service::HandleBytes(const char* path, size_t max_request_bytes, Describe request,
-                          Describe response, BytesHandler handler) {
-  table_->AddUnary(path, max_request_bytes, {request, response}, std::move(handler));
+absl::Status Service::Replace(grpc::Service& generated, internal::BoundMethod method) {
+  return table_->Replace(generated, std::move(method));
 }
 
 }  // namespace feedline

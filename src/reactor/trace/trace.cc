@@ -11,7 +11,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/time/clock.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "reactor/macros.h"
 #include "reactor/trace/span_recording.h"
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/functional/any_invocable.h"
+#include "feedline/mutex.h"
 #include "feedline/service.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/trace/histogram.h"
 #include "services/admin/activity.h"
 #include "services/admin/health.h"

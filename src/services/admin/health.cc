@@ -7,7 +7,6 @@
 #include "reactor/rpc/method_table.h"
 #include "reactor/rpc/served_method.h"
 #include "services/admin/methods.h"
-#include "services/common/limits.h"
 
 namespace feedline {
 
@@ -25,22 +24,15 @@ Health::Health(Service& service, EventLoop& loop, std::function<absl::Status()> 
           "There is no service '", request.service(), "'. Ask for '' or for 'ready'.")));
     });
   });
-  MethodTable::Of(service).AddStream(
-      methods::kWatchHealth,
-      [this](Stream accepted, PeerLookup /*peer*/) {
-        const auto stream = std::make_shared<Stream>(std::move(accepted));
-        stream->Read([this, stream](const absl::StatusOr<absl::Cord>& request) {
-          if (request.ok())
-            loop_.Post([this, stream, bytes = *request] { BeginWatch(stream, bytes); });
-        });
-      },
-      {wire::HealthCheckRequest::descriptor, wire::HealthCheckResponse::descriptor});
+  service.Handle(methods::kWatchHealth, [this](const wire::HealthCheckRequest& request, auto call) {
+    loop_.Post([this, watch = Watch{std::move(call), request.service()}] { BeginWatch(watch); });
+  });
 }
 
 void Health::Close() {
   closed_ = true;
   for (Watch& watch : std::exchange(watches_, {}))
-    watch.stream->End(absl::UnavailableError("The server is shutting down."));
+    watch.call.End(absl::UnavailableError("The server is shutting down."));
 }
 
 Health::Answer Health::Check(const std::string& name) const {
@@ -55,28 +47,20 @@ Health::Answer Health::Check(const std::string& name) const {
                                                          : wire::HealthCheckResponse::NOT_SERVING;
 }
 
-void Health::BeginWatch(std::shared_ptr<Stream> stream, const absl::Cord& request) {
-  wire::HealthCheckRequest parsed;
-  if (request.size() > methods::kMaxStandardRequestBytes || !parsed.ParseFromString(request)) {
-    stream->End(absl::InvalidArgumentError(absl::StrCat(
-        "The ", request.size(), " bytes received are not a short HealthCheckRequest.")));
-  } else if (watches_.size() >= limits::kWatchers) {
-    stream->End(limits::Busy(limits::kWatchers, "health watches"));
-  } else if (!closed_) {
-    Tell(watches_.emplace_back(std::move(stream), parsed.service()));
-    if (!polling_) Poll();
-  }
+void Health::BeginWatch(Watch watch) {
+  if (closed_) return;
+  Tell(watches_.emplace_back(std::move(watch)));
+  if (!polling_) Poll();
 }
 
 void Health::Tell(Watch& watch) const {
   wire::HealthCheckResponse response;
   response.set_status(Check(watch.service));
-  if (std::exchange(watch.told, response.status()) != response.status())
-    watch.stream->Write(response.SerializeAsCord());
+  if (std::exchange(watch.told, response.status()) != response.status()) watch.call.Write(response);
 }
 
 void Health::Poll() {
-  watches_.remove_if([](const Watch& watch) { return watch.stream->ended(); });
+  watches_.remove_if([](const Watch& watch) { return watch.call.ended(); });
   for (Watch& watch : watches_) Tell(watch);
   polling_ = !watches_.empty();
   if (polling_) loop_.PostAfter(kWatchInterval, [this] { Poll(); });

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <list>
-#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
@@ -28,13 +27,13 @@ class Health {
   using Answer = wire::HealthCheckResponse::ServingStatus;
 
   struct Watch {
-    std::shared_ptr<Stream> stream;
+    StreamingCall<wire::HealthCheckResponse> call;
     std::string service;
     Answer told = wire::HealthCheckResponse::UNKNOWN;
   };
 
   Answer Check(const std::string& name) const;
-  void BeginWatch(std::shared_ptr<Stream> stream, const absl::Cord& request);
+  void BeginWatch(Watch watch);
   void Tell(Watch& watch) const;
   void Poll();
 

@@ -32,7 +32,7 @@ static int accept4(int listener, std::nullptr_t /*caller*/, std::nullptr_t /*siz
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "feedline/blocking_pool.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "reactor/loop/thread_name.h"
 
 namespace feedline {

@@ -4,6 +4,7 @@
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/standard.pb.h"
 #include "feedline/wire/status.pb.h"
+#include "services/common/limits.h"
 
 namespace feedline::methods {
 
@@ -12,11 +13,16 @@ inline constexpr Method<wire::Empty, wire::ClusterStatus> kGetStatus{"/feedline.
 inline constexpr size_t kMaxStandardRequestBytes = 4096;
 inline constexpr Method<wire::HealthCheckRequest, wire::HealthCheckResponse> kCheckHealth{
     "/grpc.health.v1.Health/Check", kMaxStandardRequestBytes};
-// A Stream of the same messages, with one request.
-inline constexpr const char* kWatchHealth = "/grpc.health.v1.Health/Watch";
-// Streams of wire::ReflectionRequest and wire::ReflectionResponse. Older tools use the second.
-inline constexpr const char* kReflect = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo";
-inline constexpr const char* kReflectAlpha =
-    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
+inline constexpr ServerStreamingMethod<wire::HealthCheckRequest, wire::HealthCheckResponse>
+    kWatchHealth{"/grpc.health.v1.Health/Watch",
+                 kMaxStandardRequestBytes,
+                 {.max_unsent_bytes = 4096, .max_streams = limits::kWatchers}};
+
+using ReflectionMethod = BidiStreamingMethod<wire::ReflectionRequest, wire::ReflectionResponse>;
+inline constexpr ReflectionMethod kReflect{
+    "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", kMaxStandardRequestBytes};
+// Older tools use this one.
+inline constexpr ReflectionMethod kReflectAlpha{
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", kMaxStandardRequestBytes};
 
 }  // namespace feedline::methods

@@ -30,7 +30,8 @@ class DescriptorIndex {
     std::map<std::string, pb::FileDescriptorProto> files;
     for (const ServedMethod& method : MethodTable::Of(service).served()) {
       const std::vector<std::string> path = absl::StrSplit(method.path, '/');
-      if (method.types.request != nullptr) AddMethod(files[path[1]], path[1], path[2], method);
+      if (method.request_type != nullptr && method.response_type != nullptr)
+        AddMethod(files[path[1]], path[1], path[2], method);
     }
     for (const auto& [name, file] : files) {
       pool_.BuildFile(file);
@@ -98,11 +99,11 @@ class DescriptorIndex {
     };
     pb::MethodDescriptorProto& method = *file.mutable_service(0)->add_method();
     method.set_name(name);
-    method.set_input_type(refer_to(served.types.request()));
-    method.set_output_type(refer_to(served.types.response()));
-    method.set_server_streaming(served.streams);
-    method.set_client_streaming(served.streams &&
-                                std::string_view(served.path) != methods::kWatchHealth);
+    method.set_input_type(refer_to(served.request_type()));
+    method.set_output_type(refer_to(served.response_type()));
+    const bool both_stream = served.kind == MethodKind::kBidiStreaming;
+    method.set_server_streaming(both_stream || served.kind == MethodKind::kServerStreaming);
+    method.set_client_streaming(both_stream || served.kind == MethodKind::kClientStreaming);
   }
 
   pb::DescriptorPool pool_;
@@ -111,17 +112,14 @@ class DescriptorIndex {
 
 // Reads the next question only once the last answer has left, which bounds both.
 void AnswerRequests(const std::shared_ptr<const DescriptorIndex>& index,
-                    const std::shared_ptr<Stream>& stream) {
-  stream->Read([index, stream](const absl::StatusOr<absl::Cord>& bytes) {
-    wire::ReflectionRequest request;
-    if (!bytes.ok()) return;
-    if (bytes->size() > methods::kMaxStandardRequestBytes || !request.ParseFromString(*bytes)) {
-      stream->End(absl::InvalidArgumentError(absl::StrCat(
-          "The ", bytes->size(), " bytes received are not a short ServerReflectionRequest.")));
-      return;
+                    const StreamReader<wire::ReflectionRequest>& requests,
+                    const StreamWriter<wire::ReflectionResponse>& responses) {
+  requests.Read([=](const absl::StatusOr<wire::ReflectionRequest>& request) {
+    if (request.ok()) {
+      responses.Write(index->Answer(*request), [=] { AnswerRequests(index, requests, responses); });
+    } else if (absl::IsOutOfRange(request.status())) {
+      responses.End();
     }
-    stream->Write(index->Answer(request).SerializeAsCord(),
-                  [index, stream] { AnswerRequests(index, stream); });
   });
 }
 
@@ -131,14 +129,11 @@ void AddReflection(Service& service) {
   // The first caller builds it, when every method has been added.
   const auto build = [&service] { return std::make_shared<const DescriptorIndex>(service); };
   const auto handler = [index = std::async(std::launch::deferred, build).share()](
-                           Stream stream, PeerLookup /*peer*/) {
-    stream.AllowHalfClose();
-    AnswerRequests(index.get(), std::make_shared<Stream>(std::move(stream)));
+                           const auto& requests, const auto& call) {
+    AnswerRequests(index.get(), requests, call);
   };
-  for (const char* path : {methods::kReflect, methods::kReflectAlpha}) {
-    MethodTable::Of(service).AddStream(
-        path, handler, {wire::ReflectionRequest::descriptor, wire::ReflectionResponse::descriptor});
-  }
+  service.Handle(methods::kReflect, handler);
+  service.Handle(methods::kReflectAlpha, handler);
 }
 
 }  // namespace feedline

@@ -7,7 +7,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "feedline/blocking_pool.h"
-#include "reactor/loop/loop_group.h"
+#include "feedline/loop_group.h"
 #include "services/admin/survey.h"
 
 namespace feedline {

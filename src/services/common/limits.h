@@ -39,7 +39,6 @@ inline constexpr int64_t kReclaimableSplits = 1 << 17;
 inline constexpr size_t kParkedCalls = 100'000;
 // How many deleted tasks a worker remembers, to tell late readers that they ended.
 inline constexpr size_t kRememberedTasks = 100'000;
-inline constexpr size_t kStreamRequestBytes = size_t{4} << 20U;
 // What a worker's report and a status list. Their totals count everything.
 inline constexpr int kReportedTasks = 10'000;
 inline constexpr size_t kReportBytes = size_t{8} << 20U;

@@ -9,9 +9,8 @@
 #include <utility>
 
 #include "feedline/blocking_pool.h"
+#include "feedline/loop_group.h"
 #include "feedline/service.h"
-#include "reactor/loop/loop_group.h"
-#include "reactor/rpc/codec.h"
 #include "reactor/trace/trace.h"
 #include "services/common/limits.h"
 #include "services/journal/journal.h"
@@ -69,8 +68,7 @@ struct ControlLoop {
         std::move(due).Fail(answer.status());
         return;
       }
-      grpc::ByteBuffer bytes = ToByteBuffer(*answer);
-      std::move(due).FinishEncoded(bytes);
+      std::move(due).FinishEncoded(*answer);
     };
     FinishWhenDurable(std::move(call), std::move(result), finish, nullptr);
   }

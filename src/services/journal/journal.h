@@ -9,7 +9,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "feedline/blocking_pool.h"
-#include "reactor/loop/loop_group.h"
+#include "feedline/loop_group.h"
 #include "services/journal/records.h"
 #include "services/journal/store.h"
 

@@ -9,7 +9,6 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "engine/module_loader.h"
-#include "reactor/rpc/codec.h"
 #include "services/common/limits.h"
 #include "services/profiler/xspace.h"
 
@@ -121,7 +120,7 @@ void Capture::StartOrLimitTracer() {
 void Capture::Answer(Calls calls, std::unique_ptr<SpanRecording> recording) {
   grpc::ByteBuffer reply;
   const absl::Status status =
-      Serialize(Collect(std::move(recording), /*wanted=*/!calls.empty()), reply);
+      internal::Serialize(Collect(std::move(recording), /*wanted=*/!calls.empty()), reply);
   {
     // First, so that whoever gets the answer can start the next capture.
     MutexLock lock(mutex_);

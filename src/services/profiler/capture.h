@@ -9,8 +9,8 @@
 #include "engine/tensorflow/tracer.h"
 #include "feedline/blocking_pool.h"
 #include "feedline/event_loop.h"
+#include "feedline/mutex.h"
 #include "feedline/service.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/trace/span_recording.h"
 #include "services/profiler/methods.h"
 

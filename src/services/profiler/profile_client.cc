@@ -13,9 +13,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "feedline/rpc_client.h"
+#include "reactor/access/credentials.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
-#include "reactor/rpc/rpc_client.h"
 #include "services/profiler/perfetto_trace.h"
 #include "services/profiler/xspace.h"
 

@@ -6,9 +6,9 @@
 
 #include "absl/functional/any_invocable.h"
 #include "feedline/blocking_pool.h"
+#include "feedline/loop_group.h"
+#include "feedline/mutex.h"
 #include "feedline/service.h"
-#include "reactor/loop/loop_group.h"
-#include "reactor/loop/mutex.h"
 
 namespace feedline {
 

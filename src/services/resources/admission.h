@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "feedline/event_loop.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "services/resources/resource_tracker.h"
 
 namespace feedline {

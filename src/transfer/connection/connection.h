@@ -30,7 +30,8 @@ class Connection {
   // is destroyed unrun if the connection ends first.
   virtual void Write(Outgoing message, Callback on_sent) = 0;
 
-  // Drops the queued messages, and ends the connection. Only a worker's `status` reaches the peer.
+  // Ends the connection, and may drop the queued messages. Only a worker's `status` reaches the
+  // peer.
   virtual void End(const absl::Status& status) = 0;
 };
 

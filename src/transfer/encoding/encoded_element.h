@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <memory>
 
+#include "feedline/memory_budget.h"
 #include "feedline/service.h"
-#include "reactor/loop/memory_budget.h"
 #include "transfer/encoding/element_encoder.h"
 
 namespace feedline {

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "feedline/mutex.h"
 #include "feedline/wire/stream.pb.h"
-#include "reactor/loop/mutex.h"
 #include "transfer/transports/shared_region.h"
 
 namespace feedline::shm {

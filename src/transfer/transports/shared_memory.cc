@@ -9,8 +9,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "feedline/mutex.h"
 #include "feedline/wire/stream.pb.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/macros.h"
 #include "transfer/transports/block_allocator.h"
 #include "transfer/transports/descriptor_socket.h"

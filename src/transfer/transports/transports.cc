@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "transfer/transports/shared_memory.h"
 
 namespace feedline {

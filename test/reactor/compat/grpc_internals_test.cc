@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "feedline/mutex.h"
 #include "reactor/access/credentials_folder.h"
-#include "reactor/loop/mutex.h"
 #include "support/echo_server.h"
 #include "support/sockets.h"
 #include "support/temp_folder.h"
@@ -29,16 +29,16 @@ class GrpcInternalsTest : public testing::Test {
   };
 
   GrpcInternalsTest() {
-    service_.AddUnary(
-        kEcho.path, [this](grpc::CallbackServerContext* context, const grpc::ByteBuffer* request,
-                           grpc::ByteBuffer* response) {
-          MutexLock lock(mutex_);
-          arrivals_.push_back({grpc_internals::ConnectionOf(*context), context->peer()});
-          *response = *request;
-          grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-          reactor->Finish(grpc::Status::OK);
-          return reactor;
-        });
+    const auto echo = [this](grpc::CallbackServerContext* context, const grpc::ByteBuffer* request,
+                             grpc::ByteBuffer* response) {
+      MutexLock lock(mutex_);
+      arrivals_.push_back({grpc_internals::ConnectionOf(*context), context->peer()});
+      *response = *request;
+      grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+      reactor->Finish(grpc::Status::OK);
+      return reactor;
+    };
+    service_.Add(kEcho.path, grpc_internals::RawHandler::Unary(echo));
   }
 
   void Serve() {

@@ -1,4 +1,4 @@
-#include "reactor/loop/bounded_queue.h"
+#include "feedline/bounded_queue.h"
 
 #include <algorithm>
 #include <atomic>
@@ -102,6 +102,21 @@ TEST_F(BoundedQueueTest, CloseAnswersParkedAndLaterReaders) {
   queue_.Close(absl::OutOfRangeError(""));
   Read("b");
   EXPECT_THAT(log_, ElementsAre("a OUT_OF_RANGE", "b OUT_OF_RANGE"));
+}
+
+TEST_F(BoundedQueueTest, OkClosesAsTheEndButAbortsAsAnError) {
+  queue_.Close();
+  Read("a");
+  queue_.Abort(absl::OkStatus());
+  Read("b");
+  EXPECT_THAT(log_, ElementsAre("a OUT_OF_RANGE", "b CANCELLED"));
+}
+
+TEST(BoundedQueueLimitTest, EmptyItemsFillAQueueThatNeedsNoListener) {
+  Queue queue(2);
+  EXPECT_TRUE(queue.Push(1, 0));
+  EXPECT_FALSE(queue.Push(2, 0));
+  EXPECT_THAT(queue.PopReady(100, 100), ElementsAre(1, 2));
 }
 
 TEST_F(BoundedQueueTest, ReaderMayCallTheQueueAgain) {

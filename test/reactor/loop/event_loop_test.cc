@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "reactor/loop/loop_group.h"
+#include "feedline/loop_group.h"
 #include "support/testing.h"
 
 namespace feedline {
@@ -118,6 +118,8 @@ TEST(EventLoopRealTimeTest, PostsAndTimersRacingStopAreAllRunOrDestroyed) {
     ASSERT_EQ(captured.use_count(), 1);
   }
 }
+
+TEST(LoopGroupTest, HasAtLeastOneLoop) { EXPECT_EQ(LoopGroup("test", 0).size(), 1); }
 
 TEST(LoopGroupTest, ConsecutiveIdsCoverTheLoopsAndKeepTheirPlace) {
   LoopGroup loops("test", 3);

@@ -1,4 +1,4 @@
-#include "reactor/loop/memory_budget.h"
+#include "feedline/memory_budget.h"
 
 #include <memory>
 

@@ -14,8 +14,9 @@ class CallTest : public testing::Test {
   static constexpr Method<google::protobuf::StringValue, Text> kWantsUtf8{"/test.Echo/WantsUtf8"};
 
   std::string StartServer() {
-    server_.service().HandleWithPeer(kWantsUtf8, [](const auto&, auto call, PeerLookup peer) {
-      std::move(call).Finish(TextOf(peer()));
+    server_.service().Handle(kWantsUtf8, [](const auto&, auto call) {
+      const Text peer = TextOf(call.peer());
+      std::move(call).Finish(peer);
     });
     ABSL_CHECK_OK(server_.Start());
     return server_.BoundAddress();

@@ -1,8 +1,9 @@
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 
 #include <atomic>
 #include <thread>
 
+#include "reactor/access/credentials.h"
 #include "support/echo_server.h"
 #include "support/testing.h"
 

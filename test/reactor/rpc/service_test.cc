@@ -1,8 +1,8 @@
 #include <future>
 #include <latch>
 
-#include "reactor/rpc/stream_ends.h"
 #include "support/echo_server.h"
+#include "support/next_message.h"
 #include "support/test_client.h"
 #include "support/testing.h"
 
@@ -10,25 +10,23 @@ namespace feedline {
 namespace {
 
 TEST(ServiceTest, CloseEndsOpenCallsAndStreamsAndRefusesNewOnes) {
-  constexpr const char* kHold = "/test.Echo/Hold";
-  std::promise<Stream> accepted;
+  constexpr BidiStreamingMethod<Text, Text> kHold{"/test.Echo/Hold"};
+  std::promise<StreamingCall<Text>> accepted;
   EchoServer server;
-  server.service().HandleStream(
-      kHold, [&accepted](Stream stream, PeerLookup) { accepted.set_value(std::move(stream)); });
+  server.service().Handle(
+      kHold, [&accepted](const auto&, auto call) { accepted.set_value(std::move(call)); });
   ASSERT_TRUE(IsOk(server.Start()));
   TestClient client(server.BoundAddress());
   auto parked = client.Start(kPark);
-  Stream stream = StreamEnds::Open(client.channel(), kHold);
-  const auto ended = std::make_shared<std::promise<absl::Status>>();
-  stream.Read([ended](const absl::StatusOr<absl::Cord>& end) { ended->set_value(end.status()); });
-  const Stream held = accepted.get_future().get();
+  const auto stream = OpenStream(client.channel(), kHold);
+  const StreamingCall<Text> held = accepted.get_future().get();
   ASSERT_TRUE(Eventually([&server] { return server.parked() == 1; }));
 
   server.service().Close();
   EXPECT_TRUE(server.TakeParked().cancelled());
-  EXPECT_TRUE(held.ended());
+  EXPECT_TRUE(held.ended() && held.cancelled());
   EXPECT_TRUE(Fails(parked.get(), Code::kCancelled));
-  EXPECT_TRUE(Fails(ended->get_future().get(), Code::kCancelled));
+  EXPECT_TRUE(Fails(NextOf(stream.responses).get(), Code::kCancelled));
   EXPECT_TRUE(Fails(client.Call(kEcho), Code::kUnavailable, "stopped"));
 }
 

@@ -4,9 +4,9 @@
 #include <future>
 #include <thread>
 
-#include "feedline/stream.h"
+#include "feedline/rpc_client.h"
 #include "reactor/net/address.h"
-#include "reactor/rpc/stream_ends.h"
+#include "support/next_message.h"
 #include "support/watched_cluster.h"
 
 namespace feedline {
@@ -14,21 +14,6 @@ namespace {
 
 using StandardServicesTest = WatchedClusterTest;
 using Health = wire::HealthCheckResponse;
-
-template <typename Message>
-std::future<absl::StatusOr<Message>> NextOf(Stream& stream) {
-  std::promise<absl::StatusOr<Message>> promise;
-  auto next = promise.get_future();
-  stream.Read([promise = std::move(promise)](const absl::StatusOr<absl::Cord>& bytes) mutable {
-    Message message;
-    if (bytes.ok() && message.ParseFromString(*bytes)) {
-      promise.set_value(message);
-    } else {
-      promise.set_value(bytes.ok() ? absl::DataLossError("unparsed") : bytes.status());
-    }
-  });
-  return next;
-}
 
 wire::HealthCheckRequest About(const std::string& service) {
   wire::HealthCheckRequest request;
@@ -49,25 +34,24 @@ TEST_F(StandardServicesTest, DrainingWorkerIsAliveButNotReady) {
   // An element that nobody takes holds up the drain.
   FirstTaskOf(cluster_.Begin({.element_bytes = 1, .count = 5})).Next();
   TestClient client(worker.BoundAddress());
-  Stream watch = StreamEnds::Open(client.channel(), methods::kWatchHealth);
-  watch.Write(About("ready").SerializeAsCord());
-  EXPECT_EQ(Must(NextOf<Health>(watch).get()).status(), Health::SERVING);
+  const auto watch = OpenStream(client.channel(), methods::kWatchHealth, About("ready"), {});
+  EXPECT_EQ(Must(NextOf(watch).get()).status(), Health::SERVING);
 
   const std::jthread draining([&worker] { worker.Drain(); });
-  EXPECT_EQ(Must(AdvanceUntilReady(clock_, absl::Milliseconds(10), NextOf<Health>(watch))).status(),
+  EXPECT_EQ(Must(AdvanceUntilReady(clock_, absl::Milliseconds(10), NextOf(watch))).status(),
             Health::NOT_SERVING);
   EXPECT_EQ(Must(client.Call(methods::kCheckHealth, About(""))).status(), Health::SERVING);
   worker.Stop();
-  EXPECT_TRUE(Fails(NextOf<Health>(watch).get(), Code::kUnavailable));
+  EXPECT_TRUE(Fails(NextOf(watch).get(), Code::kUnavailable));
 }
 
 TEST_F(StandardServicesTest, ReflectionDescribesMethodsUnderTensorFlowsNames) {
-  Stream stream = StreamEnds::Open(cluster_.client().channel(), methods::kReflect);
+  const auto stream = OpenStream(cluster_.client().channel(), methods::kReflect);
   const auto ask = [&stream](const std::string& symbol) {
     wire::ReflectionRequest request;
     request.set_file_containing_symbol(symbol);
-    stream.Write(request.SerializeAsCord());
-    return NextOf<wire::ReflectionResponse>(stream).get();
+    stream.requests.Write(request);
+    return NextOf(stream.responses).get();
   };
   google::protobuf::FileDescriptorProto file;
   ASSERT_TRUE(file.ParseFromString(Must(ask("tensorflow.data.DispatcherService.GetSplit"))

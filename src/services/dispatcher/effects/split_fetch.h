@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "feedline/engine.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "services/dispatcher/splits/split_dealer.h"
 
 namespace feedline {

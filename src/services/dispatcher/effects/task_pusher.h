@@ -7,9 +7,10 @@
 #include "absl/time/time.h"
 #include "feedline/callback.h"
 #include "feedline/event_loop.h"
+#include "feedline/rpc_client.h"
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/extension.pb.h"
-#include "reactor/rpc/rpc_client.h"
+#include "reactor/access/credentials.h"
 #include "services/dispatcher/tables/worker_table.h"
 
 namespace feedline {

@@ -4,7 +4,8 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
+#include "reactor/access/credentials.h"
 #include "services/dispatcher/effects/control.h"
 
 namespace feedline {

@@ -188,8 +188,8 @@ void Dispatcher::AddCatalogHandlers(Service& service) {
 }
 
 void Dispatcher::AddTrainerHandlers(Service& service) {
-  service.HandleWithPeer(methods::kGetVersion, [this](const auto&, auto call, PeerLookup peer) {
-    snapshots_.NoteVersionRequest(peer());
+  service.Handle(methods::kGetVersion, [this](const auto&, auto call) {
+    snapshots_.NoteVersionRequest(call.peer());
     wire::GetVersionResponse response;
     response.set_version(methods::kServiceVersion);
     std::move(call).Finish(response);

@@ -5,8 +5,8 @@
 
 #include "absl/log/absl_log.h"
 #include "engine/files.h"
+#include "feedline/rpc_client.h"
 #include "reactor/macros.h"
-#include "reactor/rpc/rpc_client.h"
 #include "services/common/limits.h"
 #include "services/snapshot/coordinator/snapshot_manager.h"
 #include "services/snapshot/format/snapshot_folder.h"

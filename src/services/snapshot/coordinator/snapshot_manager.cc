@@ -128,8 +128,9 @@ bool SnapshotManager::IsCurrent(const std::string& path,
 }
 
 void SnapshotManager::AddHandlers(Service& service) {
-  service.HandleWithPeer(methods::kSnapshot, [this](auto request, auto call, PeerLookup peer) {
-    Inspect(std::move(request), std::move(call), version_requests_.Take(peer()));
+  service.Handle(methods::kSnapshot, [this](auto request, auto call) {
+    const bool is_new = version_requests_.Take(call.peer());
+    Inspect(std::move(request), std::move(call), is_new);
   });
   control_.Serve(service, methods::kGetSnapshotSplit, [this](const auto& wanted, auto call) {
     wire::LeaseSnapshotSplitsRequest request;

@@ -12,11 +12,11 @@
 
 #include "feedline/dispatcher.h"
 #include "feedline/engine.h"
+#include "feedline/mutex.h"
 #include "feedline/service.h"
 #include "feedline/stored/snapshot.pb.h"
 #include "feedline/wire/dispatcher.pb.h"
 #include "feedline/wire/snapshot_status.pb.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/loop/serial_executor.h"
 #include "services/journal/control_loop.h"
 #include "services/snapshot/coordinator/open_snapshot.h"

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "feedline/engine.h"
+#include "feedline/mutex.h"
 #include "feedline/stored/snapshot.pb.h"
 #include "feedline/wire/snapshot.pb.h"
-#include "reactor/loop/mutex.h"
 #include "services/snapshot/format/layout.h"
 
 namespace feedline::snapshot {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 
 namespace feedline::snapshot {
 

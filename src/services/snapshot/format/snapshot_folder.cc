@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "feedline/rpc_client.h"
 #include "reactor/macros.h"
-#include "reactor/rpc/rpc_client.h"
 #include "services/common/limits.h"
 #include "services/common/text.h"
 

@@ -11,7 +11,7 @@
 
 #include "engine/files.h"
 #include "feedline/element.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "services/snapshot/format/record_format.h"
 
 namespace feedline::snapshot {

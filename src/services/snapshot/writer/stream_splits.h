@@ -8,8 +8,8 @@
 
 #include "feedline/clock.h"
 #include "feedline/engine.h"
+#include "feedline/mutex.h"
 #include "feedline/wire/snapshot.pb.h"
-#include "reactor/loop/mutex.h"
 #include "services/snapshot/format/layout.h"
 
 namespace feedline::snapshot {

@@ -10,10 +10,10 @@
 #include "absl/log/absl_log.h"
 #include "engine/errors.h"
 #include "engine/files.h"
+#include "feedline/rpc_client.h"
 #include "reactor/loop/sleep.h"
 #include "reactor/loop/thread_name.h"
 #include "reactor/macros.h"
-#include "reactor/rpc/rpc_client.h"
 #include "services/common/limits.h"
 #include "services/snapshot/format/snapshot_folder.h"
 

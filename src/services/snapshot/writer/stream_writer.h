@@ -8,8 +8,8 @@
 #include "engine/graph.h"
 #include "feedline/clock.h"
 #include "feedline/engine.h"
+#include "feedline/mutex.h"
 #include "feedline/wire/snapshot.pb.h"
-#include "reactor/loop/mutex.h"
 #include "services/snapshot/writer/stream_folder.h"
 #include "services/snapshot/writer/stream_splits.h"
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "reactor/loop/bounded_queue.h"
+#include "feedline/bounded_queue.h"
 #include "services/worker/production/task_meter.h"
 #include "transfer/encoding/encoded_element.h"
 

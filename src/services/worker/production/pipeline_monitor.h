@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "feedline/engine.h"
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 
 namespace feedline {
 

@@ -10,8 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "feedline/engine.h"
-#include "reactor/loop/memory_budget.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/memory_budget.h"
+#include "feedline/mutex.h"
 #include "services/common/end_forecast.h"
 #include "services/worker/production/element_source.h"
 #include "services/worker/production/pipeline_monitor.h"

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "feedline/clock.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "reactor/trace/trace.h"
 #include "services/admin/activity.h"
 #include "services/worker/production/rate_window.h"

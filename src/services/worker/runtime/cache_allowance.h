@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 
 namespace feedline {
 

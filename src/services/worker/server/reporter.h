@@ -1,7 +1,7 @@
 #pragma once
 
+#include "feedline/mutex.h"
 #include "feedline/wire/status.pb.h"
-#include "reactor/loop/mutex.h"
 #include "services/admin/survey.h"
 #include "services/worker/production/rate_window.h"
 #include "services/worker/runtime/runtime.h"

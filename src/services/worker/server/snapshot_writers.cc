@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "services/common/limits.h"
 #include "services/snapshot/writer/stream_writer.h"
 #include "services/worker/runtime/dispatcher_calls.h"

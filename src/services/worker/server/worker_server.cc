@@ -7,9 +7,9 @@
 
 #include "absl/log/absl_log.h"
 #include "absl/time/clock.h"
+#include "feedline/mutex.h"
 #include "feedline/wire/stream.pb.h"
 #include "feedline/worker.h"
-#include "reactor/loop/mutex.h"
 #include "reactor/loop/sleep.h"
 #include "reactor/macros.h"
 #include "reactor/rpc/method_table.h"
@@ -109,22 +109,17 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
                 .work = runtime_->totals}),
         profiler_(service(), {runtime_, &runtime_->loops}, runtime_->pool,
                   [this](auto done) { admin_.Summarize(std::move(done)); }) {
-    service().HandleWithPeer(methods::kProcessTask,
-                             [this](auto request, auto call, PeerLookup peer) {
-                               NotePusher(peer());
-                               ProcessTask(std::move(request), std::move(call));
-                             });
-    service().HandleWithPeer(methods::kGetElement,
-                             [this](const auto& request, auto call, PeerLookup peer) {
-                               GetElement(request, std::move(call), peer);
-                             });
-    MethodTable::Of(service()).AddStream(
-        methods::kReadTask,
-        [this](Stream stream, PeerLookup peer) {
-          AwaitOpening(AcceptOverGrpc(std::move(stream), limits::kStreamRequestBytes),
-                       /*remote=*/!runtime_->local_addresses.ContainsPeer(peer()));
-        },
-        {wire::StreamRequest::descriptor, wire::StreamResponse::descriptor});
+    service().Handle(methods::kProcessTask, [this](auto request, auto call) {
+      NotePusher(call.peer());
+      ProcessTask(std::move(request), std::move(call));
+    });
+    service().Handle(methods::kGetElement, [this](const auto& request, auto call) {
+      GetElement(request, std::move(call));
+    });
+    service().Handle(methods::kReadTask, [this](auto requests, auto call) {
+      const bool remote = !runtime_->local_addresses.ContainsPeer(call.peer());
+      AwaitOpening(AcceptOverGrpc(std::move(requests), std::move(call)), remote);
+    });
     service().Handle(methods::kGetWorkerTasks, [this](const wire::Empty&, auto call) {
       std::move(call).Finish(DescribeTasks());
     });
@@ -196,14 +191,14 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
     std::move(call).Finish(wire::Empty());
   }
 
-  void GetElement(const wire::GetElementRequest& request, ElementCall call, PeerLookup peer) {
+  void GetElement(const wire::GetElementRequest& request, ElementCall call) {
     const absl::StatusOr<std::shared_ptr<Task>> task = tasks_.Find(request.task_id());
     if (!task.ok()) {
       std::move(call).Fail(task.status());
     } else if (*task == nullptr) {
       SendEndOfSequence(std::move(call));
     } else {
-      (*task)->GetElement(request, std::move(call), peer);
+      (*task)->GetElement(request, std::move(call));
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 
 namespace feedline {
 

@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "absl/log/absl_log.h"
-#include "reactor/rpc/rpc_client.h"
+#include "feedline/rpc_client.h"
 #include "services/common/limits.h"
 
 namespace feedline {

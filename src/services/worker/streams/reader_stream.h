@@ -6,8 +6,8 @@
 
 #include "feedline/blocking_pool.h"
 #include "feedline/clock.h"
+#include "feedline/mutex.h"
 #include "feedline/transport.h"
-#include "reactor/loop/mutex.h"
 #include "services/worker/streams/transport_share.h"
 #include "transfer/connection/connection.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "feedline/event_loop.h"
-#include "reactor/loop/memory_budget.h"
+#include "feedline/memory_budget.h"
 #include "services/worker/production/element_source.h"
 
 namespace feedline {

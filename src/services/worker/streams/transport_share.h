@@ -6,8 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "reactor/loop/memory_budget.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/memory_budget.h"
+#include "feedline/mutex.h"
 #include "services/common/limits.h"
 
 namespace feedline {

@@ -67,9 +67,9 @@ std::optional<wire::TaskLoad> Task::DescribeLoad() const {
   return load;
 }
 
-void Task::GetElement(const wire::GetElementRequest& request, ElementCall call, PeerLookup peer) {
+void Task::GetElement(const wire::GetElementRequest& request, ElementCall call) {
   producer_->EncodeForGetElement();
-  if (!producer_->compresses_where_pays() && !runtime_->local_addresses.ContainsPeer(peer())) {
+  if (!producer_->compresses_where_pays() && !runtime_->local_addresses.ContainsPeer(call.peer())) {
     producer_->CompressWherePays();
   }
   if (stage_ != Stage::kUnread) {

@@ -33,7 +33,7 @@ class Task : public std::enable_shared_from_this<Task> {
   // Nullopt before the first read.
   std::optional<wire::TaskLoad> DescribeLoad() const;
 
-  void GetElement(const wire::GetElementRequest& request, ElementCall call, PeerLookup peer);
+  void GetElement(const wire::GetElementRequest& request, ElementCall call);
   // Takes a stream whose first request was `open`. `remote` says that it is from another machine.
   void Subscribe(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open, bool remote);
 

@@ -8,9 +8,9 @@
 #include <stop_token>
 
 #include "feedline/engine.h"
+#include "feedline/mutex.h"
 #include "feedline/wire/common.pb.h"
 #include "feedline/wire/extension.pb.h"
-#include "reactor/loop/mutex.h"
 #include "services/worker/production/task_meter.h"
 #include "services/worker/runtime/runtime.h"
 #include "services/worker/task/split_lease.h"

@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 #include "services/worker/runtime/runtime.h"
 #include "services/worker/task/task.h"
 

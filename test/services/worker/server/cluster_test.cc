@@ -128,11 +128,10 @@ TEST_F(ClusterTest, ReadCancelledWhileParkedConsumesNoElement) {
   std::promise<std::stop_token> first_call;
   std::once_flag once;
   EchoServer server;
-  server.service().HandleWithPeer(
-      methods::kGetElement, [&](const auto& request, auto call, PeerLookup peer) {
-        std::call_once(once, [&] { first_call.set_value(call.cancellation()); });
-        task->GetElement(request, std::move(call), peer);
-      });
+  server.service().Handle(methods::kGetElement, [&](const auto& request, auto call) {
+    std::call_once(once, [&] { first_call.set_value(call.cancellation()); });
+    task->GetElement(request, std::move(call));
+  });
   ASSERT_TRUE(IsOk(server.Start()));
   wire::TaskInfo info;
   info.add_transfer_servers()->set_address(server.BoundAddress());

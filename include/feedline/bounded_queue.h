@@ -16,7 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "feedline/callback.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 
 namespace feedline {
 
@@ -45,15 +45,17 @@ class BoundedQueue {
   };
 
   // `on_room` runs, on the reader's thread, when a full queue has drained to half of `max_bytes`.
-  BoundedQueue(size_t max_bytes, std::function<void()> on_room)
+  explicit BoundedQueue(size_t max_bytes, std::function<void()> on_room = nullptr)
       : on_room_(std::move(on_room)), max_bytes_(max_bytes) {}
   BoundedQueue(const BoundedQueue&) = delete;
   BoundedQueue& operator=(const BoundedQueue&) = delete;
   ~BoundedQueue() { Abort(absl::CancelledError("The queue was destroyed.")); }
 
-  // Always accepts, so that an item above the limit cannot stall the stream; a closed queue drops
-  // it. Returns false when full or closed: produce no more until `on_room`.
+  // Always accepts, so that an item above the limit cannot stall the queue; a closed queue drops
+  // it. Returns false when full or closed: produce no more until `on_room`, or end the queue.
+  // An item counts as at least one byte, so that empty ones fill the queue too.
   bool Push(T item, size_t bytes) {
+    bytes = std::max<size_t>(bytes, 1);
     MutexLock lock(mutex_);
     if (!end_.ok()) return false;
     // A reader that was just cancelled is about to be withdrawn by the thread that cancelled it.
@@ -98,7 +100,7 @@ class BoundedQueue {
     const bool made_room = was_full && !full_;
     lock.unlock();
     std::move(reader)(std::move(result));
-    if (made_room) on_room_();
+    if (made_room && on_room_ != nullptr) on_room_();
     return std::nullopt;
   }
 
@@ -112,7 +114,7 @@ class BoundedQueue {
       taken.push_back(TakeFront());
     const bool made_room = was_full && !full_;
     lock.unlock();
-    if (made_room) on_room_();
+    if (made_room && on_room_ != nullptr) on_room_();
     return taken;
   }
 
@@ -134,7 +136,7 @@ class BoundedQueue {
     return end_;
   }
 
-  // Gives a reader `reason` in place of an item, if it is still parked.
+  // Gives a reader the error `reason` in place of an item, if it is still parked.
   void Withdraw(WaiterId waiter, absl::Status reason) {
     MutexLock lock(mutex_);
     const auto found = parked_.extract(waiter);
@@ -150,11 +152,15 @@ class BoundedQueue {
     for (const auto& [waiter, waiting] : parked) std::move(waiting->reader)(reason);
   }
 
-  // Ends the stream: readers get the items that remain, and then `end`, which is not OK.
-  void Close(const absl::Status& end) { End(end, /*drop_items=*/false); }
+  // Readers get the items that remain, and then `end`, with OUT_OF_RANGE in place of OK.
+  void Close(const absl::Status& end = absl::OkStatus()) {
+    End(end.ok() ? absl::OutOfRangeError("The queue has ended.") : end, /*drop_items=*/false);
+  }
 
-  // Ends the stream at once: drops the items, and gives every reader `end`.
-  void Abort(const absl::Status& end) { End(end, /*drop_items=*/true); }
+  // Drops the items, and gives every reader `end`, with CANCELLED in place of OK.
+  void Abort(const absl::Status& end) {
+    End(end.ok() ? absl::CancelledError("The queue was aborted.") : end, /*drop_items=*/true);
+  }
 
   // Takes effect at the next Push or Pop.
   void SetMaxBytes(size_t max_bytes) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "feedline/callback.h"
-#include "reactor/loop/mutex.h"
+#include "feedline/mutex.h"
 
 namespace feedline {
 

@@ -6,23 +6,18 @@
 #include <string>
 #include <vector>
 
+#include "feedline/clock.h"
 #include "feedline/event_loop.h"
-#include "reactor/loop/loop_sharing.h"
 
 namespace feedline {
 
 // A fixed set of loops, over which state is sharded by id. Thread-safe.
 class LoopGroup {
  public:
-  // `size` is at least 1. With a `host`, the loops are its guests, and start no threads.
+  // Has `size` loops, but at least one. With a `host` they start no threads, and take their turns
+  // on that loop, by its clock.
   LoopGroup(const std::string& name, size_t size, Clock& clock = SystemClock(),
-            EventLoop* host = nullptr) {
-    for (size_t i = 0; i < size; ++i) {
-      loops_.push_back(host != nullptr
-                           ? LoopSharing::NewGuest(*host)
-                           : std::make_unique<EventLoop>(name + std::to_string(i), clock));
-    }
-  }
+            EventLoop* host = nullptr);
 
   size_t size() const { return loops_.size(); }
 
@@ -33,13 +28,10 @@ class LoopGroup {
   EventLoop& For(int64_t id) { return *loops_[static_cast<uint64_t>(id) % loops_.size()]; }
 
   // Blocks until each loop has run all that was posted to it before this call.
-  void AwaitPosted() {
-    for (const auto& loop : loops_) loop->RunAndWait([] {});
-  }
+  void AwaitPosted();
 
-  void Stop() {
-    for (const auto& loop : loops_) loop->Stop();
-  }
+  // Stops each loop, but not a host.
+  void Stop();
 
  private:
   std::vector<std::unique_ptr<EventLoop>> loops_;
