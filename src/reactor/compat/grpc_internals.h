@@ -86,6 +86,13 @@ inline std::shared_ptr<const void> ConnectionOf(grpc::CallbackServerContext& con
   return {grpc_call_auth_context(context.c_call()), grpc_auth_context_release};
 }
 
+// Whether a read failed because its call broke, and not because the client had finished sending.
+// IsCancelled is still false when gRPC itself refused the message, as for its size. By then it has
+// forgotten the call's peer, which it does on every cancellation.
+inline bool HasBroken(const grpc::CallbackServerContext& context, std::string_view first_peer) {
+  return context.IsCancelled() || context.peer() != first_peer;
+}
+
 // Drops every setting of a builder that has one port, and reports `port` to whoever added that one.
 // TensorFlow's server always adds a port on every interface, and a builder cannot remove a port.
 inline void ResetBuilder(grpc::ServerBuilder& builder, int port) {

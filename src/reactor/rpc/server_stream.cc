@@ -2,6 +2,7 @@
 
 #include <grpcpp/server_context.h>
 
+#include "reactor/compat/grpc_internals.h"
 #include "reactor/rpc/grpc_status.h"
 
 namespace feedline {
@@ -47,9 +48,9 @@ void ServerStream::SendInitialMetadata() {
   if (SealInitialMetadata()) StartSendInitialMetadata();
 }
 
-// gRPC marks the context before it fails the read of a call that broke, even if OnCancel is later.
+// OnCancel may come later than this.
 void ServerStream::OnReadFailed() {
-  if (context_.IsCancelled()) {
+  if (grpc_internals::HasBroken(context_, peer())) {
     Cancel();
     return;
   }

@@ -3,6 +3,7 @@
 
 #include "feedline/rpc_client.h"
 #include "feedline/stream.h"
+#include "reactor/net/address.h"
 #include "support/kinds_server.h"
 #include "support/next_message.h"
 
@@ -92,6 +93,43 @@ TEST_F(StreamReaderTest, AnUploadThatIsCutShortNeverLooksWhole) {
     context.TryCancel();
     ASSERT_TRUE(Fails(next.get(), Code::kCancelled));
     ASSERT_TRUE(Eventually([&served] { return served.call.cancelled(); }));
+  }
+}
+
+TEST_F(StreamReaderTest, NorDoesOneWhoseConnectionBreaks) {
+  ServeUploads();
+  const auto upload = server_.stub().Upload(&context_, &reply_);
+  const Upload served = uploads_.Take();
+  auto next = NextOf(served.requests);
+  CutConnections(Must(HostPort::Parse(server_.address())));
+  EXPECT_TRUE(Fails(next.get(), Code::kCancelled));
+}
+
+TEST_F(StreamReaderTest, NorDoesOneWithinTheProcess) {
+  ServeUploads();
+  const auto stub = kinds::Kinds::NewStub(server_.grpc_server().InProcessChannel({}));
+  for (int round = 0; round < 100; ++round) {
+    grpc::ClientContext context;
+    const auto upload = stub->Upload(&context, &reply_);
+    const Upload served = uploads_.Take();
+    if (round % 2 == 0) context.TryCancel();
+    auto next = NextOf(served.requests);
+    context.TryCancel();
+    ASSERT_TRUE(Fails(next.get(), Code::kCancelled)) << round;
+  }
+}
+
+TEST_F(StreamReaderTest, NorDoesOneWithAMessageAboveTheGrpcServersOwnLimit) {
+  ServeUploads();
+  const Note too_long = NoteOf(std::string(size_t{5} << 20U, 'x'));
+  for (int round = 0; round < 20; ++round) {
+    grpc::ClientContext context;
+    const auto upload = server_.stub().Upload(&context, &reply_);
+    const Upload served = uploads_.Take();
+    auto next = NextOf(served.requests);
+    upload->WriteLast(too_long, {});
+    ASSERT_TRUE(Fails(next.get(), Code::kCancelled)) << round;
+    ASSERT_TRUE(Fails(StatusOf(upload->Finish()), Code::kResourceExhausted));
   }
 }
 
