@@ -83,7 +83,7 @@ class StreamReader {
   template <std::invocable<absl::StatusOr<Message>> OnMessage>
   void ReadEach(OnMessage on_message) const {
     Read([self = *this,
-          on_message = std::move(on_message)](absl::StatusOr<Message> message) mutable -> void {
+          on_message = std::move(on_message)](absl::StatusOr<Message>&& message) mutable -> void {
       const bool more = message.ok();
       on_message(std::move(message));
       if (more) self.ReadEach(std::move(on_message));

@@ -17,7 +17,7 @@ namespace {
 // What HTTP/2 counts for each entry, beyond its text.
 constexpr size_t kBytesAroundEntry = 32;
 
-std::string CopyOf(grpc::string_ref text) { return {text.data(), text.size()}; }
+std::string CopyOf(const grpc::string_ref& text) { return {text.data(), text.size()}; }
 
 absl::Time ReadDeadline(const grpc::CallbackServerContext& context) {
   const std::chrono::system_clock::time_point deadline = context.deadline();

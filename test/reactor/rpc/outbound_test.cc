@@ -57,8 +57,9 @@ class OnBehalfTest : public testing::Test {
 };
 
 TEST_F(OnBehalfTest, ACallCarriesOnTheDeadlineAndTheCancellation) {
-  const auto answer = AskFront();
+  auto answer = AskFront();
   ExpectCarriedOn(asks_.Take());
+  EXPECT_EQ(answer.get().error_code(), grpc::CANCELLED);
 }
 
 TEST_F(OnBehalfTest, SoDoesAStream) {

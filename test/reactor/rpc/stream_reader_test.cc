@@ -202,21 +202,24 @@ TEST_F(StreamReaderTest, EveryKindOfMethodServesRawBytes) {
   Service& service = server_.service();
   service.Handle(Method<Raw, Raw>{kAsk.path},
                  [](const Raw& bytes, Call<Raw> call) { std::move(call).Finish(bytes); });
-  service.Handle(ClientStreamingMethod<Raw, Raw>{kUpload.path}, [](auto requests, auto call) {
-    requests.Read([call = std::move(call)](const absl::StatusOr<Raw>& bytes) mutable {
-      std::move(call).Finish(bytes);
-    });
-  });
-  service.Handle(ServerStreamingMethod<Raw, Raw>{kDownload.path}, [](auto bytes, auto call) {
-    call.Write(bytes);
-    call.End();
-  });
-  service.Handle(BidiStreamingMethod<Raw, Raw>{kChat.path}, [](auto requests, auto call) {
-    requests.Read([call](const absl::StatusOr<Raw>& bytes) {
-      call.Write(bytes.value());
-      call.End();
-    });
-  });
+  service.Handle(
+      ClientStreamingMethod<Raw, Raw>{kUpload.path}, [](const auto& requests, auto call) {
+        requests.Read([call = std::move(call)](const absl::StatusOr<Raw>& bytes) mutable {
+          std::move(call).Finish(bytes);
+        });
+      });
+  service.Handle(ServerStreamingMethod<Raw, Raw>{kDownload.path},
+                 [](const Raw& bytes, const auto& call) {
+                   call.Write(bytes);
+                   call.End();
+                 });
+  service.Handle(BidiStreamingMethod<Raw, Raw>{kChat.path},
+                 [](const auto& requests, const auto& call) {
+                   requests.Read([call](const absl::StatusOr<Raw>& bytes) {
+                     call.Write(bytes.value());
+                     call.End();
+                   });
+                 });
   server_.Start();
 
   for (const size_t length : {0, 10, 10'000}) {
