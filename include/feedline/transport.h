@@ -36,8 +36,8 @@ class Transport {
     // Gets each of Receiver::TakeNote's results. An error ends the connection.
     virtual absl::Status OnNote(std::string_view /*note*/) { return absl::OkStatus(); }
 
-    // Called every few seconds, on a thread that may block. Frees memory that has lain unused, and
-    // returns how many of the bytes that it reserved are to count no longer.
+    // Called every few seconds while it has bytes reserved, on a thread that may block. Frees
+    // memory that has lain unused, and returns how many of those bytes are to count no longer.
     virtual size_t Trim() { return 0; }
   };
 

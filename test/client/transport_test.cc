@@ -80,7 +80,9 @@ class HoardingTransport final : public Transport {
     return Must(FindTransport("stream"))->NewReceiver();
   }
 
+  std::atomic<bool> hoards = true;
   std::atomic<size_t> ever_granted = 0;
+  std::atomic<int> trims = 0;
 
  private:
   struct Hoarder final : Sender {
@@ -88,10 +90,13 @@ class HoardingTransport final : public Transport {
         : transport(transport), reserve(std::move(reserve)) {}
     std::optional<std::string> Send(const absl::Cord& /*payload*/) override {
       constexpr size_t kStep = 1000;
-      for (; reserve(kStep); held += kStep) transport.ever_granted += kStep;
+      for (; transport.hoards && reserve(kStep); held += kStep) transport.ever_granted += kStep;
       return std::nullopt;
     }
-    size_t Trim() override { return held.exchange(0); }
+    size_t Trim() override {
+      ++transport.trims;
+      return held.exchange(0);
+    }
     HoardingTransport& transport;
     Reserve reserve;
     std::atomic<size_t> held = 0;
@@ -102,7 +107,9 @@ TEST(TransportMemoryTest, ASenderHoldsAnEighthOfTheLimitUntilItIsTrimmed) {
   static const auto hoarding = std::make_shared<HoardingTransport>();
   static const absl::Status registered = RegisterTransport("hoarding", hoarding);
   ASSERT_TRUE(IsOk(registered));
+  hoarding->hoards = false;
   hoarding->ever_granted = 0;
+  hoarding->trims = 0;
   FakeClock clock;
   TestCluster cluster({.clock = &clock});
   cluster.AddWorker({.memory_limit = 800'000});
@@ -111,7 +118,13 @@ TEST(TransportMemoryTest, ASenderHoldsAnEighthOfTheLimitUntilItIsTrimmed) {
                                          .sharding = ShardingPolicy::kOff,
                                          .transport = "hoarding",
                                          .buffer_elements = 1}));
+  // With nothing reserved, it costs the pool no job.
   ReadAll(*reader, 20);
+  clock.Advance(absl::Seconds(4));
+  ReadAll(*reader, 20);
+  hoarding->hoards = true;
+  ReadAll(*reader, 20);
+  EXPECT_EQ(hoarding->trims, 0);
   EXPECT_EQ(hoarding->ever_granted, 100'000);
   clock.Advance(absl::Seconds(4));
   EXPECT_TRUE(Eventually([&] {

@@ -39,6 +39,8 @@ void ReaderStream::TrimWhenDue() {
   const absl::Time now = worker_.clock->Now();
   if (now - trimmed_at_ < kTrimInterval) return;
   trimmed_at_ = now;
+  // Thousands of streams would otherwise start pool threads together, with nothing to free.
+  if (share_->empty()) return;
   worker_.pool->Run([self = shared_from_this()] { self->share_->Release(self->sender_->Trim()); });
 }
 

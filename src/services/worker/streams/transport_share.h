@@ -39,6 +39,11 @@ class TransportShare {
     reservation_.Resize(bytes_);
   }
 
+  bool empty() {
+    MutexLock lock(mutex_);
+    return bytes_ == 0;
+  }
+
  private:
   const size_t most_;
   const std::shared_ptr<MemoryBudget::Account> account_;
