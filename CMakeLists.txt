@@ -80,10 +80,13 @@ if(FEEDLINE_TESTS)
   add_subdirectory(test)
 endif()
 
-# Only described here, for clang-tidy. Its find_package gets the targets of this build.
+# Built only on request, and described for clang-tidy. The examples' find_package gets the targets
+# of this build.
 if(FEEDLINE_TESTS AND NOT FEEDLINE_SANITIZE)
   file(WRITE ${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/FeedlineConfig.cmake "")
   file(WRITE ${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/FeedlineConfigVersion.cmake "set(PACKAGE_VERSION_COMPATIBLE ON)")
   add_subdirectory(examples/embed EXCLUDE_FROM_ALL)
-  add_custom_target(generated_headers DEPENDS feedline_wire generated_kinds embed_proto_sources)
+  add_subdirectory(bench/pubsub EXCLUDE_FROM_ALL)
+  add_custom_target(generated_headers
+    DEPENDS feedline_wire generated_kinds embed_proto_sources pubsub_sources)
 endif()

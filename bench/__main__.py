@@ -10,6 +10,7 @@ from bench import (
     client_cases,
     dispatcher_scale,
     other_build,
+    reactor_cases,
     script_runs,
     snapshot_cases,
     worker_scale,
@@ -18,7 +19,7 @@ from bench.comparison import format_table
 from bench.shared import Bench
 
 SCALE = worker_scale.CASES | dispatcher_scale.CASES | script_runs.CASES
-CASES = cases.CASES | client_cases.CASES | snapshot_cases.CASES | SCALE
+CASES = cases.CASES | client_cases.CASES | snapshot_cases.CASES | reactor_cases.CASES | SCALE
 
 
 def main() -> None:

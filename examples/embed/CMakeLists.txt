@@ -1,4 +1,4 @@
-# Two programs that embed an installed Feedline. docs/embedding.md walks through them.
+# Three programs that embed an installed Feedline. docs/embedding.md walks through them.
 cmake_minimum_required(VERSION 3.29)
 project(FeedlineEmbedding LANGUAGES CXX)
 
@@ -35,6 +35,14 @@ target_link_libraries(barrier PUBLIC Feedline::reactor embed_protos)
 add_executable(barrier_server barrier/main.cc)
 find_library(UV_LIBRARY uv REQUIRED)
 target_link_libraries(barrier_server PRIVATE barrier ${UV_LIBRARY})
+
+# A streaming service. The reactor needs only its messages, and no generated service code.
+protobuf_generate(OUT_VAR pubsub_messages PROTOS pubsub/pubsub.proto)
+add_library(pubsub_messages STATIC ${pubsub_messages})
+target_include_directories(pubsub_messages SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
+target_link_libraries(pubsub_messages PUBLIC protobuf::libprotobuf)
+add_executable(pubsub_server pubsub/main.cc pubsub/pubsub.cc)
+target_link_libraries(pubsub_server PRIVATE Feedline::reactor gRPC::grpc++ pubsub_messages)
 
 enable_testing()
 foreach(example catalog barrier)
