@@ -1,28 +1,29 @@
 #pragma once
 
 #include <concepts>
-#include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
-#include "absl/types/span.h"
 #include "feedline/bounded_queue.h"
 #include "feedline/call.h"
 #include "feedline/callback.h"
 #include "feedline/method.h"
+#include "feedline/mutex.h"
 
 // The two directions of a stream of messages. Each is a thread-safe handle whose copies share the
 // stream, so a callback may capture one. Callbacks run on any thread, and must not block.
 namespace feedline {
 namespace internal {
+
+// What keeps a stream's unsent messages few: its max_unsent_bytes, or the writer's own count.
+enum class BoundBy : uint8_t { kLimit, kWriter };
 
 // One end of a stream, in bytes. The contracts are those of the handles below.
 class StreamEnd {
@@ -36,8 +37,8 @@ class StreamEnd {
   // Ends the stream over a message that does not parse. Returns what its reader is to be told.
   virtual absl::Status Reject(const absl::Status& fault) = 0;
 
-  // The messages pass max_unsent_bytes together. One that is an error ends the stream.
-  virtual bool Write(absl::Span<absl::StatusOr<absl::Cord>> messages, Callback on_sent) = 0;
+  // A message that is an error ends the stream.
+  virtual bool Write(absl::StatusOr<absl::Cord> message, Callback on_sent, BoundBy bound) = 0;
   virtual void End(const absl::Status& status) = 0;
   virtual void Abort(const absl::Status& error) = 0;
   // Starts the end_timeout, for a writer whose last messages are still in a queue of its own.
@@ -108,14 +109,13 @@ class StreamWriter {
   // Queues a message. Returns false, and drops it, if the stream has ended or this write ends it.
   // `on_sent` runs once gRPC has taken the message, or is destroyed if the stream is aborted first.
   bool Write(const Message& message, Callback on_sent = nullptr) const {
-    absl::StatusOr<absl::Cord> bytes = internal::Serialize(message);
-    return end_->Write({&bytes, 1}, std::move(on_sent));
+    return end_->Write(internal::Serialize(message), std::move(on_sent), internal::BoundBy::kLimit);
   }
 
   // The same for a message that is serialized already, so that many streams can share its bytes.
   bool WriteEncoded(absl::Cord message, Callback on_sent = nullptr) const {
-    absl::StatusOr<absl::Cord> bytes = internal::Serialize(std::move(message));
-    return end_->Write({&bytes, 1}, std::move(on_sent));
+    return end_->Write(internal::Serialize(std::move(message)), std::move(on_sent),
+                       internal::BoundBy::kLimit);
   }
 
   // Writes the items of `queue` as fast as the peer takes them, and then ends the stream as the
@@ -173,7 +173,8 @@ class StreamingCall : public IncomingCall, public StreamWriter<Response> {
   void SendInitialMetadata() const { this->stream_end()->SendInitialMetadata(); }
 };
 
-// Has one batch on its way at a time. The waiting read or that batch's callback owns it.
+// Keeps a few messages ahead of the stream, so that the stream can tell when another follows and
+// have them share packets. Its waiting read and its unsent messages own it.
 template <typename Message>
 template <typename Item, typename ToMessage>
 class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Item, ToMessage>> {
@@ -181,9 +182,8 @@ class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Ite
   Pipe(StreamWriter writer, std::shared_ptr<BoundedQueue<Item>> queue, ToMessage to_message)
       : writer_(std::move(writer)), queue_(std::move(queue)), to_message_(std::move(to_message)) {}
 
+  // One read at a time, from here until its message is written, keeps the order.
   void Pull() {
-    first_.reset();
-    rest_.clear();
     queue_->Pop({}, [self = this->shared_from_this()](absl::StatusOr<Item> item) {
       if (item.ok()) {
         self->Send(*std::move(item));
@@ -198,28 +198,42 @@ class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Ite
   static_assert(std::same_as<Piped, Message> || std::same_as<Piped, absl::Cord>,
                 "Pipe the stream's message type or absl::Cord, or pass a function that gives one.");
 
-  // The messages of a batch share packets. gRPC gathers no more than this many bytes.
-  static constexpr size_t kBatchBytes = size_t{64} << 10U;
-  static constexpr size_t kBatchItems = 256;
+  // The message on its way, the next, and one to show that the next is not the last.
+  static constexpr int kMostMessages = 3;
+  // gRPC gathers no more than this into one write.
+  static constexpr int64_t kEnoughBytes = int64_t{64} << 10U;
 
   void Send(Item item) {
-    absl::InlinedVector<absl::StatusOr<absl::Cord>, 1> batch;
-    batch.push_back(Serialize(first_.emplace(std::move(item))));
-    rest_ = queue_->PopReady(kBatchBytes, kBatchItems);
-    for (const Item& next : rest_) batch.push_back(Serialize(next));
-    writer_.end_->Write(absl::MakeSpan(batch), [self = this->shared_from_this()] { self->Pull(); });
+    absl::StatusOr<absl::Cord> message =
+        internal::Serialize(std::invoke(to_message_, std::as_const(item)));
+    const auto bytes = static_cast<int64_t>(message.ok() ? message->size() : 0);
+    Callback on_sent = [self = this->shared_from_this(), bytes, kept = std::move(item)] {
+      self->Count(-1, -bytes);
+    };
+    if (writer_.end_->Write(std::move(message), std::move(on_sent), internal::BoundBy::kWriter))
+      Count(1, bytes);
   }
 
-  absl::StatusOr<absl::Cord> Serialize(const Item& item) {
-    return internal::Serialize(std::invoke(to_message_, item));
+  // A message was written, which ends its read, or was sent. Either may be counted first.
+  void Count(int messages, int64_t bytes) {
+    MutexLock lock(mutex_);
+    unsent_messages_ += messages;
+    unsent_bytes_ += bytes;
+    if (reading_ && messages < 0) return;
+    reading_ = unsent_messages_ < kMostMessages && unsent_bytes_ < kEnoughBytes;
+    if (!reading_) return;
+    lock.unlock();
+    Pull();
   }
 
   const StreamWriter writer_;
   const std::shared_ptr<BoundedQueue<Item>> queue_;
   ToMessage to_message_;
-  // The batch. Its first item is apart, so that a batch of one allocates nothing.
-  std::optional<Item> first_;
-  std::vector<Item> rest_;
+
+  Mutex mutex_;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = true;
+  int unsent_messages_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t unsent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace feedline

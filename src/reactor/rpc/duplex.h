@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -24,7 +25,9 @@ namespace feedline {
 //
 // A stream is open, then *ending*, when it takes no more writes, and then *closed*, when it starts
 // no more operations. Operations start under the lock, so that none can follow the last; gRPC never
-// runs their reactions inline. Callbacks and messages are run and destroyed outside it.
+// runs their reactions inline. A write starts outside it, since its reaction would wait for the
+// lock through a system call; the last operation waits for a write anyway. Callbacks and messages
+// are run and destroyed outside it.
 template <typename Reactor>
 class Duplex : public internal::StreamEnd, public Reactor {
  public:
@@ -43,21 +46,23 @@ class Duplex : public internal::StreamEnd, public Reactor {
                  : end);
   }
 
-  bool Write(absl::Span<absl::StatusOr<absl::Cord>> messages, Callback on_sent) final {
+  bool Write(absl::StatusOr<absl::Cord> message, Callback on_sent, internal::BoundBy bound) final {
     MutexLock lock(mutex_);
     if (ending_) return false;
     const bool was_idle = !writing();
-    absl::Status fault = was_idle ? absl::OkStatus() : CheckRoom();
-    for (absl::StatusOr<absl::Cord>& message : messages) {
-      fault.Update(message.status());
-      if (!fault.ok()) break;
-      unsent_bytes_ += message->size() + kBytesAroundMessage;
-      outgoing_.push_back({*std::move(message), nullptr});
+    absl::Status fault = message.status();
+    if (!was_idle && bound == internal::BoundBy::kLimit) fault.Update(CheckRoom());
+    if (!fault.ok()) {
+      BeginEnding(fault);
+      return false;
     }
-    if (fault.ok()) outgoing_.back().on_sent = std::move(on_sent);
-    if (was_idle && writing()) WriteFirstWaiting();
-    if (!fault.ok()) BeginEnding(fault);
-    return fault.ok();
+    unsent_bytes_ += message->size() + kBytesAroundMessage;
+    outgoing_.push_back({*std::move(message), std::move(on_sent)});
+    if (!was_idle) return true;
+    const grpc::WriteOptions options = PrepareWrite();
+    lock.unlock();
+    this->StartWrite(&on_its_way_, options);
+    return true;
   }
 
   void End(const absl::Status& status) final {
@@ -195,7 +200,7 @@ class Duplex : public internal::StreamEnd, public Reactor {
 
   // With the hint, messages that follow each other share packets. gRPC would hold a first write
   // that has it for ever, since it also carries the metadata.
-  void WriteFirstWaiting() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  grpc::WriteOptions PrepareWrite() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     grpc::WriteOptions options;
     if (!std::exchange(has_written_, true)) {
       BeforeFirstWrite();
@@ -204,8 +209,8 @@ class Duplex : public internal::StreamEnd, public Reactor {
     }
     grpc::ByteBuffer bytes = ToByteBuffer(outgoing_.front().message);
     on_its_way_.Swap(&bytes);
-    this->StartWrite(&on_its_way_, options);
     if (expects_end_) RenewEndTimeout();
+    return options;
   }
 
   // Leaves only the message that is on its way.
@@ -271,6 +276,7 @@ class Duplex : public internal::StreamEnd, public Reactor {
   void OnWriteDone(bool ok) final {
     std::vector<Outgoing> dropped;
     grpc::ByteBuffer bytes;
+    std::optional<grpc::WriteOptions> next;
     MutexLock lock(mutex_);
     if (!ok || closed_) dropped = TakeWaiting();
     Outgoing sent = std::move(outgoing_.front());
@@ -283,11 +289,12 @@ class Duplex : public internal::StreamEnd, public Reactor {
       ending_ = true;
       OnWriteFailed();
     } else if (writing()) {
-      WriteFirstWaiting();
+      next = PrepareWrite();
     } else if (ending_) {
       OnDelivered();
     }
     lock.unlock();
+    if (next.has_value()) this->StartWrite(&on_its_way_, *next);
     if (ok && sent.on_sent != nullptr) RunOrAbort(std::move(sent.on_sent));
   }
 
@@ -308,7 +315,8 @@ class Duplex : public internal::StreamEnd, public Reactor {
 
   // The first is on its way.
   std::deque<Outgoing> outgoing_ ABSL_GUARDED_BY(mutex_);
-  grpc::ByteBuffer on_its_way_ ABSL_GUARDED_BY(mutex_);
+  // It belongs to the write that is under way.
+  grpc::ByteBuffer on_its_way_;
   // Not kept up once the stream is ending.
   size_t unsent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool has_written_ ABSL_GUARDED_BY(mutex_) = false;

@@ -23,8 +23,7 @@ std::shared_ptr<ServerStream> ServerStream::Accept(grpc::CallbackServerContext& 
 }
 
 void ServerStream::Answer(grpc::ByteBuffer& response) {
-  absl::StatusOr<absl::Cord> message = ToCord(response);
-  Write({&message, 1}, nullptr);
+  Write(ToCord(response), nullptr, internal::BoundBy::kLimit);
   End(absl::OkStatus());
 }
 

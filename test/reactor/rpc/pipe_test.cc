@@ -58,7 +58,7 @@ TEST_F(PipeTest, AQueueThatIsClosedAlreadyIsDeliveredWhole) {
   const auto queue = std::make_shared<NoteQueue>(10'000);
   for (const std::string& text : Numerals(1000)) queue->Push(NoteOf(text), 1);
   queue->Close();
-  // A batch may be larger than this.
+  // The pipe keeps more than this on its way.
   Begin({.max_unsent_bytes = 1}).PipeFrom(queue);
   EXPECT_EQ(Received(), Numerals(1000));
   EXPECT_TRUE(IsOk(Ending()));
