@@ -14,6 +14,7 @@ dependencies:
   - libabseil=20250512
   - libuv=1.52
   - libnghttp2=1.68
+  - hdrhistogram-c=0.11.9
   - libsqlite=3.54
   - snappy=1.2
   - gperftools=2.18  # for tcmalloc

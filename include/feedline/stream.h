@@ -198,8 +198,7 @@ class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Ite
   static_assert(std::same_as<Piped, Message> || std::same_as<Piped, absl::Cord>,
                 "Pipe the stream's message type or absl::Cord, or pass a function that gives one.");
 
-  // The message on its way, the next, and one to show that the next is not the last.
-  static constexpr int kMostMessages = 3;
+  static constexpr int kMostMessages = 32;
   // gRPC gathers no more than this into one write.
   static constexpr int64_t kEnoughBytes = int64_t{64} << 10U;
 
