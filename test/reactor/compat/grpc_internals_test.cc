@@ -73,22 +73,27 @@ std::string Http2Frame(Http2FrameType type, char flags, char stream, const std::
   return std::string{0, 0, static_cast<char>(body.size()), type, flags, 0, 0, 0, stream} + body;
 }
 
+// A wait with a time-out can end with EINTR even in a process that handles no signal.
+bool Receive(const Socket& socket, void* bytes, size_t size) {
+  return size == 0 ||
+         std::cmp_equal(TEMP_FAILURE_RETRY(recv(socket.fd(), bytes, size, MSG_WAITALL)), size);
+}
+
 // Returns false if the connection closes first, or is silent for half a minute.
 bool AwaitFrame(const Socket& socket, Http2FrameType type) {
   const timeval patience{.tv_sec = 30};
   setsockopt(socket.fd(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
   for (std::array<uint8_t, 9> header{};;) {
-    if (recv(socket.fd(), header.data(), header.size(), MSG_WAITALL) != std::ssize(header))
-      return false;
+    if (!Receive(socket, header.data(), header.size())) return false;
     std::string body(header[1] * 256 + header[2], '\0');
-    if (!body.empty()) recv(socket.fd(), body.data(), body.size(), MSG_WAITALL);
+    if (!Receive(socket, body.data(), body.size())) return false;
     if (header[3] == type) return true;
   }
 }
 
 bool PeerCloses(const Socket& socket) {
   pollfd state{.fd = socket.fd(), .events = POLLRDHUP};
-  return poll(&state, 1, 30'000) == 1;
+  return TEMP_FAILURE_RETRY(poll(&state, 1, 30'000)) == 1;
 }
 
 constexpr std::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -98,10 +103,10 @@ TEST_F(GrpcInternalsTest, AStreamThatEndsWithoutAStatusIsUnknownAndRetryable) {
   TestClient client(HostPort{address_.host, Endpoint::OwnEnd(listener.fd()).port}.ToString());
   auto reply = client.Start(kEcho);
   pollfd waiting{.fd = listener.fd(), .events = POLLIN};
-  ASSERT_EQ(poll(&waiting, 1, 30'000), 1);
+  ASSERT_EQ(TEMP_FAILURE_RETRY(poll(&waiting, 1, 30'000)), 1);
   const Socket accepted(accept(listener.fd(), nullptr, nullptr));
   std::string preface(kHttp2Preface.size(), '\0');
-  ASSERT_EQ(recv(accepted.fd(), preface.data(), preface.size(), MSG_WAITALL), std::ssize(preface));
+  ASSERT_TRUE(Receive(accepted, preface.data(), preface.size()));
   SendBytes(accepted, Http2Frame(kSettingsFrame, 0, 0));
   ASSERT_TRUE(AwaitFrame(accepted, kHeadersFrame));
 
