@@ -95,7 +95,7 @@ class SimulatedWorker {
     const auto place = unopened_.insert(
         unopened_.end(), std::make_shared<ReaderStream>(worker_, std::move(connection)));
     std::shared_ptr(*place)->Listen([this, place](absl::StatusOr<wire::StreamRequest> request) {
-      const std::shared_ptr<ReaderStream> stream = *place;
+      const std::shared_ptr<ReaderStream> stream = std::move(*place);
       unopened_.erase(place);
       if (!request.ok()) return;
       // Readers draw their ids from the system, and the server visits them in the order of their
