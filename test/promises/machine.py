@@ -18,6 +18,7 @@ read -r ready < <(exec feedline "$@") && [[ $ready == 'listening on '* ]] && ech
 """
 # The tests are in the environment already, and Feedline is built.
 RUN = """#!/bin/bash
+export CMAKE_PREFIX_PATH=$CONDA_PREFIX
 [[ $1 == build ]] || { [[ $1 == exec ]] && exec "${@:2}"; }
 """
 
