@@ -86,7 +86,8 @@ def report(epochs: list[Epoch], dispatcher: Victim, workers: list[Victim]) -> li
     """Returns the broken promises."""
     log = dispatcher.log()
     ends = re.findall(r"Ended epoch (\d+) of job 'chaos' with up to (\d+) splits lost", log)
-    counted = {int(epoch): int(splits) for epoch, splits in ends if int(epoch) <= len(epochs)}
+    # The dispatcher numbers epochs from 0, and this report from 1.
+    counted = {int(epoch) + 1: int(splits) for epoch, splits in ends if int(epoch) < len(epochs)}
     totals = sum(map(Counter, epochs), Counter[str]())
     for role, victims in (("Dispatcher", [dispatcher]), ("Worker", workers)):
         faults = sum((victim.suffered for victim in victims), Counter[str]())
