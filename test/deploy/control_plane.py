@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 
-import portpicker
+from harness.ports import reserve_port
 
 
 class Kubernetes:
@@ -26,8 +26,8 @@ class Kubernetes:
         token = os.urandom(16).hex()
         (folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
 
-        store, peer = (f"http://127.0.0.1:{portpicker.pick_unused_port()}" for _ in range(2))
-        port = portpicker.pick_unused_port()
+        store, peer = (f"http://127.0.0.1:{reserve_port()}" for _ in range(2))
+        port = reserve_port()
         daemons.start(
             "etcd",
             "etcd",

@@ -57,11 +57,11 @@ class PubSub(ExitStack):
         receipt = self.channel.unary_unary("/example.PubSub/Publish")(event)
         return self.messages.Receipt.FromString(receipt).subscribers
 
-    def subscribe(self, topic="", channel=None, **options):
+    def subscribe(self, topic="", channel=None):
         method = (channel or self.channel).unary_stream(
             "/example.PubSub/Subscribe", response_deserializer=self.messages.Event.FromString
         )
-        stream = method(self.messages.Topic(name=topic).SerializeToString(), **options)
+        stream = method(self.messages.Topic(name=topic).SerializeToString())
         stream.initial_metadata()
         return stream
 
