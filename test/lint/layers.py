@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 # own part and those in lower layers. The parts of one layer may not include each other. "." stands
 # for the files that lie directly in the folder.
 LAYERS = {
-    ".": "reactor < transfer < client cluster engine < services < loadtest python < cli plugin",
+    ".": "reactor units < transfer < client cluster engine < services < loadtest python < cli plugin",
     "reactor": ". compat < loop < net trace < access < rpc",
     "transfer": ". < connection datasets encoding transports",
     "client": "delivery runtime < links < epoch < .",
@@ -26,7 +26,7 @@ LAYERS = {
 # These hold state machines, which a simulation must be able to drive.
 PURE = re.compile(
     r"services/dispatcher/(tables|splits|policy|state)/|.*/task_lifecycle\."
-    r"|loadtest/(measuring|results)/"
+    r"|loadtest/(measuring|results)/|(src/)?units/"
 )
 IMPURE_HEADER = re.compile(
     r"grpc|reactor/(?!macros\.h)|feedline/(blocking_pool|bounded_queue|call|channel|clock|event_loop"

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "feedline/engine.h"
+#include "units/label.h"
+#include "units/plan.h"
+#include "units/supply.h"
+
+namespace feedline {
+
+// A pipeline that reads the units which its supply deals, and ends when that has no more. It gives
+// the records that meet a passing error back to the supply, so Next never returns such an error.
+class UnitPipeline : public Pipeline {
+ public:
+  // The records in the element that Next last returned, or those that its error stands for.
+  virtual Label TakeLabel() = 0;
+};
+
+// What a task needs to run its part of an epoch.
+struct UnitTask {
+  UnitPlan plan;
+  // From 0. Draws that have a seed follow from that seed and this.
+  int64_t epoch = 0;
+  // The same for all the epoch's tasks, and random. Draws that have no seed follow from this.
+  uint64_t entropy = 0;
+  // Differs among the epoch's tasks.
+  int64_t task_id = 0;
+  std::shared_ptr<UnitSupply> supply;
+};
+
+struct PlanRequest {
+  // As in PipelineSpec.
+  std::string_view graph;
+  // Above 0 for a coordinated read. Every task must then give elements for ever, and each run of
+  // this many elements is one round.
+  int64_t consumers = 0;
+};
+
+// An engine that can divide some pipelines into units implements this too.
+class UnitEngine {
+ public:
+  // On a dispatcher. Returns nullopt for a graph that only splits can divide.
+  virtual absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) = 0;
+
+  // On a worker. `spec` has no split sources and no shard.
+  virtual absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,
+                                                                   UnitTask task) = 0;
+
+ protected:
+  ~UnitEngine() = default;
+};
+
+}  // namespace feedline

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "feedline/dataset.h"
+
+namespace feedline {
+
+// How a pipeline is divided among workers. An engine makes it once for an epoch, on the dispatcher.
+//
+// A pipeline has one input, or several if it samples among datasets. Each input has a source, whose
+// elements every worker can number alike, and a body, which turns a range of them into records. The
+// pipeline's tail turns records into elements. A lap is one pass over all the inputs.
+struct UnitPlan {
+  struct Input {
+    // The number of the source's positions in a lap, or kUnknownSize or kEndlessSize.
+    int64_t size = kUnknownSize;
+    // If the source is one pass over and over, and that pass has a known size: that size. Else 0.
+    int64_t pass_size = 0;
+    // With fewer positions than this, a unit mixes its records less than the pipeline does locally.
+    int64_t least_positions = 1;
+    // And so it does with fewer records than this.
+    int64_t least_records = 0;
+    // A unit whose size is a multiple of this fills whole batches.
+    int64_t step = 1;
+    // What the units' tallies must add up to in a lap, as assert_cardinality demands, or negative.
+    int64_t tally = -1;
+  };
+
+  std::vector<Input> inputs;
+  // kEndlessSize if there is no last lap.
+  int64_t laps = 1;
+  // If this is false, each lap ends with short or dropped batches of its own.
+  bool batches_span_laps = false;
+  // Workers would not get the same records, so only one may run the pipeline at a time.
+  bool one_worker = false;
+  // Empty if the pipeline scales. Otherwise it names the stage that cannot be divided, and says
+  // how to make it scale.
+  std::string bottleneck;
+  // Whatever else the engine decided that all workers must agree on.
+  std::string details;
+};
+
+}  // namespace feedline

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "units/retries.h"
+#include "units/supply.h"
+
+namespace feedline {
+
+// Runs the sources and bodies of a task's inputs. An engine implements it for its own `Record`.
+// Each input has at most one open unit. Used by one thread at a time.
+template <typename Record>
+class UnitBodies {
+ public:
+  struct Made {
+    Record record;
+    uint32_t checksum = 0;
+  };
+
+  virtual ~UnitBodies() = default;
+
+  // Takes the place of the input's last unit. Any run of a unit must give the same records, in the
+  // same order, on any worker.
+  virtual absl::Status Open(const Unit& unit) = 0;
+
+  // Returns nullopt at the unit's end. After a passing error the unit is opened again. Any other
+  // error takes the place of one record.
+  virtual absl::StatusOr<std::optional<Made>> Next(int64_t input) = 0;
+
+  // Ends a unit that has been read through, and fills in the tally and what is known of the source.
+  virtual void Close(int64_t input, UnitSummary& summary) = 0;
+
+  // Draws the input that the next record should come from. Called only if there are several.
+  virtual int64_t ChooseInput() = 0;
+};
+
+// A record, or the error in its place, and its name.
+template <typename Record>
+struct NamedRecord {
+  absl::StatusOr<Record> record;
+  RecordRun name;
+};
+
+// Reads the records of one unit that are still wanted. It gives none until it has checked that
+// those which it skips are the ones that were delivered.
+template <typename Record>
+class UnitReader {
+ public:
+  UnitReader(Unit unit, UnitBodies<Record>& bodies, UnitSupply& supply)
+      : unit_(std::move(unit)), bodies_(bodies), supply_(supply) {}
+
+  const Unit& unit() const { return unit_; }
+  int64_t records_read() const { return offset_; }
+  // The epoch has failed, and the supply knows why.
+  bool failed() const { return failed_; }
+
+  // Returns nullopt at the unit's end, when the task is stopping, and after a failure.
+  std::optional<NamedRecord<Record>> Next() {
+    while (!failed_ && !supply_.stopping()) {
+      if (verified_ && !held_.empty()) {
+        NamedRecord<Record> next = std::move(held_.front());
+        held_.pop_front();
+        return next;
+      }
+      if (ended_) break;
+      std::optional<NamedRecord<Record>> wanted = ReadOne();
+      if (wanted.has_value() && verified_) return wanted;
+      if (wanted.has_value()) held_.push_back(*std::move(wanted));
+      if (!verified_ && open_ && (ended_ || offset_ >= unit_.skip.end())) Verify();
+      if (ended_ && !failed_) Close();
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // Returns nothing for a record that is skipped, and for an attempt that failed.
+  std::optional<NamedRecord<Record>> ReadOne() {
+    if (!open_) {
+      supply_.Rest(PauseAfterFailures(unit_.failures + failures_));
+      const absl::Status opened = bodies_.Open(unit_);
+      open_ = opened.ok();
+      if (!open_) StartOver(opened);
+      return std::nullopt;
+    }
+    auto made = bodies_.Next(unit_.input);
+    if (IsPassing(made.status())) {
+      StartOver(made.status());
+      return std::nullopt;
+    }
+    ended_ = made.ok() && !made->has_value();
+    if (ended_) return std::nullopt;
+
+    const RecordRun name{.unit = unit_.id,
+                         .first = offset_++,
+                         .count = 1,
+                         .checksum = made.ok() ? (*made)->checksum
+                                               : static_cast<uint32_t>(made.status().code())};
+    checksum_ += name.checksum;
+    if (!verified_ && unit_.skip.ContainsAll(name.first, name.end())) {
+      skipped_checksum_ += name.checksum;
+      return std::nullopt;
+    }
+    if (verified_) failures_ = 0;
+    if (!made.ok()) return NamedRecord<Record>{made.status(), name};
+    return NamedRecord<Record>{std::move((*made)->record), name};
+  }
+
+  void Verify() {
+    verified_ = true;
+    if (offset_ < unit_.skip.end() || skipped_checksum_ != unit_.skip_checksum)
+      failed_ = !supply_.ReportMismatch(unit_.id);
+  }
+
+  // Reads the unit again, and skips what this run has given too.
+  void StartOver(const absl::Status& error) {
+    if (supply_.stopping()) return;
+    const absl::Status verdict = IsPassing(error) ? JudgeFailures(error, ++failures_) : error;
+    failed_ = !verdict.ok();
+    if (failed_) supply_.Fail(verdict);
+    if (verified_ && offset_ > 0) {
+      unit_.skip.Insert(0, offset_);
+      unit_.skip_checksum = checksum_;
+    }
+    held_.clear();
+    open_ = false;
+    verified_ = unit_.skip.empty();
+    offset_ = 0;
+    checksum_ = skipped_checksum_ = 0;
+  }
+
+  void Close() {
+    UnitSummary summary{.unit = unit_.id, .records = offset_, .checksum = checksum_};
+    bodies_.Close(unit_.input, summary);
+    supply_.Finish(summary);
+  }
+
+  Unit unit_;
+  UnitBodies<Record>& bodies_;
+  UnitSupply& supply_;
+  bool open_ = false;
+  bool ended_ = false;
+  bool failed_ = false;
+  bool verified_ = unit_.skip.empty();
+  // Since the last record that was given.
+  int64_t failures_ = 0;
+  int64_t offset_ = 0;
+  uint32_t checksum_ = 0;
+  uint32_t skipped_checksum_ = 0;
+  // The wanted records that lie among the skipped ones. A dead worker once held them all at once.
+  std::deque<NamedRecord<Record>> held_;
+};
+
+}  // namespace feedline
