@@ -4,6 +4,7 @@
 #include "engine/module_loader.h"
 #include "engine/synthetic/synthetic_engine.h"
 #include "engine/tensorflow/module.h"
+#include "engine/units.h"
 #include "feedline/engine.h"
 #include "reactor/macros.h"
 #include "transfer/datasets/dataset_kind.h"
@@ -16,7 +17,7 @@ absl::StatusOr<EngineWithFiles*> TensorFlow() {
   return reinterpret_cast<decltype(&FeedlineTensorFlowEngine)>(entry)();
 }
 
-class DefaultEngine final : public Engine {
+class DefaultEngine final : public Engine, public UnitEngine {
  public:
   absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override {
     FL_ASSIGN_OR_RETURN(Engine * engine, EngineFor(spec.graph));
@@ -26,6 +27,22 @@ class DefaultEngine final : public Engine {
   absl::StatusOr<SplitSources> MakeSplitSources(std::string_view graph) override {
     FL_ASSIGN_OR_RETURN(Engine * engine, EngineFor(graph));
     return engine->MakeSplitSources(graph);
+  }
+
+  absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) override {
+    if (KindOfGraph(request.graph) == DatasetKind::kCustom) return std::nullopt;
+    FL_ASSIGN_OR_RETURN(Engine * engine, EngineFor(request.graph));
+    auto* divider = dynamic_cast<UnitEngine*>(engine);
+    return divider == nullptr ? std::nullopt : divider->PlanUnits(request);
+  }
+
+  absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,
+                                                           UnitTask task) override {
+    FL_ASSIGN_OR_RETURN(Engine * engine, EngineFor(spec.graph));
+    auto* divider = dynamic_cast<UnitEngine*>(engine);
+    if (divider == nullptr)
+      return absl::UnimplementedError("This worker's engine cannot run the dataset in units.");
+    return divider->BuildUnits(std::move(spec), std::move(task));
   }
 
   void WarmUp(std::string_view graph) override {

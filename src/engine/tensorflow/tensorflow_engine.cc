@@ -20,6 +20,7 @@
 #include "engine/tensorflow/remedies.h"
 #include "engine/tensorflow/sendable.h"
 #include "engine/tensorflow/tensorflow_files.h"
+#include "engine/tensorflow/units/graph_units.h"
 #include "feedline/mutex.h"
 #include "reactor/macros.h"
 #include "tensorflow/c/c_api.h"
@@ -223,33 +224,61 @@ absl::Status CallC(const auto& function) {
   return {static_cast<absl::StatusCode>(TF_GetCode(status.get())), TF_Message(status.get())};
 }
 
-class TensorFlowEngine final : public EngineWithFiles {
+struct WorkerGraph {
+  tf::GraphDef graph;
+  bool only_components = false;
+};
+
+absl::StatusOr<WorkerGraph> ReadWorkerGraph(const PipelineSpec& spec) {
+  FL_ASSIGN_OR_RETURN(tf::GraphDef graph, ParseDatasetGraph(spec.graph));
+  FL_RETURN_IF_ERROR(CheckNoPythonOps(graph));
+  FL_RETURN_IF_ERROR(FitOpsToThisVersion(graph));
+  // Without the client's map, a compressed element is the user's own data, like any variant.
+  const bool bypassed = spec.skip_compression && BypassCompressionMap(graph);
+  return WorkerGraph{std::move(graph), bypassed || spec.for_snapshot};
+}
+
+absl::StatusOr<std::unique_ptr<Pipeline>> RunGraph(tf::GraphDef& graph, PipelineSpec& spec,
+                                                   bool only_components) {
+  NameFilesInErrors(graph);
+  LimitResources(graph, spec.autotune_ram_budget, spec.cpus, spec.for_snapshot);
+  FL_ASSIGN_OR_RETURN(std::shared_ptr<Dataset> dataset, RestingDataset::FromGraph(graph, kWorker));
+
+  Providers providers;
+  std::vector<SourceAsProvider*> lent;
+  for (std::unique_ptr<SplitSource>& source : spec.split_sources) {
+    auto provider = std::make_unique<SourceAsProvider>(std::move(source));
+    lent.push_back(provider.get());
+    providers.push_back(std::move(provider));
+  }
+  std::unique_ptr<tf::data::standalone::Iterator> iterator;
+  FL_RETURN_IF_ERROR(WithRemedy(dataset->MakeIterator(std::move(providers), &iterator), kWorker));
+  return std::make_unique<TensorFlowPipeline>(std::move(dataset), std::move(iterator),
+                                              std::move(lent), only_components);
+}
+
+class TensorFlowEngine final : public EngineWithFiles, public UnitEngine {
  public:
   absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override {
-    FL_ASSIGN_OR_RETURN(tf::GraphDef graph, ParseDatasetGraph(spec.graph));
-    FL_RETURN_IF_ERROR(CheckNoPythonOps(graph));
-    FL_RETURN_IF_ERROR(FitOpsToThisVersion(graph));
-    const bool bypassed = spec.skip_compression && BypassCompressionMap(graph);
+    FL_ASSIGN_OR_RETURN(WorkerGraph read, ReadWorkerGraph(spec));
     if (spec.shard.has_value()) {
-      FL_ASSIGN_OR_RETURN(graph, KeepShard(graph, *spec.shard));
+      FL_ASSIGN_OR_RETURN(read.graph, KeepShard(read.graph, *spec.shard));
     }
-    NameFilesInErrors(graph);
-    LimitResources(graph, spec.autotune_ram_budget, spec.cpus, spec.for_snapshot);
-    FL_ASSIGN_OR_RETURN(std::shared_ptr<Dataset> dataset,
-                        RestingDataset::FromGraph(graph, kWorker));
+    return RunGraph(read.graph, spec, read.only_components);
+  }
 
-    Providers providers;
-    std::vector<SourceAsProvider*> lent;
-    for (std::unique_ptr<SplitSource>& source : spec.split_sources) {
-      auto provider = std::make_unique<SourceAsProvider>(std::move(source));
-      lent.push_back(provider.get());
-      providers.push_back(std::move(provider));
-    }
-    std::unique_ptr<tf::data::standalone::Iterator> iterator;
-    FL_RETURN_IF_ERROR(WithRemedy(dataset->MakeIterator(std::move(providers), &iterator), kWorker));
-    // Without the client's map, a compressed element is the user's own data, like any variant.
-    return std::make_unique<TensorFlowPipeline>(std::move(dataset), std::move(iterator),
-                                                std::move(lent), bypassed || spec.for_snapshot);
+  absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) override {
+    FL_ASSIGN_OR_RETURN(tf::GraphDef graph, ParseDatasetGraph(request.graph));
+    FL_RETURN_IF_ERROR(FitOpsToThisVersion(graph));
+    return PlanGraph(std::move(graph), request.consumers);
+  }
+
+  absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,
+                                                           UnitTask task) override {
+    FL_ASSIGN_OR_RETURN(WorkerGraph read, ReadWorkerGraph(spec));
+    return RunGraphOnUnits(std::move(read.graph), task, [&](tf::GraphDef& graph) {
+      return RunGraph(graph, spec, read.only_components);
+    });
   }
 
   absl::StatusOr<SplitSources> MakeSplitSources(std::string_view bytes) override {

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/tensorflow/units/cut/step.h"
+#include "feedline/dataset.h"
+#include "units/plan.h"
+
+namespace feedline::tf_units {
+
+// A pipeline in three parts. docs/architecture.md explains sources, bodies and the tail.
+struct Cut {
+  struct Input {
+    Step source;
+    // How often the source is read in a lap, or kEndlessSize.
+    int64_t passes = 1;
+    // The size of each of those passes, or negative.
+    int64_t pass_size = kUnknownSize;
+    Chain body;
+  };
+
+  struct Tail {
+    // Maps and prefetches.
+    Chain before_batch;
+    std::optional<Step> batch;
+    std::optional<Step> shuffle;
+    // Maps, prefetches and ignore_errors.
+    Chain after_batch;
+    // Any stages, in place of the three above. Their elements have no labels.
+    Chain opaque;
+  };
+
+  std::vector<Input> inputs;
+  // Draws the index of an input, if there are several.
+  std::optional<Step> selector;
+  Tail tail;
+  // All but its details.
+  UnitPlan plan;
+};
+
+// The same steps always give the same cut. `consumers` is as in PlanRequest.
+absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, GraphEditor& editor);
+
+}  // namespace feedline::tf_units

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <utility>
+
+#include "feedline/mutex.h"
+#include "units/label.h"
+
+namespace feedline::tf_units {
+
+// The records of one element of the tail.
+struct Group {
+  Label label;
+  // The first record's key, if records have keys.
+  int64_t key = 0;
+  // The records ran out before the batch was full.
+  bool is_short = false;
+};
+
+// Carries groups past stages that keep their elements' order and number, errors included. Whoever
+// gives an element to those stages pushes its group first. Thread-safe.
+class LabelQueue {
+ public:
+  void Push(Group group) {
+    MutexLock lock(mutex_);
+    groups_.push_back(std::move(group));
+  }
+
+  // Returns a group of no records if there is none, as for the error of a cancelled stage.
+  Group Pop() {
+    MutexLock lock(mutex_);
+    if (groups_.empty()) return {};
+    Group group = std::move(groups_.front());
+    groups_.pop_front();
+    return group;
+  }
+
+ private:
+  Mutex mutex_;
+  std::deque<Group> groups_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace feedline::tf_units
