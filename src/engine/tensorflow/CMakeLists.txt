@@ -12,6 +12,8 @@ target_compile_options(feedline_tensorflow_api INTERFACE ${python_includes})
 target_link_libraries(feedline_tensorflow_api INTERFACE
   feedline_protobuf_as_in_tensorflow ${TENSORFLOW_FRAMEWORK}
   protobuf::libprotobuf absl::absl_check absl::flat_hash_set absl::statusor)
+# As in TensorFlow's own build, whose kernels abort on a tensor that its headers aligned less.
+target_compile_definitions(feedline_tensorflow_api INTERFACE EIGEN_MAX_ALIGN_BYTES=64)
 target_link_options(feedline_tensorflow_api INTERFACE LINKER:--no-undefined)
 
 add_library(feedline_tensorflow MODULE)

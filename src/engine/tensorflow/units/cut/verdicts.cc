@@ -47,6 +47,8 @@ bool IsDivisible(const Step& step) {
 
 std::string_view RemedyFor(const Step& step) {
   if (step.frozen && step.effects.draws) return "Move the random stage after the cache.";
+  if (AnyStep(step, CapturesRandomDataset))
+    return "Build the shuffled datasets inside its function, or use sample_from_datasets.";
   if (Selects(step))
     return "Apply it to the list of files or rows, before they are read, filtered or batched.";
   switch (step.kind) {
@@ -82,10 +84,10 @@ std::string Blame(const Step& step, std::vector<const Step*>& later) {
                         "`. Make a dataset of their names, and interleave a reader over it.");
   }
   later.push_back(&step);
-  if (step.kind == Kind::kMap || step.kind == Kind::kExpand) {
+  const bool maps = step.kind == Kind::kMap || FamilyOf(step.node) == "SleepDataset";
+  if (maps || step.kind == Kind::kExpand) {
     const auto holds_it = [&](const Step* other) {
-      const bool passes =
-          step.kind == Kind::kMap && (LetsMapsPass(*other) || other->kind == Kind::kZip);
+      const bool passes = maps && (LetsMapsPass(*other) || other->kind == Kind::kZip);
       return !IsDivisible(*other) && !passes;
     };
     auto culprit = std::find_if(later.rbegin(), later.rend(), holds_it);

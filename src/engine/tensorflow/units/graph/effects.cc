@@ -13,13 +13,16 @@ bool IsAmong(std::string_view family, std::initializer_list<std::string_view> fa
   return std::ranges::find(families, family) != families.end();
 }
 
+bool BeginsWithAny(std::string_view family, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes,
+                             [&](std::string_view prefix) { return family.starts_with(prefix); });
+}
+
 // TensorFlow marks these as stateful, but they give the same in every run over the same files.
 bool IsHarmless(std::string_view family) {
-  constexpr std::string_view kPrefixes[] = {"TensorArray", "Stack",          "Dummy",
-                                            "Print",       "CheckNumerics",  "AnonymousIterator",
-                                            "IteratorGet", "ResourceGather", "Write"};
-  const auto begins = [&](std::string_view prefix) { return family.starts_with(prefix); };
-  return std::ranges::any_of(kPrefixes, begins) ||
+  return BeginsWithAny(family,
+                       {"AnonymousIterator", "CheckNumerics", "Dummy", "IteratorGet", "Print",
+                        "ResourceGather", "Stack", "Stateless", "TensorArray", "Write"}) ||
          IsAmong(family, {"Assert", "ReadFile", "MatchingFiles", "ReadVariableOp", "VariableShape",
                           "VarIsInitializedOp", "VarHandleOp", "HashTable", "LookupTableFind",
                           "LookupTableSize", "LookupTableExport", "Iterator", "MakeIterator",
@@ -46,10 +49,11 @@ bool IsHarmless(std::string_view family) {
                           "ThreadPoolDataset"});
 }
 
-bool TakesResource(const tf::OpDef& definition) {
-  return std::ranges::any_of(definition.input_arg(), [](const tf::OpDef::ArgDef& argument) {
-    return argument.type() == tf::DT_RESOURCE || argument.is_ref();
-  });
+// An op of another library that takes a resource, such as a tokenizer, mostly just reads it.
+bool Mutates(std::string_view family) {
+  return BeginsWithAny(family, {"Assign", "Barrier", "CountUpTo", "InitializeTable", "LookupTable",
+                                "Queue", "Resource", "RngSkip", "Scatter", "Stateful"}) ||
+         family.ends_with("UnigramCandidateSampler");
 }
 
 bool HasSeedAttributes(const tf::OpDef& definition) {
@@ -143,8 +147,8 @@ Effects EffectFinder::OfNode(const tf::NodeDef& node, const tf::FunctionDef* sco
   // A snapshot's order depends on whether it has been written yet.
   if (family == "SnapshotDataset") effects.Add({.unrepeatable = node.op()});
   if (definition == nullptr || !definition->is_stateful() || IsHarmless(family)) return effects;
-  const bool mutates = TakesResource(*definition) && !MakesDataset(node);
-  effects.Add(mutates ? Effects{.mutation = node.op()} : Effects{.unrepeatable = node.op()});
+  effects.Add(Mutates(family) ? Effects{.mutation = node.op()}
+                              : Effects{.unrepeatable = node.op()});
   return effects;
 }
 

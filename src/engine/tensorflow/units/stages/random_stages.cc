@@ -19,8 +19,7 @@ class ShuffleIterator final : public UnaryIterator {
     const auto seed = static_cast<uint64_t>(spec.seed);
     const auto seed2 = static_cast<uint64_t>(spec.seed2);
     if (!spec.turns.has_value()) return {spec.buffer_size, seed, seed2};
-    SeededBits seeds(seed, seed2);
-    seeds.Skip(2 * (spec.turns->Next() * spec.uses + spec.use));
+    SeededBits seeds(seed, seed2, 2 * (spec.turns->Next() * spec.uses + spec.use));
     const uint32_t first = seeds.Next();
     return {spec.buffer_size, first, seeds.Next()};
   }

@@ -12,12 +12,15 @@ namespace feedline::tf_units {
 // The stream of 32-bit numbers that tf.data draws from a pair of seeds.
 class SeededBits {
  public:
-  SeededBits(uint64_t seed, uint64_t seed2) : philox_(seed, seed2) {}
+  // The adapter's own Skip would take time in proportion to `skipped`.
+  SeededBits(uint64_t seed, uint64_t seed2, uint64_t skipped = 0) : philox_(seed, seed2) {
+    philox_.Skip(skipped / Philox::kResultElementCount);
+    for (uint64_t i = 0; i < skipped % Philox::kResultElementCount; ++i) bits_();
+  }
   SeededBits(const SeededBits&) = delete;
   SeededBits& operator=(const SeededBits&) = delete;
 
   uint32_t Next() { return bits_(); }
-  void Skip(uint64_t count) { bits_.Skip(count); }
 
  private:
   using Philox = tensorflow::random::PhiloxRandom;
