@@ -40,6 +40,7 @@ endif()
 # Each folder is a target that links only to those above it in this list.
 add_subdirectory(proto)
 add_subdirectory(src/reactor)
+add_subdirectory(src/units)
 add_subdirectory(src/transfer)
 add_subdirectory(src/client)
 add_subdirectory(src/cluster)

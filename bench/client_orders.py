@@ -52,7 +52,7 @@ def in_tensorflow(
 ) -> Sample:
     """TensorFlow's `distribute`, or Feedline's if there is a transport."""
     distribute = (feedline if transport else STOCK).distribute(
-        "parallel_epochs",
+        WORKLOADS[workload].processing_mode,
         service,
         data_transfer_protocol=transport or None,
         compression="AUTO" if compress else None,
@@ -71,7 +71,8 @@ def register(service: str, workload: str, **_: int) -> Sample:
 
 
 def in_numpy(service: str, workload: str, seconds: float, transport: str, **_: int) -> Sample:
-    with feedline.read(service, workload, "parallel_epochs", transport=transport) as reader:
+    mode = WORKLOADS[workload].processing_mode
+    with feedline.read(service, workload, mode, transport=transport) as reader:
         return rate_of(reader, seconds)
 
 

@@ -77,8 +77,20 @@ def photographs() -> tf.data.Dataset:
     return jpegs.map(crop, num_parallel_calls=tf.data.AUTOTUNE).batch(IMAGE_BATCH[0])
 
 
+def token_rows() -> tf.data.Dataset:
+    """The same size as `tokens`, but 512 rows that workers can share."""
+    rows = np.random.default_rng(0).integers(0, 1 << 31, (512, 2048), dtype=np.int32)
+    return tf.data.Dataset.from_tensor_slices(rows).repeat()
+
+
+def numbered_images() -> tf.data.Dataset:
+    """The batch of `images`, once for each number."""
+    batch = next(iter(images()))
+    return scalars().map(lambda _: batch)
+
+
 def splits() -> tf.data.Dataset:
-    """Under dynamic sharding, each element takes 500 splits from the dispatcher."""
+    """Under dynamic sharding, each element takes 500 of the source's."""
     return scalars().batch(500)
 
 
@@ -106,4 +118,8 @@ WORKLOADS = {
     "padded_text": Workload(padded_text, 50),
     "photographs": Workload(photographs, 2),
     "splits": Workload(splits, 1, "distributed_epoch"),
+    "shared_scalars": Workload(scalars, 200, "distributed_epoch"),
+    "shared_tokens": Workload(token_rows, 200, "distributed_epoch"),
+    "shared_images": Workload(numbered_images, 8, "distributed_epoch"),
+    "shared_photographs": Workload(photographs, 2, "distributed_epoch"),
 }

@@ -54,6 +54,9 @@ struct DispatcherConfig {
   // The cluster's id stays beside it, in the same name with ".id".
   std::string address_file;
   Security security;
+  // Lets an epoch go on when a unit gives other records as it is redone, which may lose or repeat
+  // some. The status counts such units.
+  bool allow_differing_replay = false;
 };
 
 // Hands out tasks to workers, and tells trainers where to read.

@@ -130,6 +130,7 @@ class DispatchServer(_Server):
         security: Security | None = None,
         http_port: int | None = None,
         snapshot_root: str | os.PathLike[str] | None = None,
+        allow_differing_replay: bool = False,
         port_range: tuple[int, int] | None = None,
         address_file: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -142,6 +143,7 @@ class DispatchServer(_Server):
             security,
             http_port=http_port,
             snapshot_root=_path("snapshot_root", snapshot_root),
+            allow_differing_replay=allow_differing_replay,
             port=first_port,
             last_port=last_port,
             address_file=_path("address_file", address_file),

@@ -19,6 +19,9 @@ struct DatasetTraits {
   bool may_stop_early = false;
   // Whether it makes one element of each split, so that sharding cannot change their number.
   bool keeps_cardinality = false;
+  // Empty if workers that each run the whole pipeline on their own splits give its local records.
+  // Otherwise it says which stage would not.
+  std::string split_hazard;
 };
 
 struct PreparedGraph : DatasetTraits {

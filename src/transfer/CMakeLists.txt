@@ -1,2 +1,2 @@
 feedline_library(feedline_transfer
-  LINKS feedline_reactor feedline_wire Snappy::snappy absl::cord absl::flat_hash_map)
+  LINKS feedline_reactor feedline_units Snappy::snappy absl::cord absl::flat_hash_map)

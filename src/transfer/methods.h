@@ -57,6 +57,8 @@ inline constexpr Method<wire::TaskReport, wire::TaskReportResponse> kReportTask{
     "/feedline.DispatcherExtension/ReportTask"};
 inline constexpr Method<wire::AttendRequest, wire::Empty> kAttend{
     "/feedline.DispatcherExtension/Attend"};
+inline constexpr Method<wire::LifelineRequest, wire::Empty> kLifeline{
+    "/feedline.DispatcherExtension/Lifeline"};
 inline constexpr Method<wire::Empty, wire::Catalog> kListCatalog{"/feedline.Catalog/List"};
 inline constexpr Method<wire::RemoveDatasetRequest, wire::Empty> kRemoveDataset{
     "/feedline.Catalog/RemoveDataset"};

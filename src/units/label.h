@@ -21,7 +21,12 @@ struct RecordRun {
 };
 
 // Names the records that an element holds. It is empty unless the epoch is divided into units.
-using Label = absl::InlinedVector<RecordRun, 1>;
+class Label : public absl::InlinedVector<RecordRun, 1> {
+ public:
+  using InlinedVector::InlinedVector;
+  // Writes the inline run once. Moving a label copies it, and GCC would call that uninitialized.
+  Label() : InlinedVector(1) { clear(); }
+};
 
 inline void Append(Label& label, const RecordRun& run) {
   RecordRun* last = label.empty() ? nullptr : &label.back();

@@ -131,8 +131,8 @@ class RecordStream {
     if (unit.skip.empty()) {
       const auto positions = static_cast<double>(unit.end - unit.begin);
       const auto scaled = [&](double factor) {
-        return static_cast<int64_t>(
-            std::clamp(std::ceil(positions * std::min(factor, kFastestGrowth)), 1.0, kMostPositions));
+        return static_cast<int64_t>(std::clamp(
+            std::ceil(positions * std::min(factor, kFastestGrowth)), 1.0, kMostPositions));
       };
       const auto records = static_cast<double>(std::max<int64_t>(input.reader->records_read(), 1));
       input.positions = scaled(absl::FDivDuration(kUnitTime, supply_.Now() - input.opened));

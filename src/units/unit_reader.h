@@ -94,11 +94,11 @@ class UnitReader {
     ended_ = made.ok() && !made->has_value();
     if (ended_) return std::nullopt;
 
-    const RecordRun name{.unit = unit_.id,
-                         .first = offset_++,
-                         .count = 1,
-                         .checksum = made.ok() ? (*made)->checksum
-                                               : static_cast<uint32_t>(made.status().code())};
+    const RecordRun name{
+        .unit = unit_.id,
+        .first = offset_++,
+        .count = 1,
+        .checksum = made.ok() ? (*made)->checksum : static_cast<uint32_t>(made.status().code())};
     checksum_ += name.checksum;
     if (!verified_ && unit_.skip.ContainsAll(name.first, name.end())) {
       skipped_checksum_ += name.checksum;

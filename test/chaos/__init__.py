@@ -1,1 +1,4 @@
 """Real servers and a real trainer under random faults. Run it with `./run chaos`."""
+
+# A prime, so that an epoch has one short batch.
+BATCH = 31

@@ -1,4 +1,4 @@
-"""Trains from three workers under random faults, and accounts for every element."""
+"""Trains from three workers under random faults, and accounts for every record."""
 
 import argparse
 import json
@@ -17,7 +17,8 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from chaos.victim import DRAIN_TIMEOUT_SECONDS, Victim
+from chaos import BATCH
+from chaos.victim import Victim
 from harness.cluster import DIE_WITH_PARENT, PRIVATE_NETWORKS, Role, Setting, command_for
 from harness.hosts import Host, network, why_no_hosts
 
@@ -44,11 +45,12 @@ def start(stack: ExitStack, victim: Victim) -> Victim:
 
 
 def start_trainer(
-    stack: ExitStack, host: Host | None, address: str, elements: int, reader: str
+    stack: ExitStack, host: Host | None, address: str, records: int, reader: str
 ) -> queue.Queue[Epoch | None]:
     """Returns its epochs as they end, and then None if it does."""
     log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-    command = [sys.executable, "-m", "chaos.trainer_process", address, str(elements), reader]
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    command = [sys.executable, "-m", "chaos.trainer_process", address, folder, str(records), reader]
     trainer = subprocess.Popen(
         [*DIE_WITH_PARENT, *(host.launcher if host else []), *command],
         stdout=subprocess.PIPE,
@@ -85,9 +87,11 @@ def growth(samples: Sequence[float]) -> str:
 def report(epochs: list[Epoch], dispatcher: Victim, workers: list[Victim]) -> list[str]:
     """Returns the broken promises."""
     log = dispatcher.log()
-    ends = re.findall(r"Ended epoch (\d+) of job 'chaos' with up to (\d+) splits lost", log)
+    ends = re.findall(r"epoch (\d+) of job 'chaos' may have got up to (\d+) elements twice", log)
     # The dispatcher numbers epochs from 0, and this report from 1.
-    counted = {int(epoch) + 1: int(splits) for epoch, splits in ends if int(epoch) < len(epochs)}
+    counted = {
+        int(epoch) + 1: BATCH * int(count) for epoch, count in ends if int(epoch) < len(epochs)
+    }
     totals = sum(map(Counter, epochs), Counter[str]())
     for role, victims in (("Dispatcher", [dispatcher]), ("Worker", workers)):
         faults = sum((victim.suffered for victim in victims), Counter[str]())
@@ -98,12 +102,13 @@ def report(epochs: list[Epoch], dispatcher: Victim, workers: list[Victim]) -> li
     print(f"Workers presumed dead: {log.count('is presumed dead:')}")
     print(f"Of those, back again: {log.count(' is back')}")
     print(f"Epochs: {len(epochs)}")
+    print(f"Tasks whose work was redone: {log.count(' is redone')}")
     for outcome in ("delivered", "repeated", "lost"):
-        print(f"Elements {outcome}: {totals[outcome]:,}")
-    print(f"Counted by the dispatcher as possibly lost: {sum(counted.values()):,}")
+        print(f"Records {outcome}: {totals[outcome]:,}")
+    print(f"Counted by the dispatcher as possibly repeated: {sum(counted.values()):,}")
     problems = [problem for victim in (dispatcher, *workers) for problem in victim.problems]
     for number, epoch in enumerate(epochs, 1):
-        if epoch["repeated"] or epoch["lost"] > counted.get(number, 0):
+        if epoch["lost"] or epoch["repeated"] > counted.get(number, 0) or epoch["short"] > 1:
             problems.append(f"epoch {number}: {epoch}, with {counted.get(number, 0)} counted")
     return problems
 
@@ -111,7 +116,7 @@ def report(epochs: list[Epoch], dispatcher: Victim, workers: list[Victim]) -> li
 def main() -> None:
     parser = argparse.ArgumentParser("./run chaos", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="how long faults go on [20]")
-    parser.add_argument("--elements", type=int, default=20_000, help="in each epoch [20000]")
+    parser.add_argument("--records", type=int, default=24_000, help="in each epoch [24000]")
     parser.add_argument("--reader", choices=["stock", "feedline"], default="stock", help="[stock]")
     parser.add_argument("--seed", default="1", help="chooses the faults [1]")
     parser.add_argument("--logs", type=Path, help="a folder to leave the servers' logs in")
@@ -131,21 +136,12 @@ def main() -> None:
         # Memory can be followed only in a process that lives on: the dispatcher for the last third
         # of the time, and the first worker throughout.
         spared_from = end - 20 * arguments.minutes
-        command = partial(
-            command_on,
-            hosts[0],
-            "dispatcher",
-            {"work_dir": str(work_dir), "worker_timeout_ms": 1},
-        )
+        command = partial(command_on, hosts[0], "dispatcher", {"work_dir": str(work_dir)})
         dispatcher = start(
             stack, Victim(command, hosts[0], DISPATCHER_FAULTS, arguments.seed, spared_from)
         )
         address = dispatcher.server.address
-        settings: dict[str, Setting] = {
-            "dispatcher_address": address,
-            "heartbeat_interval_ms": 1000,
-            "drain_timeout_ms": 1000 * DRAIN_TIMEOUT_SECONDS,
-        }
+        settings: dict[str, Setting] = {"dispatcher_address": address}
         workers = [
             start(
                 stack,
@@ -159,7 +155,7 @@ def main() -> None:
             )
             for i, host in enumerate(hosts[2:])
         ]
-        finished = start_trainer(stack, hosts[1], address, arguments.elements, arguments.reader)
+        finished = start_trainer(stack, hosts[1], address, arguments.records, arguments.reader)
 
         epochs: list[Epoch] = []
         memory: dict[str, list[float]] = {

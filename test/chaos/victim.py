@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from harness.cluster import Server
 from harness.hosts import Host
 
-DRAIN_TIMEOUT_SECONDS = 60
+# The default of --drain_timeout_ms.
+DRAIN_TIMEOUT_SECONDS = 25
 
 
 class Victim(threading.Thread):
@@ -75,7 +76,7 @@ class Victim(threading.Thread):
         )
         self.suffered[fault] += 1
         # Some are shorter than it takes to presume a worker dead, and some are longer.
-        seconds = self._random.uniform(0.1, 12)
+        seconds = self._random.uniform(0.1, self._random.choice([6, 6, 30]))
         if fault == "freeze":
             process.send_signal(signal.SIGSTOP)
             time.sleep(seconds)

@@ -60,6 +60,18 @@ class StateFuzzer {
   }
 
  private:
+  EpochTable::Division Divide(const wire::GetOrCreateIterationRequest& request) {
+    if (state_->JobToDivide(request) == nullptr) return {};
+    EpochTable::Division division{input_.ConsumeIntegralInRange(1, 2)};
+    if (input_.ConsumeBool()) return division;
+    wire::UnitPlan& plan = *division.units.emplace().mutable_plan();
+    plan.set_laps(input_.ConsumeIntegralInRange(-1, 2));
+    plan.set_batches_span_laps(input_.ConsumeBool());
+    for (int64_t i = 0; i < division.num_split_sources; ++i)
+      plan.add_inputs()->set_size(input_.ConsumeIntegralInRange(-2, 5));
+    return division;
+  }
+
   template <typename Response>
   void Learn(const absl::StatusOr<Response>& response) {
     if (response.ok()) maker_.Learn(*response);
@@ -82,9 +94,7 @@ class StateFuzzer {
     Learn(state_->GetOrCreateJob(maker_.Make<wire::GetOrCreateJobRequest>(), now_));
     const auto request = maker_.Make<wire::GetOrCreateIterationRequest>();
     if (!state_->AdmitToEpoch(request, now_).ok()) return;
-    const auto pinned = state_->Pin(request, state_->DatasetToSplit(request) == nullptr
-                                                 ? 0
-                                                 : input_.ConsumeIntegralInRange(1, 2));
+    const auto pinned = state_->Pin(request, Divide(request));
     if (!pinned.ok()) return;
     for (const wire::TaskDef& task : pinned->new_tasks) maker_.Learn(task);
     Learn(state_->AddClient(pinned->epoch_id, now_, request.trainer()));

@@ -37,15 +37,17 @@ def test_run_without_conda_says_what_to_install(tmp_path):
 def test_demo_learns_and_leaves_no_process():
     command = [sys.executable, ROOT / "examples/demo.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
-        ready = [demo.stdout.readline() for _ in range(3)]
+        ready = [demo.stdout.readline() for _ in range(4)]
         assert get(demo.stdout.readline().split()[-1])[0] == 200
         servers = psutil.Process(demo.pid).children()
         output = demo.stdout.read()
     assert demo.returncode == 0
     assert all("listening on" in line for line in ready)
-    assert len(servers) == 3
+    assert len(servers) == 4
     assert not any(server.is_running() for server in servers)
     assert float(re.search(r"Test accuracy: ([\d.]+)%", output)[1]) > 90
+    assert "Killed a worker" in output
+    assert output.count("1,437 records arrived once, 0 lost, 0 repeated") == 8
     assert "(1,600 of 1,600 arrived)" in output
 
 

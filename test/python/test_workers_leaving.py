@@ -237,7 +237,7 @@ def test_cluster_exits_when_its_last_trainer_has_left():
 
 
 def test_chaos_driver_accounts_for_an_epoch():
-    command = [sys.executable, "-m", "chaos", "--minutes=0", "--elements=500"]
+    command = [sys.executable, "-m", "chaos", "--minutes=0", "--records=500"]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "Elements repeated: 0" in result.stdout
+    assert "Records lost: 0" in result.stdout

@@ -95,8 +95,9 @@ void Inbox::Wake(Callback on_ready) {
 void Inbox::Push(const std::shared_ptr<LinkQueue>& queue, std::vector<ReceivedElement> elements) {
   MutexLock lock(mutex_);
   if (finished_ || elements.empty()) return;
-  if (queue->batches_.empty()) turns_.push_back(queue);
+  if (queue->batches_.empty() && !queue->withheld_) turns_.push_back(queue);
   queue->batches_.push_back(std::move(elements));
+  if (queue->withheld_) return;
   Callback on_ready = EndStarving();
   lock.unlock();
   Wake(std::move(on_ready));
@@ -113,6 +114,19 @@ int64_t Inbox::Report(LinkQueue& queue, size_t urgent_bytes) {
   queue.bytes_until_urgent_ = urgent_bytes;
   queue.told_ = LinkQueue::Told::kNothing;
   return queue.taken_;
+}
+
+void Inbox::Withhold(const std::shared_ptr<LinkQueue>& queue, bool withheld) {
+  MutexLock lock(mutex_);
+  if (std::exchange(queue->withheld_, withheld) == withheld || queue->batches_.empty()) return;
+  if (withheld || finished_) {
+    std::erase(turns_, queue);
+    return;
+  }
+  turns_.push_back(queue);
+  Callback on_ready = EndStarving();
+  lock.unlock();
+  Wake(std::move(on_ready));
 }
 
 void Inbox::Clear(const std::shared_ptr<LinkQueue>& queue) {

@@ -42,6 +42,7 @@ class Inbox {
     int64_t taken_ = 0;
     size_t bytes_until_urgent_ = 0;
     Told told_ = Told::kNothing;
+    bool withheld_ = false;
   };
 
   explicit Inbox(Clock& clock) : clock_(clock) {}
@@ -56,6 +57,9 @@ class Inbox {
 
   // Returns how many have ever been taken from the queue. The next `urgent_bytes` are enough.
   int64_t Report(LinkQueue& queue, size_t urgent_bytes = 0);
+
+  // While a queue is withheld, the trainer gets nothing from it.
+  void Withhold(const std::shared_ptr<LinkQueue>& queue, bool withheld);
 
   // Drops what is in the queue.
   void Clear(const std::shared_ptr<LinkQueue>& queue);
@@ -90,7 +94,7 @@ class Inbox {
   Clock& clock_;
   mutable Mutex mutex_;
   std::condition_variable changed_;
-  // The queues that hold something.
+  // The queues that hold something, and are not withheld.
   std::deque<std::shared_ptr<LinkQueue>> turns_ ABSL_GUARDED_BY(mutex_);
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status outcome_ ABSL_GUARDED_BY(mutex_);

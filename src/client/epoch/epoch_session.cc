@@ -169,7 +169,8 @@ void EpochSession::OnNews(const wire::ClientHeartbeatResponse& news) {
   tasks_->Update(news);
   if (news.iteration_finished()) return;
   const bool pushed = edition_ != 0 && !news.has_block_round();
-  if (pushed && (news.task_info_size() <= kFewTasks || tasks_->idle())) {
+  if (pushed &&
+      (news.task_info_size() <= kFewTasks || tasks_->idle() || !news.revoked_tasks().empty())) {
     Heartbeat();
     return;
   }
@@ -203,6 +204,7 @@ void EpochSession::Release() {
   if (!client_id_.has_value()) return;
   wire::IterationClientId request;
   request.set_iteration_client_id(*client_id_);
+  tasks_->DescribeParting(request);
   scope_.Send(context_.runtime.dispatcher(), methods::kReleaseIterationClient, request, {},
               [this](const absl::StatusOr<wire::Empty>& /*response*/) { hold_.reset(); });
 }

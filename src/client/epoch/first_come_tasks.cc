@@ -6,7 +6,9 @@
 #include "absl/strings/match.h"
 #include "client/epoch/task_set.h"
 #include "client/links/link.h"
+#include "transfer/encoding/frame.h"
 #include "transfer/transports/transports.h"
+#include "units/wire_format.h"
 
 namespace feedline {
 namespace {
@@ -32,6 +34,13 @@ class FirstComeTasks final : public TaskSet {
       Connect(RouteTo(info, context_.runtime),
               /*unary=*/context_.options.transport == kUnaryTransport);
     }
+    revoked_.assign(news.revoked_tasks().begin(), news.revoked_tasks().end());
+    for (const int64_t id : revoked_) {
+      if (tasks_.contains(id)) Close(tasks_.at(id));
+    }
+    for (const int64_t id : news.forfeited_tasks()) {
+      if (tasks_.contains(id)) Forfeit(tasks_.at(id));
+    }
     const absl::Time now = context_.loop().Now();
     std::erase_if(tasks_, [&](const auto& entry) {
       return !listed.contains(entry.first) && now - entry.second.unlisted_at > kUnlistedTaskMemory;
@@ -44,7 +53,28 @@ class FirstComeTasks final : public TaskSet {
       task.link->SetListed(task.listed);
       live_ += task.listed ? 1 : 0;
     }
+    epoch_finished_ = news.iteration_finished();
     if (news.iteration_finished() || OwnTasksAreDone()) Finish();
+  }
+
+  void Describe(wire::ClientHeartbeatRequest& heartbeat) const override {
+    heartbeat.set_keeps_labels(true);
+    for (const int64_t id : revoked_) {
+      wire::RecordClaim& claim = *heartbeat.add_claims();
+      claim.set_task_id(id);
+      if (tasks_.contains(id)) PackRuns(tasks_.at(id).unreported, *claim.mutable_runs());
+    }
+  }
+
+  void DescribeParting(wire::IterationClientId& release) override {
+    if (context_.options.job_name.empty() || epoch_finished_) return;
+    for (auto& [id, task] : tasks_) {
+      Close(task);
+      if (task.unreported.empty()) continue;
+      wire::RecordClaim& claim = *release.add_claims();
+      claim.set_task_id(id);
+      PackRuns(task.unreported, *claim.mutable_runs());
+    }
   }
 
   bool idle() const override { return live_ == 0; }
@@ -75,7 +105,20 @@ class FirstComeTasks final : public TaskSet {
     std::unique_ptr<Link> link;
     bool listed = true;
     absl::Time unlisted_at = absl::InfiniteFuture();
+    // What Link::Surrender gave.
+    Label unreported;
   };
+
+  static void Close(Task& task) {
+    if (task.link != nullptr) task.unreported = std::exchange(task.link, nullptr)->Surrender();
+  }
+
+  void Forfeit(Task& task) {
+    Close(task);
+    int64_t records = 0;
+    for (const RecordRun& run : task.unreported) records += run.count;
+    if (records > 0) context_.inbox.Finish(ForfeitError(records));
+  }
 
   // TensorFlow's rule for target_workers="AUTO", but with a machine in place of a process.
   bool MayRead(const wire::TaskInfo& task, wire::DeploymentMode mode) const {
@@ -110,7 +153,7 @@ class FirstComeTasks final : public TaskSet {
   }
 
   void OnEnded(int64_t id, const absl::Status& status) {
-    if (finished_ || !tasks_.contains(id)) return;
+    if (finished_ || !tasks_.contains(id) || tasks_.at(id).link == nullptr) return;
     Task& task = tasks_.at(id);
     if (absl::IsUnimplemented(status)) {
       Connect({id, task.address, context_.runtime.WorkerChannel(task.address)}, /*unary=*/true);
@@ -118,7 +161,7 @@ class FirstComeTasks final : public TaskSet {
       return;
     }
     if (!status.ok()) context_.inbox.Finish(status);
-    task.link.reset();
+    Close(task);
     any_ended_ = true;
     if (!task.listed || --live_ > 0) return;
     OwnTasksAreDone() ? Finish() : on_idle_();
@@ -128,7 +171,7 @@ class FirstComeTasks final : public TaskSet {
     if (std::exchange(finished_, true)) return;
     const Scope::Hold hold = scope_.HoldBack([this] {
       context_.inbox.Finish(absl::OkStatus());
-      for (auto& [id, task] : tasks_) task.link.reset();
+      for (auto& [id, task] : tasks_) Close(task);
     });
     for (auto& [id, task] : tasks_) {
       if (task.link != nullptr) task.link->Finish(hold);
@@ -145,6 +188,9 @@ class FirstComeTasks final : public TaskSet {
   bool passes_over_some_ = false;
   bool any_ended_ = false;
   bool finished_ = false;
+  bool epoch_finished_ = false;
+  // The tasks for which the dispatcher wants a claim.
+  std::vector<int64_t> revoked_;
 };
 
 }  // namespace

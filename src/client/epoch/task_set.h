@@ -28,6 +28,8 @@ class TaskSet {
 
   // As Link::Leave.
   virtual void Leave(const Scope::Hold& /*hold*/) {}
+  // Call it last, once Leave has let go of its hold.
+  virtual void DescribeParting(wire::IterationClientId& /*release*/) {}
 };
 
 // Takes elements from whichever task has them. `on_idle` runs when the last task ends.

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "client/links/reader_context.h"
+#include "units/label.h"
 
 namespace feedline {
 
@@ -36,6 +37,10 @@ class Link {
 
   // The epoch is over. Keeps `hold` for as long as an element may still be on its way.
   virtual void Finish(const Scope::Hold& /*hold*/) {}
+
+  // For a link that is about to be destroyed. If its task has units, this drops what the trainer
+  // has not taken, and returns what it has taken and the task may not have reported.
+  virtual Label Surrender() { return {}; }
 
   // The reader is closing. Keeps `hold` until the worker has taken back what it can.
   virtual void Leave(const Scope::Hold& /*hold*/) {}

@@ -3,9 +3,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/links/credit_window.h"
+#include "client/links/label_book.h"
 #include "client/links/link.h"
 #include "client/links/worker_stream.h"
 #include "client/runtime/process.h"
+#include "transfer/encoding/frame.h"
 
 namespace feedline {
 namespace {
@@ -37,6 +39,19 @@ class StreamLink final : public Link, WorkerStream::Listener {
     Connect();
   }
 
+  // Every record has been delivered, so whatever is unacknowledged here has gone to others too.
+  void Finish(const Scope::Hold& /*hold*/) override {
+    if (!labels_.in_use()) return;
+    if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
+  }
+
+  Label Surrender() override {
+    if (!labels_.in_use()) return {};
+    context_.inbox.Clear(queue_);
+    CountTaken();
+    return labels_.Unreported();
+  }
+
   void Leave(const Scope::Hold& hold) override {
     if (phase_ == Phase::kDormant || phase_ == Phase::kEnded) return;
     leaving_ = hold;
@@ -55,7 +70,8 @@ class StreamLink final : public Link, WorkerStream::Listener {
   }
 
   void OpenQueue() {
-    queue_start_ = received_;
+    queue_start_ = acknowledged_ = received_;
+    labels_.Restart(received_);
     queue_ = std::make_shared<Inbox::LinkQueue>(scope_.Bind([this](bool urgent) {
       if (urgent) {
         Acknowledge();
@@ -70,10 +86,33 @@ class StreamLink final : public Link, WorkerStream::Listener {
     if (stream_ != nullptr || !listed_ || phase_ == Phase::kDormant || phase_ == Phase::kEnded)
       return;
     Listener& listener = *this;
+    const wire::StreamRequest first = Report();
+    acknowledging_ = first.acknowledged();
+    opened_ = false;
     stream_ =
-        std::make_unique<WorkerStream>(context_, task_, reader_id_, received_, Report(), listener);
+        std::make_unique<WorkerStream>(context_, task_, reader_id_, received_, first, listener);
   }
 
+  int64_t CountTaken(size_t urgent_bytes = 0) {
+    const int64_t taken = queue_start_ + context_.inbox.Report(*queue_, urgent_bytes);
+    labels_.Take(taken);
+    return taken;
+  }
+
+  void SendReport() {
+    const wire::StreamRequest request = Report();
+    (opened_ ? acknowledged_ : acknowledging_) = request.acknowledged();
+    stream_->Send(request);
+  }
+
+  // The worker has given all that it had not seen acknowledged to other readers.
+  absl::Status DropForfeited() {
+    context_.inbox.Clear(queue_);
+    const int64_t used = CountTaken() - acknowledged_;
+    return used > 0 && !context_.options.job_name.empty() ? ForfeitError(used) : absl::OkStatus();
+  }
+
+  bool is_cache() const { return !context_.options.trainer_id.empty(); }
   size_t byte_share() const { return context_.options.buffer_bytes / owner_.sharers(); }
 
   wire::StreamRequest Report() {
@@ -84,7 +123,7 @@ class StreamLink final : public Link, WorkerStream::Listener {
     const size_t span = std::min(bytes / std::max<size_t>(window_.element_bytes(), 1), elements) *
                         window_.element_bytes();
     wire::StreamRequest request;
-    request.set_acknowledged(queue_start_ + context_.inbox.Report(*queue_, span / 4));
+    request.set_acknowledged(CountTaken(span / 4));
     request.set_window_bytes(static_cast<int64_t>(bytes));
     request.set_window_elements(static_cast<int64_t>(elements));
     request.set_gives_back(phase_ == Phase::kGivingBack);
@@ -93,26 +132,41 @@ class StreamLink final : public Link, WorkerStream::Listener {
 
   void Acknowledge() {
     acknowledgement_ = {};
-    if (stream_ != nullptr && phase_ == Phase::kReading) stream_->Send(Report());
+    if (stream_ != nullptr && phase_ == Phase::kReading) SendReport();
   }
 
   // If the connection breaks first, the next one says it again.
   void GiveBack() {
     if (std::exchange(phase_, Phase::kGivingBack) == Phase::kGivingBack) return;
     context_.inbox.Clear(queue_);
-    if (stream_ != nullptr) stream_->Send(Report());
+    if (stream_ != nullptr) SendReport();
   }
 
   void OnOpened(const wire::StreamResponse::Opened& opened) override {
     const bool same_worker = std::exchange(worker_uid_, opened.worker_uid()) == opened.worker_uid();
-    if (opened.resumed()) return;
+    opened_ = true;
+    acknowledged_ = acknowledging_;
+    if (opened.resumed()) {
+      context_.inbox.Withhold(queue_, false);
+      return;
+    }
     // That worker has dealt them to others. Those of a worker that has died are nobody else's.
-    if (same_worker) context_.inbox.Clear(queue_);
+    if (same_worker && phase_ == Phase::kReading && !is_cache()) {
+      if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
+    } else if (same_worker) {
+      context_.inbox.Clear(queue_);
+    }
     OpenQueue();
   }
 
   void OnFrame(const wire::StreamResponse& frame, std::vector<ReceivedElement> elements) override {
     if (phase_ != Phase::kReading) return;
+    if (!labels_.Add(frame, elements.size())) {
+      OnEnded(absl::DataLossError(absl::StrCat(
+          "The worker at ", task_.address,
+          " sent labels that do not fit its elements. Run the same release on both sides.")));
+      return;
+    }
     backoff_.Reset();
     received_ += std::ssize(elements);
     const bool grew =
@@ -136,6 +190,11 @@ class StreamLink final : public Link, WorkerStream::Listener {
   void OnEnded(const absl::Status& status) override {
     stream_.reset();
     if (IsRetryable(status)) {
+      // While the worker hears nothing, it may give these elements to the job's other readers.
+      if (labels_.in_use() && !context_.options.job_name.empty())
+        context_.inbox.Withhold(queue_, true);
+      // A reader that leaves can tell the dispatcher what it took, if the worker is gone.
+      if (labels_.in_use() && backoff_.at_longest()) leaving_.reset();
       if (context_.watcher.on_retry) context_.watcher.on_retry(status);
       if (backoff_.at_longest())
         context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), status);
@@ -143,7 +202,11 @@ class StreamLink final : public Link, WorkerStream::Listener {
       return;
     }
     // All is acknowledged, so anything still here has gone to others.
-    if (status.ok()) context_.inbox.Clear(queue_);
+    if (status.ok() && phase_ == Phase::kReading && labels_.in_use()) {
+      if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
+    } else if (status.ok()) {
+      context_.inbox.Clear(queue_);
+    }
     phase_ = status.ok() && phase_ == Phase::kGivingBack ? Phase::kDormant : Phase::kEnded;
     if (std::exchange(leaving_, nullptr) != nullptr) return;
     phase_ == Phase::kDormant ? owner_.on_dormant() : owner_.on_ended(status);
@@ -162,6 +225,12 @@ class StreamLink final : public Link, WorkerStream::Listener {
   std::shared_ptr<Inbox::LinkQueue> queue_;
   // The number of the queue's first element.
   int64_t queue_start_ = 0;
+  // What has been acknowledged on a stream that the worker had opened, and on one that it has yet
+  // to.
+  int64_t acknowledged_ = 0;
+  int64_t acknowledging_ = 0;
+  bool opened_ = false;
+  LabelBook labels_;
   CreditWindow window_;
 
   std::unique_ptr<WorkerStream> stream_;

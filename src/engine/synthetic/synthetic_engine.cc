@@ -13,6 +13,7 @@
 #include "feedline/wire/graph.pb.h"
 #include "reactor/macros.h"
 #include "transfer/datasets/dataset_kind.h"
+#include "units/record_stream.h"
 
 namespace feedline {
 namespace {
@@ -86,25 +87,86 @@ class IndexSource final : public SplitSource {
   std::atomic<int64_t> next_ = 0;
 };
 
+class ElementMaker {
+ public:
+  explicit ElementMaker(const SyntheticDataset& dataset)
+      : production_time_(dataset.production_time),
+        payload_(std::make_shared<std::string>(dataset.Payload())) {}
+
+  Element Make(int64_t index) const {
+    const auto storage = std::make_shared<Storage>(payload_, index);
+    absl::SleepFor(production_time_);
+    return {.components = {{wire::DT_INT64, {}, {BytesOf(storage->index)}},
+                           {wire::DT_UINT8, {std::ssize(*payload_)}, {*payload_}}},
+            .owner = storage};
+  }
+
+ private:
+  struct Storage {
+    std::shared_ptr<const std::string> payload;
+    int64_t index = 0;
+  };
+
+  const absl::Duration production_time_;
+  const std::shared_ptr<const std::string> payload_;
+};
+
+// A record is an element's index, so that one which is skipped takes no time.
+class SyntheticUnitPipeline final : public UnitPipeline, UnitBodies<int64_t> {
+ public:
+  SyntheticUnitPipeline(const SyntheticDataset& dataset, UnitTask task)
+      : maker_(dataset), size_(dataset.count), task_(std::move(task)) {}
+
+  absl::StatusOr<std::optional<Element>> Next() override {
+    const RecordStream<int64_t>::Step step = records_.Next();
+    const auto* next = std::get_if<NamedRecord<int64_t>>(&step);
+    if (next == nullptr) return std::nullopt;
+    made_ = next->name;
+    return maker_.Make(*next->record);
+  }
+
+  Label TakeLabel() override { return {made_}; }
+  int64_t size() const override { return size_; }
+
+ private:
+  absl::Status Open(const Unit& unit) override {
+    next_ = unit.begin;
+    end_ = unit.end;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::optional<Made>> Next(int64_t /*input*/) override {
+    if (next_ >= end_) return std::nullopt;
+    const int64_t index = next_++;
+    return Made{index, static_cast<uint32_t>(index)};
+  }
+
+  void Close(int64_t /*input*/, UnitSummary& /*summary*/) override {}
+  int64_t ChooseInput() override { return 0; }
+
+  const ElementMaker maker_;
+  const int64_t size_;
+  const UnitTask task_;
+  RecordStream<int64_t> records_{task_.plan, /*batch_size=*/1, *this, *task_.supply};
+  int64_t next_ = 0;
+  int64_t end_ = 0;
+  RecordRun made_;
+};
+
 class SyntheticPipeline final : public Pipeline {
  public:
   SyntheticPipeline(const SyntheticDataset& dataset, std::unique_ptr<SplitSource> indices)
-      : production_time_(dataset.production_time),
-        payload_(std::make_shared<std::string>(dataset.Payload())),
-        indices_(std::move(indices)) {}
+      : maker_(dataset), indices_(std::move(indices)) {}
 
   absl::StatusOr<std::optional<Element>> Next() override {
     FL_ASSIGN_OR_RETURN(const std::optional<Split> split, indices_->Next());
     if (!split.has_value()) return std::nullopt;
-    const auto storage = std::make_shared<Storage>(payload_);
-    if (!storage->index.ParseFromString(*split) ||
-        storage->index.tensor_content().size() != sizeof(int64_t)) {
+    wire::Tensor scalar;
+    int64_t index = 0;
+    if (!scalar.ParseFromString(*split) || scalar.tensor_content().size() != sizeof(index))
       return absl::InvalidArgumentError("A synthetic dataset's split must be an int64 scalar.");
-    }
-    absl::SleepFor(production_time_);
-    return Element{.components = {{wire::DT_INT64, {}, {storage->index.tensor_content()}},
-                                  {wire::DT_UINT8, {std::ssize(*payload_)}, {*payload_}}},
-                   .owner = storage};
+    std::memcpy(&index, scalar.tensor_content().data(), sizeof(index));
+    return maker_.Make(index);
   }
 
   absl::StatusOr<Checkpoint> Save() override {
@@ -124,13 +186,7 @@ class SyntheticPipeline final : public Pipeline {
   int64_t size() const override { return indices_->size(); }
 
  private:
-  struct Storage {
-    std::shared_ptr<const std::string> payload;
-    wire::Tensor index;
-  };
-
-  const absl::Duration production_time_;
-  const std::shared_ptr<const std::string> payload_;
+  const ElementMaker maker_;
   const std::unique_ptr<SplitSource> indices_;
 };
 
@@ -178,6 +234,17 @@ absl::StatusOr<SplitSources> SyntheticEngine::MakeSplitSources(std::string_view 
   SplitSources sources;
   sources.push_back(std::make_unique<IndexSource>(dataset.count, StaticShard()));
   return sources;
+}
+
+absl::StatusOr<std::optional<UnitPlan>> SyntheticEngine::PlanUnits(const PlanRequest& request) {
+  FL_ASSIGN_OR_RETURN(const SyntheticDataset dataset, FromGraph(request.graph));
+  return UnitPlan{.inputs = {{.size = dataset.count}}};
+}
+
+absl::StatusOr<std::unique_ptr<UnitPipeline>> SyntheticEngine::BuildUnits(PipelineSpec spec,
+                                                                          UnitTask task) {
+  FL_ASSIGN_OR_RETURN(const SyntheticDataset dataset, FromGraph(spec.graph));
+  return std::make_unique<SyntheticUnitPipeline>(dataset, std::move(task));
 }
 
 }  // namespace feedline

@@ -5,12 +5,13 @@
 #include <string_view>
 
 #include "absl/time/time.h"
+#include "engine/units.h"
 #include "feedline/engine.h"
 
 namespace feedline {
 
 // A dataset that needs no TensorFlow. Element i is (int64 scalar i, uint8[element_bytes]). Under
-// dynamic sharding each element is one split, and every static policy deals them in turn.
+// dynamic sharding each element is one record or split, and every static policy deals them in turn.
 struct SyntheticDataset {
   static constexpr int64_t kEndless = -1;
   static constexpr int64_t kMaxElementBytes = int64_t{1} << 30U;
@@ -30,10 +31,13 @@ struct SyntheticDataset {
   double compressibility = 0;
 };
 
-class SyntheticEngine final : public Engine {
+class SyntheticEngine final : public Engine, public UnitEngine {
  public:
   absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override;
   absl::StatusOr<SplitSources> MakeSplitSources(std::string_view graph) override;
+  absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) override;
+  absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,
+                                                           UnitTask task) override;
 };
 
 }  // namespace feedline

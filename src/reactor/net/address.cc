@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <uv.h>
@@ -13,6 +14,7 @@
 #include <cerrno>
 #include <climits>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -107,20 +109,22 @@ int TryListening(const addrinfo& target) {
   return -error;
 }
 
-// Calls `visit` with each connection that this process has accepted on `address`, until it is true.
-// It asks the kernel, because a host's gRPC server and httplib accept connections by themselves,
-// and neither can list or close them.
-bool AnyConnection(const HostPort& address, absl::FunctionRef<bool(int fd)> visit) {
+// Calls `visit` with each of this process's descriptors, until it is true.
+bool AnyDescriptor(absl::FunctionRef<bool(int fd)> visit) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
     int fd = 0;
-    if (absl::SimpleAtoi(entry.path().filename().string(), &fd) && IsBoundTo(fd, address) &&
-        visit(fd)) {
-      return true;
-    }
+    if (absl::SimpleAtoi(entry.path().filename().string(), &fd) && visit(fd)) return true;
   }
   // If it cannot look, there may be one.
   return static_cast<bool>(ignored);
+}
+
+// The same for each connection that this process has accepted on `address`. It asks the kernel,
+// because a host's gRPC server and httplib accept connections by themselves, and neither can list
+// or close them.
+bool AnyConnection(const HostPort& address, absl::FunctionRef<bool(int fd)> visit) {
+  return AnyDescriptor([&](int fd) { return IsBoundTo(fd, address) && visit(fd); });
 }
 
 }  // namespace
@@ -262,6 +266,30 @@ bool HasCaller(const HostPort& address, absl::FunctionRef<bool(const Endpoint&)>
     const Endpoint caller = Endpoint::OtherEnd(fd);
     return caller.port != 0 && matches(caller);
   });
+}
+
+std::vector<Delivery> DeliveryTo(const std::vector<std::string>& peers) {
+  std::vector<Delivery> deliveries(peers.size(), Delivery::kComplete);
+  std::multimap<int, std::pair<Endpoint, size_t>> by_port;
+  for (size_t i = 0; i < peers.size(); ++i) {
+    if (const std::optional<Endpoint> peer = Endpoint::OfPeer(peers[i])) {
+      by_port.emplace(peer->port, std::pair(*peer, i));
+      deliveries[i] = Delivery::kConnectionClosed;
+    }
+  }
+  const bool blind = AnyDescriptor([&](int fd) {
+    const Endpoint other = Endpoint::OtherEnd(fd);
+    for (auto [peer, end] = by_port.equal_range(other.port); peer != end; ++peer) {
+      if (peer->second.first != other) continue;
+      // For a TCP socket, these are the bytes that the other machine has not acknowledged.
+      int bytes = 0;
+      const bool waiting = ioctl(fd, TIOCOUTQ, &bytes) == 0 && bytes > 0;
+      deliveries[peer->second.second] = waiting ? Delivery::kUnderWay : Delivery::kComplete;
+    }
+    return false;
+  });
+  if (blind) std::ranges::fill(deliveries, Delivery::kComplete);
+  return deliveries;
 }
 
 void CutConnections(const HostPort& address) {

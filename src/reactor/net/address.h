@@ -73,6 +73,13 @@ absl::StatusOr<int> ListenOn(const HostPort& address);
 // Whether `matches` the caller of any TCP connection that this process has accepted on `address`.
 bool HasCaller(const HostPort& address, absl::FunctionRef<bool(const Endpoint&)> matches);
 
+// What has become of all that this process has written to a TCP connection.
+enum class Delivery : uint8_t { kComplete, kUnderWay, kConnectionClosed };
+
+// For each of gRPC's names of a peer. One that cannot be looked into counts as complete. It takes
+// time in proportion to the process's open files.
+std::vector<Delivery> DeliveryTo(const std::vector<std::string>& peers);
+
 // Cuts the TCP connections that this process has accepted on `address`, whose host is an IP
 // address. Their descriptors stay open for their owners to close.
 void CutConnections(const HostPort& address);

@@ -199,6 +199,14 @@ void AddCluster(Exposition& out, const wire::ClusterStatus& status) {
           totals.workers_needed());
   out.Add("feedline_trainers", "Readers of epochs.", totals.trainers());
   out.Add("feedline_finished_epochs_total", "Epochs that have ended.", totals.finished_epochs());
+  out.Add("feedline_dealt_units_total", "Units given to workers.", totals.units().dealt());
+  out.Add("feedline_redone_units_total", "Units dealt again after a fault.",
+          totals.units().redone());
+  out.Add("feedline_doubtful_units_total", "Units that differed when they were redone.",
+          totals.units().doubtful());
+  out.Add("feedline_possibly_repeated_elements_total",
+          "An upper bound on the elements that TensorFlow's own readers got twice.",
+          totals.units().possible_repeats());
   out.Add("feedline_dealt_splits_total", "Splits given to workers.", totals.splits().dealt());
   out.Add("feedline_returned_splits_total", "Splits that came back, to be dealt again.",
           totals.splits().returned());

@@ -49,6 +49,14 @@ std::string Splits(const wire::SplitCounts& splits) {
                       splits.lost() > 0 ? "up to " : "", splits.lost(), " lost");
 }
 
+std::string Units(const wire::UnitCounts& units) {
+  std::string text = absl::StrCat(units.dealt(), " dealt, ", units.redone(), " redone");
+  if (units.possible_repeats() > 0)
+    absl::StrAppend(&text, ", up to ", Plural(units.possible_repeats(), "element"), " repeated");
+  if (units.doubtful() > 0) absl::StrAppend(&text, ", ", units.doubtful(), " differed when redone");
+  return text;
+}
+
 std::string Table(const std::vector<Row>& rows) {
   std::vector<size_t> widths(rows.front().size());
   for (const Row& row : rows) {
@@ -95,7 +103,8 @@ std::string Headline(const wire::ClusterStatus& status) {
   if (totals.workers_needed() > 0) absl::StrAppend(&text, ", ", totals.workers_needed(), " needed");
   absl::StrAppend(&text, "; ", Plural(totals.trainers(), "trainer"), "; ", Rates(totals), "\n",
                   Plural(totals.finished_epochs(), "epoch"),
-                  " finished; splits: ", Splits(totals.splits()), "\n");
+                  " finished; units: ", Units(totals.units()),
+                  totals.splits().dealt() > 0 ? "; splits: " + Splits(totals.splits()) : "", "\n");
   return text;
 }
 
@@ -124,6 +133,9 @@ std::string DescribeJob(const wire::JobStatus& job) {
   }
   if (job.has_wanted_per_second())
     rows.push_back({"wanted", FormatCount(job.wanted_per_second()) + " elements/s"});
+  if (job.has_units()) rows.push_back({"units", Units(job.units())});
+  if (!job.bottleneck().empty())
+    rows.push_back({"bottleneck", Printable(job.bottleneck(), kSentenceBytes)});
   if (job.has_splits()) rows.push_back({"splits", Splits(job.splits())});
   if (job.tasks_measured() < job.tasks())
     rows.push_back(

@@ -182,6 +182,10 @@ Verdict JudgeSupply(const wire::JobStatus& status, const Survey::Job& job,
         Verdict::ENCODING_BOUND, "encoding-bound",
         "Pass compression=None to distribute, send fewer and larger tensors, or add workers.");
   }
+  if (!status.bottleneck().empty()) {
+    return Say(Verdict::INPUT_BOUND, "input-bound: part of the pipeline cannot be divided",
+               status.bottleneck());
+  }
   return InputBound(status, job);
 }
 

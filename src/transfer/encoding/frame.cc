@@ -151,4 +151,11 @@ absl::StatusOr<std::vector<ReceivedElement>> UnpackFrame(const wire::StreamRespo
   return elements;
 }
 
+absl::Status ForfeitError(int64_t elements) {
+  return absl::DataLossError(absl::StrCat(
+      "This reader was cut off or suspended until the job's other readers had nothing else left, "
+      "so they were given up to ",
+      elements, " elements that it has used too. Read on with the next epoch."));
+}
+
 }  // namespace feedline

@@ -15,7 +15,10 @@
 // A frame is a StreamResponse that carries elements. stream.proto gives the format.
 namespace feedline {
 
-inline constexpr int32_t kStreamVersion = 1;
+inline constexpr int32_t kStreamVersion = 2;
+
+// For a reader that has used `elements` which, in its absence, went to other readers.
+absl::Status ForfeitError(int64_t elements);
 
 // Packs elements into a frame. It copies small pieces, and borrows large ones.
 class FrameWriter {

@@ -60,7 +60,7 @@ class DispatcherStateTest : public testing::Test {
   }
 
   Joined Admit(const wire::GetOrCreateIterationRequest& epoch, int64_t num_split_sources) {
-    Joined admission{Must(state_->Pin(epoch, num_split_sources))};
+    Joined admission{Must(state_->Pin(epoch, {num_split_sources}))};
     admission.client_id = Must(state_->AddClient(admission.epoch_id, now_)).iteration_client_id();
     state_->Unpin(admission.epoch_id, now_);
     return admission;

@@ -101,7 +101,7 @@ class History {
       if (coordinated_) job.set_num_consumers(readers);
       wire::GetOrCreateIterationRequest epoch;
       epoch.set_job_id(Must(state.GetOrCreateJob(job, world_.now())).job_id());
-      const auto pinned = Must(state.Pin(epoch, sharding_ == Sharding::DYNAMIC ? 1 : 0));
+      const auto pinned = Must(state.Pin(epoch, {sharding_ == Sharding::DYNAMIC ? 1 : 0}));
       epoch_id_ = pinned.epoch_id;
       for (int i = 0; i < readers; ++i)
         trainers_.emplace_back(world_, dispatcher_,

@@ -24,7 +24,7 @@ function(plant name file right wrong)
 endfunction()
 
 plant(ReaderAcknowledgesOnArrival client/links/stream_link.cc
-  "queue_start_ + context_.inbox.Report(*queue_, span / 4)" "received_")
+  "CountTaken(span / 4)" "received_")
 plant(ReaderDropsWhatItHoldsOnResuming client/links/stream_link.cc "opened.resumed()" "false")
 plant(ReaderIgnoresARecall client/links/stream_link.cc "frame.recall()" "false")
 plant(WorkerForgetsADisconnectedReader services/worker/streams/stream_server.cc

@@ -235,6 +235,12 @@ function splitFates({ returned = 0, lost = 0 } = {}) {
   return dotted(`${whole(returned)} returned`, loss);
 }
 
+function unitFates({ redone = 0, possible_repeats: repeats = 0, doubtful = 0 } = {}) {
+  return dotted(`${whole(redone)} redone`,
+    repeats > 0 && alarm("warn", `up to ${count(repeats, "element")} repeated`),
+    doubtful > 0 && alarm("bad", `${whole(doubtful)} differed when redone`));
+}
+
 function overview() {
   const { totals } = cluster;
   const total = (name, value = 0, ...notes) => h("div", {},
@@ -250,7 +256,9 @@ function overview() {
       total("Workers", totals.workers_present, workerNotes.length ? workerNotes : "present"),
       total("Trainers", totals.trainers, "connected"),
       total("Running epochs", totals.running_epochs, `${whole(totals.finished_epochs)} finished`),
-      total("Splits dealt", totals.splits?.dealt, splitFates(totals.splits))),
+      total("Units dealt", totals.units?.dealt, unitFates(totals.units)),
+      totals.splits?.dealt > 0 &&
+        total("Splits dealt", totals.splits.dealt, splitFates(totals.splits))),
     throughput("elements a second", "elements_per_second", rate, 2),
     throughput("a second", "bytes_per_second", bytes, 1000),
   ];
@@ -300,6 +308,8 @@ function jobFacts(job) {
       "progress" in job ? gauge(job.progress) : "of unknown length"),
     job.tasks_measured > 0 ? fact("Queue fill", gauge(job.queue_fill)) :
       job.wanted_per_second > 0 && fact("Wanted", `${rate(job.wanted_per_second)} elements/s`),
+    job.units && fact("Units", `${whole(job.units.dealt)} dealt · `, unitFates(job.units)),
+    job.bottleneck && fact("Bottleneck", job.bottleneck),
     job.splits && fact("Splits", `${whole(job.splits.dealt)} dealt · `, splitFates(job.splits)));
 }
 

@@ -1,14 +1,46 @@
 #include "services/dispatcher/effects/source_builder.h"
 
+#include <random>
 #include <utility>
 
-namespace feedline {
+#include "engine/units.h"
+#include "reactor/macros.h"
+#include "units/wire_format.h"
 
-void SourceBuilder::Build(const RegisteredDataset& dataset, Done done) {
+namespace feedline {
+namespace {
+
+absl::StatusOr<SourceBuilder::Built> Divide(Engine& engine, std::string_view graph,
+                                            const std::string& split_hazard,
+                                            const SourceBuilder::Wanted& wanted) {
+  SourceBuilder::Built built;
+  std::optional<UnitPlan> plan;
+  if (auto* planner = dynamic_cast<UnitEngine*>(&engine); planner != nullptr && wanted.units) {
+    FL_ASSIGN_OR_RETURN(plan, planner->PlanUnits({graph, wanted.consumers}));
+  }
+  if (plan.has_value()) {
+    std::random_device device;
+    *built.units.emplace().mutable_plan() = ToWire(*plan);
+    built.units->set_entropy(std::uniform_int_distribution<uint64_t>()(device));
+    if (!wanted.splits || !split_hazard.empty()) return built;
+  } else if (wanted.units && !split_hazard.empty()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "The dispatcher's engine would not give this pipeline's local result under dynamic "
+        "sharding: ",
+        split_hazard, ". Read it from servers that have the default engine."));
+  }
+  FL_ASSIGN_OR_RETURN(built.sources, engine.MakeSplitSources(graph));
+  return built;
+}
+
+}  // namespace
+
+void SourceBuilder::Build(const RegisteredDataset& dataset, Wanted wanted, Done done) {
   if (closed_) return;
   const int64_t number = orders_taken_++;
   const bool suspect = dataset.record.crashes() > 0 && !dataset.record.ever_built();
-  orders_[number] = {*control_.state->datasets().Use(dataset.id()), std::move(done), suspect};
+  orders_[number] = {*control_.state->datasets().Use(dataset.id()), wanted, std::move(done),
+                     suspect};
   // Loading TensorFlow takes far longer than most builds, and a death meanwhile is not the
   // dataset's doing.
   control_.pool.RunInGroup(dataset.id(), [this, number, engine = engine_, loops = control_.loops,
@@ -46,16 +78,18 @@ void SourceBuilder::Begin(int64_t number) {
 void SourceBuilder::Run(int64_t number) {
   if (closed_) return;
   const RegisteredDataset& dataset = *orders_.at(number).dataset;
-  control_.pool.RunInGroup(dataset.id(), [this, number, engine = engine_, loops = control_.loops,
-                                          graph = dataset.graph] {
-    loops->control().Post([this, number, sources = engine->MakeSplitSources(*graph)]() mutable {
-      const Outcome outcome = sources.ok() ? Outcome::kBuilt : Outcome::kFailed;
-      End(number, outcome, std::move(sources));
-    });
-  });
+  control_.pool.RunInGroup(
+      dataset.id(), [this, number, engine = engine_, loops = control_.loops, graph = dataset.graph,
+                     hazard = dataset.traits.split_hazard, wanted = orders_.at(number).wanted] {
+        loops->control().Post(
+            [this, number, built = Divide(*engine, *graph, hazard, wanted)]() mutable {
+              const Outcome outcome = built.ok() ? Outcome::kBuilt : Outcome::kFailed;
+              End(number, outcome, std::move(built));
+            });
+      });
 }
 
-void SourceBuilder::End(int64_t number, Outcome outcome, absl::StatusOr<SplitSources> sources) {
+void SourceBuilder::End(int64_t number, Outcome outcome, absl::StatusOr<Built> built) {
   if (closed_) return;
   Order order = std::move(orders_.extract(number).mapped());
   if (order.begun) control_.state->datasets().EndBuild(order.dataset->id(), outcome);
@@ -63,7 +97,7 @@ void SourceBuilder::End(int64_t number, Outcome outcome, absl::StatusOr<SplitSou
     suspects_.pop_front();
     if (!suspects_.empty()) control_.loop().Post([this, next = suspects_.front()] { Begin(next); });
   }
-  std::move(order.done)(std::move(sources));
+  std::move(order.done)(std::move(built));
   control_.apply_effects();
 }
 

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "absl/functional/any_invocable.h"
 #include "feedline/engine.h"
@@ -10,17 +11,28 @@
 
 namespace feedline {
 
-// Builds datasets' split sources on the pool. A build can crash the process, so the journal hears
-// of each one first. Used only on the control loop.
+// Has the engine divide datasets into units or splits, on the pool. A build can crash the process,
+// so the journal hears of each one first. Used only on the control loop.
 class SourceBuilder {
  public:
-  using Done = absl::AnyInvocable<void(absl::StatusOr<SplitSources>) &&>;
+  struct Wanted {
+    bool units = false;
+    // As in PlanRequest.
+    int64_t consumers = 0;
+    // Splits are also built if the engine has no units for the dataset.
+    bool splits = true;
+  };
+  struct Built {
+    std::optional<wire::UnitTerms> units;
+    SplitSources sources;
+  };
+  using Done = absl::AnyInvocable<void(absl::StatusOr<Built>) &&>;
 
   SourceBuilder(Control& control, std::shared_ptr<Engine> engine)
       : control_(control), engine_(std::move(engine)) {}
 
   // `done` runs in a later turn, unless Close comes first.
-  void Build(const RegisteredDataset& dataset, Done done);
+  void Build(const RegisteredDataset& dataset, Wanted wanted, Done done);
 
   // Writes off the builds under way, so that a clean stop does not pass for a crash.
   void Close();
@@ -29,6 +41,7 @@ class SourceBuilder {
   using Outcome = DatasetRegistry::BuildOutcome;
   struct Order {
     DatasetUse dataset;
+    Wanted wanted;
     Done done;
     // It was under way at a crash. Suspects take turns, so that the next crash has one culprit.
     bool suspect = false;
@@ -37,7 +50,7 @@ class SourceBuilder {
 
   void Begin(int64_t number);
   void Run(int64_t number);
-  void End(int64_t number, Outcome outcome, absl::StatusOr<SplitSources> sources);
+  void End(int64_t number, Outcome outcome, absl::StatusOr<Built> built);
 
   Control& control_;
   const std::shared_ptr<Engine> engine_;

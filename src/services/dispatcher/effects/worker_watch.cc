@@ -24,6 +24,7 @@ void WorkerWatch::CatchUp() {
   // Heartbeats are being refused. The state takes the gap between ticks for a pause.
   if (!control_.journal.health().ok()) return;
   for (const std::string& address : control_.state->Tick(control_.Now())) Probe(address);
+  control_.apply_effects();
   if (exit_when_idle_ == absl::InfiniteDuration() || dismissing_) return;
   if (busy_()) last_busy_ = control_.Now();
   if (control_.Now() - last_busy_ >= exit_when_idle_ &&

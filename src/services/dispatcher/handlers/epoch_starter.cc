@@ -15,26 +15,34 @@ void EpochStarter::Start(const Request& request, StartCall call) {
   }
   calls.push_back({std::move(call), request.trainer()});
   if (calls.size() > 1) return;
-  if (const RegisteredDataset* dataset = control_.state->DatasetToSplit(request)) {
-    builder_.Build(*dataset, [this, request](auto sources) { Begin(request, std::move(sources)); });
-  } else {
-    Begin(request, SplitSources());
-  }
-}
-
-void EpochStarter::Begin(const Request& request, absl::StatusOr<SplitSources> sources) {
-  if (!sources.ok()) {
-    FailAll(request, sources.status());
+  DispatcherState& state = *control_.state;
+  const Job* job = state.JobToDivide(request);
+  if (job == nullptr) {
+    Begin(request, SourceBuilder::Built());
     return;
   }
+  // Only TensorFlow's workers need splits, and the first worker to come may be one.
+  builder_.Build(**state.datasets().Find(job->dataset_key),
+                 {.units = true,
+                  .consumers = job->spec.num_consumers(),
+                  .splits = state.workers().HasStock() || !state.workers().HasFeedline()},
+                 [this, request](auto built) { Begin(request, std::move(built)); });
+}
+
+void EpochStarter::Begin(const Request& request, absl::StatusOr<SourceBuilder::Built> built) {
+  if (!built.ok()) {
+    FailAll(request, built.status());
+    return;
+  }
+  SplitSources& sources = built->sources;
   absl::StatusOr<DispatcherState::PinnedEpoch> pinned =
-      control_.state->Pin(request, std::ssize(*sources));
+      control_.state->Pin(request, {std::ssize(sources), std::move(built->units)});
   if (!pinned.ok()) {
     FailAll(request, pinned.status());
     control_.pool.Run([doomed = std::move(sources)] {});
     return;
   }
-  if (!sources->empty()) splits_.Open(pinned->epoch_id, *std::move(sources));
+  if (!sources.empty()) splits_.Open(pinned->epoch_id, std::move(sources));
   control_.journal.WhenDurable(
       [this, request, pinned = *std::move(pinned)](const absl::Status& durable) mutable {
         // The answers will fail too, and workers get the tasks by heartbeat once they are durable.

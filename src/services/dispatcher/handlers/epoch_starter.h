@@ -13,8 +13,8 @@
 
 namespace feedline {
 
-// Answers GetOrCreateIteration, which may wait twice: for a dynamically sharded dataset's split
-// sources to be built, and for the workers to take their tasks. Callers for one epoch share
+// Answers GetOrCreateIteration, which may wait twice: for a dynamically sharded dataset to be
+// divided, and for the workers to take their tasks. Callers for one epoch share
 // both waits, and hold up no one else. Used only on the control loop.
 class EpochStarter {
  public:
@@ -40,7 +40,7 @@ class EpochStarter {
 
   static Key KeyOf(const Request& request) { return {request.job_id(), request.repetition()}; }
 
-  void Begin(const Request& request, absl::StatusOr<SplitSources> sources);
+  void Begin(const Request& request, absl::StatusOr<SourceBuilder::Built> built);
   void AnswerAll(const Request& request, int64_t epoch_id);
   void FailAll(const Request& request, const absl::Status& error);
 

@@ -65,7 +65,7 @@ void SplitServer::Fetch(Effects::SplitFetch fetch) {
     std::vector<Effects::SplitFetch>& waiting = waiting_for_rebuild_[id];
     waiting.push_back(std::move(fetch));
     if (waiting.size() == 1)
-      builder_.Build(*dataset, [this, id](auto sources) { OnRebuilt(id, std::move(sources)); });
+      builder_.Build(*dataset, {}, [this, id](auto built) { OnRebuilt(id, std::move(built)); });
     return;
   }
   if (fetch.source >= std::ssize(open->second)) {
@@ -99,9 +99,9 @@ void SplitServer::CloseAll() {
   for (auto& [id, sources] : std::exchange(open_, {})) Dispose(std::move(sources));
 }
 
-void SplitServer::OnRebuilt(int64_t epoch_id, absl::StatusOr<SplitSources> sources) {
-  const absl::Status built = sources.status();
-  if (built.ok()) Open(epoch_id, *std::move(sources));
+void SplitServer::OnRebuilt(int64_t epoch_id, absl::StatusOr<SourceBuilder::Built> result) {
+  const absl::Status built = result.status();
+  if (built.ok()) Open(epoch_id, std::move(result->sources));
   const auto waiting = waiting_for_rebuild_.extract(epoch_id);
   for (Effects::SplitFetch& fetch : waiting.mapped()) {
     if (built.ok()) {

@@ -38,7 +38,7 @@ class SplitServer {
   // Shared with the fetches under way.
   using Sources = std::vector<std::shared_ptr<SplitSource>>;
 
-  void OnRebuilt(int64_t epoch_id, absl::StatusOr<SplitSources> sources);
+  void OnRebuilt(int64_t epoch_id, absl::StatusOr<SourceBuilder::Built> result);
   void FailFetch(const Effects::SplitFetch& fetch, const absl::Status& error);
   void Dispose(Sources sources);
 

@@ -1,11 +1,10 @@
 #include "services/dispatcher/policy/epoch_policy.h"
 
-#include <type_traits>
-
 #include "services/dispatcher/policy/coordinated_reads.h"
 #include "services/dispatcher/policy/dynamic_sharding.h"
 #include "services/dispatcher/policy/no_sharding.h"
 #include "services/dispatcher/policy/static_sharding.h"
+#include "services/dispatcher/policy/unit_sharding.h"
 
 namespace feedline {
 namespace {
@@ -18,12 +17,12 @@ std::unique_ptr<EpochPolicy> MakePolicy(EpochView& epoch, const WorkerTable& wor
 }
 
 template <typename Sharding>
-constexpr EpochKind kKind = {std::is_base_of_v<SplitService, Sharding>, Sharding::CheckWorkers,
-                             MakePolicy<Sharding>};
+constexpr EpochKind kKind = {Sharding::CheckWorkers, MakePolicy<Sharding>};
 
 }  // namespace
 
-EpochKind EpochKind::Of(const Job& job) {
+EpochKind EpochKind::Of(const Job& job, const stored::Epoch& epoch) {
+  if (epoch.has_units()) return kKind<UnitSharding>;
   if (job.sharding() == wire::ProcessingModeDef::OFF) return kKind<NoSharding>;
   if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<DynamicSharding>;
   return kKind<StaticSharding>;

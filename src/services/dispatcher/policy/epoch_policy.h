@@ -39,6 +39,8 @@ struct EpochView {
   size_t suspended_tasks = 0;
   // Each client and each pin holds the epoch in memory.
   size_t holders = 0;
+  // Readers are the clients that have sent a heartbeat.
+  size_t readers = 0;
   EndWatch end_watch;
 };
 
@@ -98,6 +100,25 @@ class SplitService {
   ~SplitService() = default;
 };
 
+// A kind of epoch that deals units also implements this. Call Review after each of the first two,
+// and at each tick.
+class UnitService {
+ public:
+  virtual absl::StatusOr<wire::UnitReply> OnReport(const TaskView& task,
+                                                   const wire::UnitReport& report,
+                                                   absl::Time now) = 0;
+  virtual absl::Status OnClaim(int64_t client_id, const wire::RecordClaim& claim) = 0;
+  // Returns whether the epoch has failed, or has units to deal again, since the last call.
+  virtual bool Review(absl::Time now) = 0;
+
+  // These return whether the records fit together.
+  virtual bool Restore(const stored::UnitRecord& record) = 0;
+  virtual bool OnRestored(absl::Time now) = 0;
+
+ protected:
+  ~UnitService() = default;
+};
+
 // Makes the decisions that differ between the kinds of epoch. Each epoch owns one policy.
 //
 // A policy has no I/O, clock or lock, and never adds or removes a task. It returns a decision, and
@@ -110,6 +131,11 @@ class EpochPolicy {
 
   // A kind hides this with its own if it cannot begin an epoch on every cluster.
   static absl::Status CheckWorkers(const WorkerTable& /*workers*/) { return absl::OkStatus(); }
+
+  // A worker that cannot run the epoch gets no task of it.
+  virtual bool RunsOn(const Worker& /*worker*/) const { return true; }
+  // While this is an error, the clients' heartbeats get it.
+  virtual absl::Status failure() const { return absl::OkStatus(); }
 
   // Every kind must say what becomes of an interrupted task, and of an epoch that has fallen idle.
   virtual TaskFate OnTaskInterrupted(const TaskView& task, Interruption cause, absl::Time now) = 0;
@@ -145,9 +171,12 @@ class EpochPolicy {
   // These fill in the fields that belong to the kind.
   virtual void DescribeTask(const TaskView& /*task*/, wire::TaskDef& /*definition*/) const {}
   virtual void DescribeJob(Survey::Job& /*job*/) const {}
+  virtual void DescribeToClient(int64_t /*client_id*/,
+                                wire::ClientHeartbeatResponse& /*response*/) const {}
 
-  // Returns null for a kind that deals no splits.
+  // Each returns null for a kind that deals no such thing.
   virtual SplitService* splits() { return nullptr; }
+  virtual UnitService* units() { return nullptr; }
 
  protected:
   // Returns the start of a warning about what an interruption has cost.
@@ -158,11 +187,10 @@ class EpochPolicy {
   StateContext& context_;
 };
 
-// This is what can be asked of a job's kind before one of its epochs exists.
+// This is what can be asked of an epoch's kind before the epoch exists.
 struct EpochKind {
-  static EpochKind Of(const Job& job);
+  static EpochKind Of(const Job& job, const stored::Epoch& epoch);
 
-  bool needs_split_sources;
   absl::Status (*check_workers)(const WorkerTable&);
   std::unique_ptr<EpochPolicy> (*make_policy)(EpochView&, const WorkerTable&, StateContext&);
 };

@@ -33,7 +33,8 @@ DispatcherState::Options StateOptions(const DispatcherConfig& config, const Cloc
       .max_dataset_bytes = MemoryLimitOrDefault(config.memory_limit),
       .worker_addresses = config.worker_addresses,
       .deployment_mode = static_cast<wire::DeploymentMode>(config.deployment_mode),
-      .calendar_offset = now - clock.Now()};
+      .calendar_offset = now - clock.Now(),
+      .allow_differing_replay = config.allow_differing_replay};
   options.gc_timeout = config.job_gc_timeout_ms < 0
                            ? absl::InfiniteDuration()
                            : MillisecondsOr(config.job_gc_timeout_ms, options.gc_timeout);
@@ -88,6 +89,7 @@ Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& enviro
           control_, MethodTable::Of(service).credentials(),
           MillisecondsOr(config.exit_when_idle_ms, absl::InfiniteDuration()),
           [this] { return snapshots_.busy(); }, std::move(on_idle_exit)),
+      lifelines_(control_, watch_),
       admin_(service, control_.loops, control_.pool,
              {.http_port = config.http_port,
               .readiness = [this] { return WhyNotServe(); },
@@ -120,6 +122,7 @@ void Dispatcher::CancelWaits() {
     heartbeats_.Clear();
     removals_.Clear();
     attendance_.Clear();
+    lifelines_.Clear();
     waiting_room_.Clear();
     rendezvous_.CancelWaits();
     snapshots_.CancelWaits();
@@ -224,7 +227,7 @@ void Dispatcher::AddTrainerHandlers(Service& service) {
   control_.Serve(service, methods::kMaybeRemoveTask,
                  std::bind_front(&RemovalBarrier::Arrive, &removals_));
   HandleOnLoop(service, methods::kReleaseIterationClient, [this](const auto& request) {
-    return state().ReleaseClient(request.iteration_client_id(), control_.Now());
+    return state().ReleaseClient(request.iteration_client_id(), control_.Now(), request.claims());
   });
   HandleOnLoop(service, methods::kGetWorkers,
                [this](const wire::Empty&) { return state().GetWorkers(); });
@@ -240,6 +243,7 @@ void Dispatcher::AddWorkerHandlers(Service& service) {
       control_.Reply(std::move(call), std::move(response));
     }
   });
+  control_.Serve(service, methods::kLifeline, std::bind_front(&Lifelines::Arrive, &lifelines_));
   HandleOnLoop(service, methods::kWorkerUpdate, [this](const auto& request) {
     state().WorkerUpdate(request, control_.Now());
     return wire::Empty();

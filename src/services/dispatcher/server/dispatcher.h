@@ -19,6 +19,7 @@
 #include "services/dispatcher/handlers/dataset_server.h"
 #include "services/dispatcher/handlers/epoch_starter.h"
 #include "services/dispatcher/handlers/held_heartbeats.h"
+#include "services/dispatcher/handlers/lifelines.h"
 #include "services/dispatcher/handlers/removal_barrier.h"
 #include "services/dispatcher/handlers/split_server.h"
 #include "services/dispatcher/handlers/waiting_room.h"
@@ -86,6 +87,7 @@ class Dispatcher {
   Rendezvous rendezvous_;
   SnapshotManager snapshots_;
   WorkerWatch watch_;
+  Lifelines lifelines_;
   Admin admin_;
   Profiler profiler_;
   std::deque<wire::ClusterStatus::Warning> warnings_;

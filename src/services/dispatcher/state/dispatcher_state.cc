@@ -40,24 +40,25 @@ DispatcherState::DispatcherState(const Options& options)
   header_.set_first_id(options.first_id);
 }
 
-const RegisteredDataset* DispatcherState::DatasetToSplit(
-    const wire::GetOrCreateIterationRequest& request) {
+const Job* DispatcherState::JobToDivide(const wire::GetOrCreateIterationRequest& request) {
   const Job* job = jobs_.Find(request.job_id());
-  const bool needed = job != nullptr && EpochKind::Of(*job).needs_split_sources &&
+  const bool needed = job != nullptr && job->sharding() == wire::ProcessingModeDef::DYNAMIC &&
                       !job->epochs.contains(request.repetition()) &&
                       !job->IsOver(request.repetition());
-  return needed ? datasets_.Find(job->dataset_key).value_or(nullptr) : nullptr;
+  return needed && datasets_.Find(job->dataset_key).ok() ? job : nullptr;
 }
 
 absl::StatusOr<DispatcherState::PinnedEpoch> DispatcherState::Pin(
-    const wire::GetOrCreateIterationRequest& request, int64_t num_split_sources) {
+    const wire::GetOrCreateIterationRequest& request, EpochTable::Division division) {
   Job* job = jobs_.Find(request.job_id());
   if (job == nullptr)
     return UnknownId("Job id not found: ", request.job_id(),
                      "Its last reader has left, or a new run has begun it again.");
   PinnedEpoch pinned;
   if (!job->epochs.contains(request.repetition())) {
-    FL_ASSIGN_OR_RETURN(pinned.new_tasks, epochs_.Begin(*job, request, num_split_sources));
+    if (division.units.has_value())
+      division.units->set_allow_differing_replay(options_.allow_differing_replay);
+    FL_ASSIGN_OR_RETURN(pinned.new_tasks, epochs_.Begin(*job, request, std::move(division)));
   }
   pinned.epoch_id = job->epochs.at(request.repetition());
   ++epochs_.all().at(pinned.epoch_id).holders;
@@ -113,6 +114,9 @@ absl::StatusOr<absl::Cord> DispatcherState::ClientHeartbeat(
   auto& [client_id, client] = *found;
   Epoch& epoch = *client.epoch;
   FL_RETURN_IF_ERROR(epoch.failure);
+  FL_RETURN_IF_ERROR(TakeClaims(client_id, epoch, request.claims()));
+  if (!request.claims().empty()) epochs_.ReviewUnits(epoch, now);
+  FL_RETURN_IF_ERROR(epoch.policy->failure());
   NoteHeartbeat(client_id, client, now);
   client.element_ns = request.target_processing_time_nsec();
   if (const auto round = epoch.policy->OnClientHeartbeat(request, now))
@@ -128,15 +132,27 @@ absl::StatusOr<absl::Cord> DispatcherState::ClientHeartbeat(
   if (!epoch.pending_tasks.empty()) response.set_block_round(epoch.record.join_round());
   response.set_iteration_finished(epoch.finished());
   response.set_deployment_mode(options_.deployment_mode);
+  epoch.policy->DescribeToClient(client_id, response);
   absl::Cord reply = epoch.listing;
   reply.Append(response.SerializeAsString());
   return reply;
 }
 
-absl::StatusOr<wire::Empty> DispatcherState::ReleaseClient(int64_t client_id, absl::Time now) {
+absl::Status DispatcherState::TakeClaims(int64_t client_id, Epoch& epoch,
+                                         const RecordClaims& claims) {
+  UnitService* units = epoch.policy->units();
+  if (units == nullptr) return absl::OkStatus();
+  for (const wire::RecordClaim& claim : claims)
+    FL_RETURN_IF_ERROR(units->OnClaim(client_id, claim));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<wire::Empty> DispatcherState::ReleaseClient(int64_t client_id, absl::Time now,
+                                                           const RecordClaims& claims) {
   const auto client = clients_.find(client_id);
   if (client == clients_.end()) return UnknownId(kClientId, client_id, kClientLapsed);
   Epoch& epoch = *client->second.epoch;
+  FL_RETURN_IF_ERROR(TakeClaims(client_id, epoch, claims));
   epoch.job->run.OnReaderHeard(now);
   if (epoch.job->named()) jobs_.Save(*epoch.job);
   RemoveClient(client_id, now);
@@ -183,7 +199,7 @@ std::optional<int64_t> DispatcherState::HoldHeartbeat(const wire::ClientHeartbea
   if (client == nullptr) return std::nullopt;
   Epoch& epoch = *client->epoch;
   epoch.job->run.OnReaderHeard(now);
-  if (client->edition_told != epoch.edition) return std::nullopt;
+  if (client->edition_told != epoch.edition || !request.claims().empty()) return std::nullopt;
   const bool awaits_news = request.known_edition() != 0;
   // Editions start over with the dispatcher, and a reply can be lost, so both sides must agree.
   const bool holds =

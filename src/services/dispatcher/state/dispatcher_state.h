@@ -42,7 +42,10 @@ class DispatcherState {
     absl::Duration worker_timeout = absl::Seconds(10);
     // What the state's clock lacks of the calendar's.
     absl::Duration calendar_offset;
+    bool allow_differing_replay = false;
   };
+
+  using RecordClaims = google::protobuf::RepeatedPtrField<wire::RecordClaim>;
 
   struct PinnedEpoch {
     int64_t epoch_id = 0;
@@ -81,12 +84,12 @@ class DispatcherState {
 
   // Epochs and their clients: dispatcher_state.cc.
 
-  // Returns the dataset whose split sources must be built before Pin can begin this epoch, or null.
-  const RegisteredDataset* DatasetToSplit(const wire::GetOrCreateIterationRequest& request);
+  // Returns the job whose dataset must be divided before Pin can begin this epoch, or null.
+  const Job* JobToDivide(const wire::GetOrCreateIterationRequest& request);
 
   // Finds or begins an epoch, and keeps it in memory until Unpin, so that clients can be added.
   absl::StatusOr<PinnedEpoch> Pin(const wire::GetOrCreateIterationRequest& request,
-                                  int64_t num_split_sources);
+                                  EpochTable::Division division);
   absl::StatusOr<wire::IterationClientId> AddClient(int64_t epoch_id, absl::Time now,
                                                     uint64_t trainer = 0);
   void Unpin(int64_t epoch_id, absl::Time now);
@@ -96,7 +99,8 @@ class DispatcherState {
   // Returns a serialized ClientHeartbeatResponse. An epoch's clients share its bytes.
   absl::StatusOr<absl::Cord> ClientHeartbeat(const wire::ClientHeartbeatRequest& request,
                                              absl::Time now);
-  absl::StatusOr<wire::Empty> ReleaseClient(int64_t client_id, absl::Time now);
+  absl::StatusOr<wire::Empty> ReleaseClient(int64_t client_id, absl::Time now,
+                                            const RecordClaims& claims = {});
 
   // Returns the client's epoch if the heartbeat should wait for news of that. Feedline's client
   // waits for any news, for up to kLongestWaitForNews. TensorFlow's waits only for an end that is
@@ -123,6 +127,9 @@ class DispatcherState {
   absl::StatusOr<wire::WorkerHeartbeatResponse> WorkerHeartbeat(
       const wire::WorkerHeartbeatRequest& request, absl::Time now);
   wire::GetWorkersResponse GetWorkers() const;
+
+  // The worker's Lifeline call has ended.
+  void OnConnectionClosed(const std::string& address, int64_t worker_uid);
 
   // Call it well within every kLongestTick. Returns the addresses to probe.
   std::vector<std::string> Tick(absl::Time now);
@@ -174,6 +181,7 @@ class DispatcherState {
 
   absl::Status UnknownId(std::string_view what, int64_t id, std::string_view usual_cause) const;
   void NoteHeartbeat(int64_t client_id, Client& client, absl::Time now);
+  static absl::Status TakeClaims(int64_t client_id, Epoch& epoch, const RecordClaims& claims);
   void CountAsReader(const Client& client, int sign);
   void RemoveClient(int64_t client_id, absl::Time now);
   void DropLeftEpochs(const Epoch& later, absl::Time now);
@@ -191,6 +199,7 @@ class DispatcherState {
 
   void UpdatePresence(Worker& worker, const wire::WorkerHeartbeatRequest& request, bool is_new,
                       absl::Time now);
+  bool IsSuspect(const Worker& worker, absl::Time now);
   void OnTaskUnread(Task& task, absl::Time now);
   void NoticePause(absl::Time now);
 

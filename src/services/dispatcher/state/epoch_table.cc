@@ -21,7 +21,8 @@ void CountAsUnfinished(const EpochTable::Task& task, bool unfinished) {
 }  // namespace
 
 absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
-    Job& job, const wire::GetOrCreateIterationRequest& request, int64_t num_split_sources) {
+    Job& job, const wire::GetOrCreateIterationRequest& request, Division division) {
+  const int64_t num_split_sources = division.num_split_sources;
   if (job.abandoned.Contains(request.repetition())) {
     return absl::FailedPreconditionError(absl::StrCat(
         "This epoch of the job ", QuoteName(job.user_name()),
@@ -30,7 +31,10 @@ absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
         "epochs for longer, raise the dispatcher's job_gc_timeout_ms."));
   }
   FL_ASSIGN_OR_RETURN(DatasetUse dataset, datasets_.Use(job.dataset_key));
-  FL_RETURN_IF_ERROR(EpochKind::Of(job).check_workers(workers_));
+  stored::Epoch record;
+  if (division.units.has_value() && (num_split_sources == 0 || !workers_.HasStock()))
+    *record.mutable_units() = *std::move(division.units);
+  FL_RETURN_IF_ERROR(EpochKind::Of(job, record).check_workers(workers_));
   if (num_split_sources > limits::kSplitSources) {
     return absl::InvalidArgumentError(
         absl::StrCat("The dataset has ", num_split_sources, " sources, but the limit is ",
@@ -45,7 +49,6 @@ absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
                            : limits::Busy(limits::kTasks, "tasks");
   }
 
-  stored::Epoch record;
   record.set_id(context_.NewId());
   record.set_job_id(job.id);
   record.set_ordinal(request.repetition());
@@ -54,6 +57,7 @@ absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
   record.set_finished(job.finished.Contains(record.ordinal()));
   Epoch& epoch = Insert(std::move(record), job, std::move(dataset));
   epoch.clients_ever = 0;
+  if (epoch.record.has_units()) epoch.record.mutable_units()->set_epoch(epoch.number());
   epoch.Save(context_.changes);
   return epoch.finished() ? std::vector<wire::TaskDef>() : GiveEachWorkerATask(epoch);
 }
@@ -62,6 +66,7 @@ std::vector<wire::TaskDef> EpochTable::GiveEachWorkerATask(Epoch& epoch) {
   std::vector<wire::TaskDef> new_tasks;
   size_t inline_budget = limits::kInlineGraphBytes;
   for (auto& [address, worker] : workers_.all()) {
+    if (!epoch.policy->RunsOn(worker)) continue;
     if (worker.takes_tasks()) {
       new_tasks.push_back(DescribeTask(AddTask(epoch, worker), inline_budget));
     } else if (epoch.policy->WantsExtraTaskOn(worker)) {
@@ -76,8 +81,21 @@ EpochTable::Epoch& EpochTable::Insert(stored::Epoch record, Job& job, DatasetUse
   Epoch& epoch = epochs_[record.id()];
   epoch.job = &job;
   epoch.record = std::move(record);
-  epoch.policy = EpochKind::Of(job).make_policy(epoch, workers_, context_);
+  epoch.policy = EpochKind::Of(job, epoch.record).make_policy(epoch, workers_, context_);
   return epoch;
+}
+
+void EpochTable::FallBackToSplits(Epoch& epoch) {
+  epoch.record.clear_units();
+  epoch.Save(context_.changes);
+  epoch.policy = EpochKind::Of(*epoch.job, epoch.record).make_policy(epoch, workers_, context_);
+}
+
+void EpochTable::ReviewUnits(Epoch& epoch, absl::Time now) {
+  UnitService* units = epoch.policy->units();
+  if (units == nullptr || !units->Review(now)) return;
+  NotifyClients(epoch);
+  CheckForEnd(epoch, now);
 }
 
 void EpochTable::CheckForEnd(Epoch& epoch, absl::Time now) {
@@ -188,8 +206,15 @@ void EpochTable::AddMissingTasks(Worker& worker, const TaskIds& held) {
   absl::flat_hash_set<const Epoch*> covered;
   for (const int64_t id : worker.tasks) covered.insert(task(id).epoch);
   for (auto& [id, epoch] : epochs_) {
-    if (!epoch.finished() && (!covered.contains(&epoch) || epoch.policy->WantsExtraTaskOn(worker)))
+    if (epoch.finished()) continue;
+    if (!epoch.policy->RunsOn(worker) && epoch.record.num_split_sources() > 0)
+      FallBackToSplits(epoch);
+    if (!epoch.policy->RunsOn(worker)) {
+      // Its readers may now have an error to hear of.
+      if (epoch.tasks.empty()) NotifyClients(epoch);
+    } else if (!covered.contains(&epoch) || epoch.policy->WantsExtraTaskOn(worker)) {
       AddTask(epoch, worker, held);
+    }
   }
 }
 
@@ -267,6 +292,11 @@ EpochTable::Task& EpochTable::AddTask(Epoch& epoch, Worker& worker, const TaskId
   do {
     id = id % limits::kLargestTaskId + 1;
   } while (tasks_.contains(id) || avoid.contains(id));
+  // From its first task on, an epoch of units stays one.
+  if (epoch.record.has_units() && epoch.record.num_split_sources() > 0) {
+    epoch.record.clear_num_split_sources();
+    epoch.Save(context_.changes);
+  }
   const auto stage = epoch.policy->NeedsAgreement() ? stored::Task::PENDING : stored::Task::RUNNING;
   Task& task = Link({{id, &worker, stage}, &epoch, context_.NewId()});
   task.created = context_.last_tick;

@@ -17,6 +17,12 @@ class EpochTable {
  public:
   using TaskIds = absl::flat_hash_set<int64_t>;
 
+  // The ways in which a dynamically sharded epoch could be divided among workers.
+  struct Division {
+    int64_t num_split_sources = 0;
+    std::optional<wire::UnitTerms> units;
+  };
+
   struct Epoch : EpochView {
     std::unique_ptr<EpochPolicy> policy;
     // This rises whenever clients should hear something new.
@@ -24,8 +30,6 @@ class EpochTable {
     // These are ListTasks's last result, and the workers' edition then, or zero if it is stale.
     absl::Cord listing;
     int64_t listed_at = 0;
-    // Readers are the clients that have sent a heartbeat.
-    size_t readers = 0;
     // This count is unknown if an earlier dispatcher began the epoch.
     std::optional<int64_t> clients_ever;
     // Heartbeats get this error, if it is one, until the tasks change.
@@ -66,10 +70,12 @@ class EpochTable {
   // Returns the tasks that should be pushed to their workers.
   absl::StatusOr<std::vector<wire::TaskDef>> Begin(Job& job,
                                                    const wire::GetOrCreateIterationRequest& request,
-                                                   int64_t num_split_sources);
+                                                   Division division);
   // Frees an epoch that has no holders.
   void Drop(Epoch& epoch, absl::Time now);
   void NotifyClients(Epoch& epoch);
+  // Acts on what has happened to the epoch's units, if it has any. This may free it.
+  void ReviewUnits(Epoch& epoch, absl::Time now);
 
   // Returns a serialized ClientHeartbeatResponse that has only the tasks.
   absl::Cord ListTasks(const Epoch& epoch) const;
@@ -96,6 +102,8 @@ class EpochTable {
 
  private:
   Epoch& Insert(stored::Epoch record, Job& job, DatasetUse dataset);
+  // For an epoch of units that began with no worker, if the first to come is TensorFlow's.
+  void FallBackToSplits(Epoch& epoch);
   // Ends an idle epoch, or finds it more workers, as its policy says.
   void CheckForEnd(Epoch& epoch, absl::Time now);
   void Finish(Epoch& epoch, absl::Time now);

@@ -66,6 +66,8 @@ absl::Status DispatcherState::Restore(const Records& records, absl::Time now) {
     });
     if (SplitService* splits = epochs_.SplitsOf(id); splits && !splits->OnRestored(stock_tasks))
       return absl::DataLossError("a record of splits does not fit the others");
+    if (UnitService* units = epoch.policy->units(); units && !units->OnRestored(now))
+      return absl::DataLossError("a record of units does not fit the others");
   }
   if (!saved.empty()) {
     context_.Log("Restored ", datasets.size(), " datasets, ", jobs_.size(), " jobs, ",
@@ -85,6 +87,11 @@ bool DispatcherState::RestoreRecord(const stored::Record& record, absl::Time now
   if (record.has_member()) {
     trainers_.Expect(record.member().trainer(), now + TrainerTable::kAfterRollCall);
     return jobs_.Restore(record.member());
+  }
+  if (record.has_units()) {
+    const Epoch* epoch = epochs_.Find(record.units().epoch_id());
+    UnitService* units = epoch == nullptr ? nullptr : epoch->policy->units();
+    return units != nullptr && units->Restore(record.units());
   }
   // The record is of one of these kinds, and the other two read as zero.
   SplitService* splits = epochs_.SplitsOf(

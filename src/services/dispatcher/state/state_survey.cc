@@ -66,6 +66,7 @@ Survey DispatcherState::TakeSurvey(bool watched, absl::Time now) {
     totals.set_trainers(totals.trainers() + std::ssize(times));
   totals.set_finished_epochs(context_.finished_epochs);
   *totals.mutable_splits() = context_.splits;
+  *totals.mutable_units() = context_.units;
 
   std::ranges::stable_partition(running, [&](const Epoch* one) { return demand.contains(one); });
   running.resize(std::min(running.size(), limits::kListedJobs));

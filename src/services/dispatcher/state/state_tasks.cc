@@ -34,6 +34,8 @@ void DispatcherState::WorkerUpdate(const wire::WorkerUpdateRequest& request, abs
   for (const auto& update : request.updates()) {
     Task* task = epochs_.FindTask(update.task_id());
     if (!update.completed() || task == nullptr || !task->running()) continue;
+    // Only the task's own last report says which of its records were delivered.
+    if (task->epoch->record.has_units()) continue;
     // The id may be one that another worker had from an earlier dispatcher.
     if (!request.worker_address().empty() && request.worker_address() != task->worker->address())
       continue;
@@ -50,6 +52,11 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
   response.set_revoked(task == nullptr);
   if (task == nullptr) return response;
   if (SplitService* splits = task->epoch->policy->splits()) splits->OnReport(report, now);
+  if (UnitService* units = task->epoch->policy->units()) {
+    FL_ASSIGN_OR_RETURN(*response.mutable_units(), units->OnReport(*task, report.units(), now));
+    // The task is unfinished, so this cannot free the epoch, unless its worker is absent.
+    if (!task->worker->absent()) epochs_.ReviewUnits(*task->epoch, now);
+  }
 
   const bool flushed = report.event() == wire::TaskReport::FLUSHED;
   if (flushed || report.event() == wire::TaskReport::ABANDONED) {

@@ -96,11 +96,26 @@ wire::GetWorkersResponse DispatcherState::GetWorkers() const {
   return response;
 }
 
+void DispatcherState::OnConnectionClosed(const std::string& address, int64_t worker_uid) {
+  Worker* worker = workers_.Find(address);
+  if (worker != nullptr && worker->uid() == worker_uid) worker->pulse.OnConnectionClosed();
+}
+
+// Only units can be redone at no cost. Other tasks give their worker time to restart.
+bool DispatcherState::IsSuspect(const Worker& worker, absl::Time now) {
+  const auto has_units = [this](int64_t id) { return epochs_.task(id).epoch->record.has_units(); };
+  return worker.IsOverdue(options_.worker_timeout, now) ||
+         (!worker.absent() && worker.pulse.connection_closed() &&
+          std::ranges::any_of(worker.unfinished_tasks, has_units));
+}
+
 std::vector<std::string> DispatcherState::Tick(absl::Time now) {
   NoticePause(now);
+  for (auto next = epochs_.all().begin(); next != epochs_.all().end();)
+    epochs_.ReviewUnits((next++)->second, now);
   std::vector<std::string> suspects;
   for (auto& [address, worker] : workers_.all()) {
-    const bool due = worker.IsOverdue(options_.worker_timeout, now) || worker.reach.probe_wanted;
+    const bool due = IsSuspect(worker, now) || worker.reach.probe_wanted;
     if (due && !std::exchange(worker.pulse.probing, true)) suspects.push_back(address);
   }
   return suspects;
@@ -117,19 +132,26 @@ void DispatcherState::OnProbed(const std::string& address, const absl::Status& o
         .failures = outcome.ok() ? 0 : std::min(worker->reach.failures + 1, kFailuresIfUnreachable),
         .last_error = std::string(outcome.message())};
   }
-  if (!worker->IsOverdue(options_.worker_timeout, now)) return;
+  if (!IsSuspect(*worker, now)) return;
+  const bool closed = worker->pulse.connection_closed();
   const std::string silence =
       absl::FormatDuration(absl::Trunc(now - worker->pulse.last_sign(), absl::Seconds(1)));
   worker->pulse.OnSign(now);
   if (outcome.ok()) {
-    context_.Log("Worker ", address, " has sent no heartbeat for ", silence,
-                 ", but answers a probe");
+    if (!closed)
+      context_.Log("Worker ", address, " has sent no heartbeat for ", silence,
+                   ", but answers a probe");
     return;
   }
-  context_.Warn("Worker ", address, " is presumed dead: it was silent for ", silence,
-                " and failed a probe (", outcome.message(),
-                "). If its host is frozen or cut off, a stock trainer with a call in flight to "
-                "it waits until that connection closes");
+  if (closed) {
+    context_.Warn("Worker ", address, " is presumed dead: its connection closed, and it failed a ",
+                  "probe (", outcome.message(), ")");
+  } else {
+    context_.Warn("Worker ", address, " is presumed dead: it was silent for ", silence,
+                  " and failed a probe (", outcome.message(),
+                  "). If its host is frozen or cut off, a stock trainer with a call in flight to "
+                  "it waits until that connection closes");
+  }
   epochs_.SetPresence(*worker, stored::Worker::PRESUMED_DEAD);
   epochs_.InterruptAll(*worker, Interruption::kPresumedDead, now);
 }

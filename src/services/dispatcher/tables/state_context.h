@@ -95,8 +95,9 @@ struct StateContext {
   absl::Duration calendar_offset;
   ChangeLog changes;
   absl::Time last_tick = absl::InfiniteFuture();
-  // These two count from the start of this run of the dispatcher.
+  // These three count from the start of this run of the dispatcher.
   wire::SplitCounts splits;
+  wire::UnitCounts units;
   int64_t finished_epochs = 0;
   Effects effects;
 };

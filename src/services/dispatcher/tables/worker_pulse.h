@@ -29,7 +29,14 @@ class WorkerPulse {
   }
 
   // Starts the silence over: the worker answered a probe, or the dispatcher was not listening.
-  void OnSign(absl::Time now) { last_sign_ = now; }
+  void OnSign(absl::Time now) {
+    last_sign_ = now;
+    connection_closed_ = false;
+  }
+
+  void OnConnectionClosed() { connection_closed_ = true; }
+  // Whether that has happened since the last sign.
+  bool connection_closed() const { return connection_closed_; }
 
   // `stated` is the interval that the worker gave, or zero.
   bool IsOverdue(absl::Duration timeout, absl::Duration stated, absl::Time now) const {
@@ -43,6 +50,7 @@ class WorkerPulse {
 
  private:
   absl::Time last_sign_;
+  bool connection_closed_ = false;
   absl::Time restored_ = absl::InfinitePast();
   absl::Time last_heartbeat_ = absl::InfinitePast();
   absl::Duration last_gap_ = absl::InfiniteDuration();

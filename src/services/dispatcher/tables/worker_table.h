@@ -90,6 +90,8 @@ class WorkerTable {
   size_t present() const { return present_; }
   // True if there are workers, and none that could be TensorFlow's own inside a trainer's process.
   bool AllAreFeedline() const { return present_ > 0 && present_stock_ == 0; }
+  bool HasFeedline() const { return present_ > present_stock_; }
+  bool HasStock() const { return present_stock_ > 0; }
 
   // In address order, so that runs repeat.
   std::map<std::string, Worker>& all() { return workers_; }

@@ -103,6 +103,10 @@ class RoundRobinFeed final : public LoopFeed {
 
   // No shares means that everyone skips.
   void OpenRound(int64_t round, std::vector<EncodedElement> shares) {
+    // Every consumer has asked for this round, and so has had the last.
+    if (!label_.empty()) context().reporter->Confirm(label_);
+    label_.clear();
+    if (!shares.empty()) label_.swap(next_label_);
     current_round_ = round;
     shares_ = std::move(shares);
     due_round_.reset();
@@ -143,6 +147,7 @@ class RoundRobinFeed final : public LoopFeed {
 
   void OnPulled(ElementSource::Item item) override {
     pulling_ = false;
+    Append(next_label_, item.label);
     if (const absl::Status status =
             item.element.ok() ? Keep(*std::move(item.element)) : item.element.status();
         !status.ok()) {
@@ -224,6 +229,7 @@ class RoundRobinFeed final : public LoopFeed {
 
   int64_t current_round_ = -1;
   std::vector<EncodedElement> shares_;
+  Label label_;
 
   // By consumer. A cancelled call still counts: its consumer will ask for the same round again.
   std::map<int64_t, Waiter> waiting_;
@@ -231,6 +237,7 @@ class RoundRobinFeed final : public LoopFeed {
   // The round that all consumers have asked for, and that waits only for its elements.
   std::optional<int64_t> due_round_;
   std::vector<EncodedElement> next_shares_;
+  Label next_label_;
   size_t next_round_bytes_ = 0;
   bool pulling_ = false;
   absl::Status failure_;

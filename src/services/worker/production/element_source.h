@@ -9,6 +9,7 @@
 #include "feedline/bounded_queue.h"
 #include "services/worker/production/task_meter.h"
 #include "transfer/encoding/encoded_element.h"
+#include "units/label.h"
 
 namespace feedline {
 
@@ -21,6 +22,7 @@ class ElementSource {
     absl::StatusOr<EncodedElement> element;
     // False if the error is that the pipeline could not be built, so that no element went missing.
     bool pipeline_ran = true;
+    Label label;
   };
   // It ends with OUT_OF_RANGE only if readers may be told that the task has ended.
   using Queue = BoundedQueue<Item>;

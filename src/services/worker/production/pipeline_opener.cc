@@ -6,11 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "engine/errors.h"
 #include "engine/graph.h"
+#include "engine/units.h"
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/worker/runtime/dispatcher_calls.h"
 #include "transfer/datasets/element_spec.h"
 #include "transfer/methods.h"
+#include "units/wire_format.h"
 
 namespace feedline {
 namespace {
@@ -51,6 +53,23 @@ int64_t AutotuneBudget(const WorkerRuntime& runtime) {
   return static_cast<int64_t>(std::max<size_t>(share, 1));
 }
 
+absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(Engine& engine, PipelineSpec spec,
+                                                        const wire::TaskDef& task,
+                                                        std::shared_ptr<UnitSupply> supply) {
+  auto* builder = dynamic_cast<UnitEngine*>(&engine);
+  if (builder == nullptr) {
+    return absl::FailedPreconditionError(
+        "The dispatcher has the default engine and this worker has another, so they divide the "
+        "dataset differently. Set the same Environment::engine on all of them.");
+  }
+  FL_ASSIGN_OR_RETURN(UnitPlan plan, FromWire(task.units().plan()));
+  return builder->BuildUnits(std::move(spec), {.plan = std::move(plan),
+                                               .epoch = task.units().epoch(),
+                                               .entropy = task.units().entropy(),
+                                               .task_id = task.task_id(),
+                                               .supply = std::move(supply)});
+}
+
 }  // namespace
 
 absl::Status NamingWorker(const absl::Status& error, const wire::TaskDef& task) {
@@ -74,7 +93,8 @@ absl::Status CheckTaskDefinition(const wire::TaskDef& task) {
 
 absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     WorkerRuntime& runtime, const wire::TaskDef& task, SplitSources splits,
-    const CallOptions& calls, absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit) {
+    std::shared_ptr<UnitSupply> units, const CallOptions& calls,
+    absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit) {
   wire::DatasetId dataset;
   dataset.set_dataset_id(task.dataset_id());
   // A TaskDef's path is never read: on this host it may be missing or stale.
@@ -113,7 +133,10 @@ absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     spec.shard = {static_cast<ShardingPolicy>(task.processing_mode_def().sharding_policy()),
                   task.num_workers(), task.worker_index()};
   }
-  absl::StatusOr<std::unique_ptr<Pipeline>> built = runtime.options.engine->Build(std::move(spec));
+  absl::StatusOr<std::unique_ptr<Pipeline>> built =
+      units != nullptr
+          ? BuildForUnits(*runtime.options.engine, std::move(spec), task, std::move(units))
+          : runtime.options.engine->Build(std::move(spec));
   if (!built.ok()) return NamingWorker(built.status(), task);
   std::unique_ptr<Pipeline> pipeline = *std::move(built);
   const int64_t size = pipeline->size();
@@ -129,7 +152,7 @@ absl::StatusOr<OpenPipeline> OpenTaskPipeline(
                                     : ElementFormat::kCompressed,
                       .force_compression = compression == Metadata::COMPRESSION_FORCED_SNAPPY,
                       // Under dynamic sharding it is the dispatcher that sees the end coming.
-                      .size = task.num_split_providers() > 0 ? -1 : size};
+                      .size = task.num_split_providers() > 0 || task.has_units() ? -1 : size};
 }
 
 }  // namespace feedline

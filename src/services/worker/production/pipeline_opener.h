@@ -5,6 +5,7 @@
 #include "feedline/wire/common.pb.h"
 #include "services/worker/production/producer.h"
 #include "services/worker/runtime/runtime.h"
+#include "units/supply.h"
 
 namespace feedline {
 
@@ -16,9 +17,10 @@ absl::Status CheckTaskDefinition(const wire::TaskDef& task);
 
 // Asks the dispatcher for what `task` leaves out, and builds its pipeline. Blocks. `calls` is
 // for the calls to the dispatcher. The definition has been checked. `admit` gets the graph's size,
-// and says whether to go on.
+// and says whether to go on. If `units` is set, the result is a UnitPipeline.
 absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     WorkerRuntime& runtime, const wire::TaskDef& task, SplitSources splits,
-    const CallOptions& calls, absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit);
+    std::shared_ptr<UnitSupply> units, const CallOptions& calls,
+    absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit);
 
 }  // namespace feedline

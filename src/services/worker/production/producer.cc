@@ -84,7 +84,8 @@ void Producer::Run() {
     if (!response.ok()) {
       DeliverError(response.status());
     } else if (std::optional<Encoding>& bytes = *response; bytes.has_value()) {
-      Deliver({EncodedElement(*std::move(bytes), *std::move(reservation))});
+      Deliver({.element = EncodedElement(*std::move(bytes), *std::move(reservation)),
+               .label = options_.label(*open_pipeline_.pipeline)});
     } else {
       meter()->Enter(TaskMeter::Phase::kPaused);
       queue().Close(options_.on_end(stop_.get_token()));
@@ -155,7 +156,9 @@ bool Producer::EnsureOpen() {
 void Producer::DeliverError(const absl::Status& error) {
   ABSL_LOG_EVERY_N_SEC(WARNING, 1) << "A pipeline failed: " << error;
   meter()->OnError(error);
-  Deliver({monitor_.OnError(error, Now()), open_pipeline_.pipeline != nullptr});
+  Pipeline* pipeline = open_pipeline_.pipeline.get();
+  Deliver({monitor_.OnError(error, Now()), pipeline != nullptr,
+           pipeline != nullptr ? options_.label(*pipeline) : Label()});
 }
 
 absl::StatusOr<std::optional<Encoding>> Producer::NextEncoding() {

@@ -124,6 +124,12 @@ absl::Status DispatcherLink::Register(const std::string& address, const std::sto
   ABSL_LOG(INFO) << "Registered as " << address << " with the dispatcher at "
                  << dispatcher.ToString();
   ScheduleHeartbeat(wanted_ms);
+  wire::LifelineRequest lifeline;
+  lifeline.set_worker_address(address);
+  lifeline.set_worker_uid(runtime_.uid);
+  runtime_.client.Send(runtime_.dispatcher, methods::kLifeline, lifeline,
+                       {.retry_for = absl::InfiniteDuration(), .cancel = stopped_.get_token()},
+                       [](const auto& /*TensorFlow's dispatcher has no such call*/) {});
   return absl::OkStatus();
 }
 

@@ -52,9 +52,9 @@ void FeedStreamServer::OnAnswer(Reader& reader, ElementReply::Outcome outcome) {
     return;
   }
   if (!outcome.ok()) {
-    reader.subscription->Deal(outcome.status());
+    reader.subscription->Deal({outcome.status()});
   } else if (std::optional<EncodedElement>& element = *outcome; element.has_value()) {
-    reader.subscription->Deal(*std::move(element));
+    reader.subscription->Deal({*std::move(element)});
   } else {
     reader.subscription->Skip();
   }

@@ -23,33 +23,40 @@ constexpr absl::Duration kLongestParkedCall = absl::Seconds(5);
 
 }  // namespace
 
-void FirstComeStreamServer::Read(bool allow_skip, ElementCall call) {
-  context().loop->Post(
-      [this, self = shared_from_this(), allow_skip, call = std::move(call)]() mutable {
-        if (closed()) {
-          const absl::Status end = context().source->queue().end();
-          absl::IsOutOfRange(end) ? SendEndOfSequence(std::move(call)) : std::move(call).Fail(end);
-          return;
-        }
-        if (line_.size() >= 2 * limits::kParkedCalls) {
-          std::move(call).Fail(limits::Busy(limits::kParkedCalls, "reads waiting for one task"));
-          return;
-        }
-        const Turn turn(served_so_far_ + 1, arrivals_++);
-        line_.emplace(turn, std::move(call));
-        Pump();
-        if (!line_.contains(turn)) return;
-        context().loop->PostAfter(allow_skip ? kSkipDelay : kLongestParkedCall,
-                                  [this, weak = weak_from_this(), turn, allow_skip] {
-                                    if (const auto alive = weak.lock()) Expire(turn, allow_skip);
-                                  });
-      });
+void FirstComeStreamServer::Read(bool allow_skip, ElementCall call, UnaryReceipts::Share share) {
+  context().loop->Post([this, self = shared_from_this(), allow_skip, call = std::move(call),
+                        share = std::move(share)]() mutable {
+    if (closed()) {
+      const absl::Status end = context().source->queue().end();
+      absl::IsOutOfRange(end) ? SendEndOfSequence(std::move(call)) : std::move(call).Fail(end);
+      return;
+    }
+    if (line_.size() >= 2 * limits::kParkedCalls) {
+      std::move(call).Fail(limits::Busy(limits::kParkedCalls, "reads waiting for one task"));
+      return;
+    }
+    const Turn turn(served_so_far_ + 1, arrivals_++);
+    line_.emplace(turn, UnaryRead{std::move(call), std::move(share)});
+    Pump();
+    if (!line_.contains(turn)) return;
+    context().loop->PostAfter(allow_skip ? kSkipDelay : kLongestParkedCall,
+                              [this, weak = weak_from_this(), turn, allow_skip] {
+                                if (const auto alive = weak.lock()) Expire(turn, allow_skip);
+                              });
+  });
+}
+
+void FirstComeStreamServer::Resend(std::vector<Subscription::Item> items) {
+  if (closed()) return;
+  std::ranges::move(items, std::back_inserter(returned_));
+  // A task that only GetElement's callers read has no business here until its end.
+  if (!returned_.empty() || !line_.empty() || exhausted_) Pump();
 }
 
 void FirstComeStreamServer::Expire(Turn turn, bool allow_skip) {
   const auto entry = line_.extract(turn);
   if (entry.empty()) return;
-  auto& call = std::get<ElementCall>(entry.mapped());
+  auto& call = std::get<UnaryRead>(entry.mapped()).call;
   if (allow_skip) {
     SendSkip(std::move(call));
   } else {
@@ -83,8 +90,8 @@ void FirstComeStreamServer::OnReconnected(Reader& reader) {
 
 void FirstComeStreamServer::OnClosed(const absl::Status& status) {
   for (auto& [turn, waiter] : std::exchange(line_, {})) {
-    if (auto* call = std::get_if<ElementCall>(&waiter))
-      status.ok() ? SendEndOfSequence(std::move(*call)) : std::move(*call).Fail(status);
+    if (auto* read = std::get_if<UnaryRead>(&waiter))
+      status.ok() ? SendEndOfSequence(std::move(read->call)) : std::move(read->call).Fail(status);
   }
   returned_.clear();
   gathering_timer_ = {};
@@ -121,10 +128,10 @@ void FirstComeStreamServer::Pump() {
 bool FirstComeStreamServer::ServeFirstInLine() {
   const auto first = line_.begin();
   const uint64_t served = first->first.first;
-  if (auto* call = std::get_if<ElementCall>(&first->second)) {
-    if (!call->cancelled()) {
+  if (auto* read = std::get_if<UnaryRead>(&first->second)) {
+    if (!read->call.cancelled()) {
       ReclaimOverdue();
-      if (!Answer(*call)) return false;
+      if (!Answer(*read)) return false;
       served_so_far_ = std::max(served_so_far_, served);
     }
     line_.erase(first);
@@ -147,14 +154,20 @@ bool FirstComeStreamServer::ServeFirstInLine() {
   return true;
 }
 
-// Only once somebody else wants elements, so that a lone reader may be away for any time.
+// A silent reader may have used its elements, so they go to others only when those want elements
+// and there are no more, or no memory for more. A lone reader may be away for any time.
 void FirstComeStreamServer::ReclaimOverdue() {
-  for (const ReaderId id : std::exchange(overdue_, {})) {
+  if (overdue_.empty()) return;
+  const bool needed = returned_.empty() && (exhausted_ || !context().budget->HasRoomAhead(1));
+  const absl::Time now = context().loop->Now();
+  for (const auto& [id, since] : std::map(overdue_)) {
+    if (!needed && now - since < kLongestAbsence) continue;
     Reader& reader = readers().at(id);
     ABSL_LOG(WARNING) << "A reader of task " << context().meter().task_id()
-                      << " has been silent for " << kResumePatience << ", so its "
+                      << " has been silent for "
+                      << absl::Trunc(now - since + kResumePatience, absl::Seconds(1)) << ", so its "
                       << reader.subscription->held() << " unacknowledged elements go to the others";
-    Dismiss(reader, absl::AbortedError("The reader was silent, and its elements went to others."));
+    Forfeit(reader);
   }
 }
 
@@ -173,7 +186,7 @@ bool FirstComeStreamServer::DealTo(Reader& reader) {
 
   size_t dealt = 0;
   for (Subscription::Item& item : items) {
-    if (IsRetryable(item.status())) continue;
+    if (IsRetryable(item.element.status())) continue;
     subscription.Deal(std::move(item));
     ++dealt;
   }
@@ -187,15 +200,10 @@ bool FirstComeStreamServer::DealTo(Reader& reader) {
   return true;
 }
 
-bool FirstComeStreamServer::Answer(ElementCall& call) {
+bool FirstComeStreamServer::Answer(UnaryRead& read) {
   const std::vector<Subscription::Item> items = Take(SIZE_MAX, 1);
   if (items.empty()) return false;
-  if (items[0].ok()) {
-    context().meter().CountServed(1);
-    SendElement(*items[0], std::move(call), context().meter());
-  } else {
-    std::move(call).Fail(items[0].status());
-  }
+  std::move(read.share).Send(items[0], std::move(read.call), context().meter());
   return true;
 }
 
@@ -204,14 +212,10 @@ std::vector<Subscription::Item> FirstComeStreamServer::Take(size_t max_bytes, si
   for (size_t bytes = 0; !returned_.empty() && bytes < max_bytes && items.size() < max_elements;
        returned_.pop_front()) {
     const Subscription::Item& item = items.emplace_back(std::move(returned_.front()));
-    bytes += item.ok() ? item->memory_bytes() : EncodedElement::kOverheadBytes;
+    bytes += item.element.ok() ? item.element->memory_bytes() : EncodedElement::kOverheadBytes;
   }
   if (!items.empty()) return items;
-  std::vector<ElementSource::Item> fresh =
-      context().source->queue().PopReady(max_bytes, max_elements);
-  items.reserve(fresh.size());
-  for (ElementSource::Item& item : fresh) items.push_back(std::move(item.element));
-  return items;
+  return context().source->queue().PopReady(max_bytes, max_elements);
 }
 
 void FirstComeStreamServer::AwaitElements() {
@@ -234,8 +238,10 @@ void FirstComeStreamServer::AwaitElements() {
 }
 
 void FirstComeStreamServer::WindDown() {
+  const std::shared_ptr<UnaryReceipts> receipts = receipts_.lock();
   if (unacknowledged_ == 0 && returned_.empty()) {
     const absl::Status end = context().source->queue().end();
+    if (absl::IsOutOfRange(end) && receipts != nullptr && receipts->in_doubt()) return;
     if (absl::IsOutOfRange(end)) std::move(on_delivered_)();
     Close(absl::IsOutOfRange(end) ? absl::OkStatus() : end);
     return;

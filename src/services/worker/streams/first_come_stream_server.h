@@ -5,7 +5,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <utility>
 #include <variant>
 
@@ -13,6 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "services/worker/streams/element_reply.h"
 #include "services/worker/streams/stream_server.h"
+#include "services/worker/streams/unary_receipts.h"
 
 namespace feedline {
 
@@ -25,6 +25,8 @@ class FirstComeStreamServer final : public StreamServer {
   static constexpr absl::Duration kGatheringTime = absl::Milliseconds(1);
   // At the end, how long a reader may sit on elements while another has none.
   static constexpr absl::Duration kRecallDelay = absl::Milliseconds(20);
+  // While the pipeline has more, how long a silent reader's elements wait for its return.
+  static constexpr absl::Duration kLongestAbsence = absl::Minutes(5);
 
   // `on_delivered` runs on the task's loop when the source has ended and every element has been
   // delivered. No reader is told of the end before that.
@@ -32,9 +34,19 @@ class FirstComeStreamServer final : public StreamServer {
       : StreamServer(std::move(context)), on_delivered_(std::move(on_delivered)) {}
 
   // Gives a GetElement call its turn among the streams, and a skip if that is long in coming.
-  void Read(bool allow_skip, ElementCall call);
+  void Read(bool allow_skip, ElementCall call, UnaryReceipts::Share share = {});
+
+  // These two are for a task of units, on its loop. The task does not end while `receipts` is in
+  // doubt, and it serves again the elements that did not arrive.
+  void HeedReceipts(std::weak_ptr<UnaryReceipts> receipts) { receipts_ = std::move(receipts); }
+  void Resend(std::vector<Subscription::Item> items);
 
  private:
+  struct UnaryRead {
+    ElementCall call;
+    UnaryReceipts::Share share;
+  };
+
   // How many elements its reader has had, and then the order of arrival.
   using Turn = std::pair<uint64_t, uint64_t>;
 
@@ -46,9 +58,12 @@ class FirstComeStreamServer final : public StreamServer {
     bool recalled = false;
   };
 
+  bool deals_labels() const override { return true; }
   void OnRequest(Reader& reader, const wire::StreamRequest& request, size_t released) override;
   void OnLeaving(Reader& reader) override;
-  void OnOverdue(Reader& reader) override { overdue_.insert(reader.id); }
+  void OnOverdue(Reader& reader) override {
+    overdue_.try_emplace(reader.id, context().loop->Now());
+  }
   void OnReconnected(Reader& reader) override;
   void AfterEvent() override { Pump(); }
   void OnClosed(const absl::Status& status) override;
@@ -56,7 +71,7 @@ class FirstComeStreamServer final : public StreamServer {
   void Pump();
   bool ServeFirstInLine();
   bool DealTo(Reader& reader);
-  bool Answer(ElementCall& call);
+  bool Answer(UnaryRead& read);
   std::vector<Subscription::Item> Take(size_t max_bytes, size_t max_elements);
   void JoinLine(Reader& reader);
   void ReclaimOverdue();
@@ -67,9 +82,10 @@ class FirstComeStreamServer final : public StreamServer {
   void Expire(Turn turn, bool allow_skip);
 
   Callback on_delivered_;
+  std::weak_ptr<UnaryReceipts> receipts_;
 
   // Readers with room, and calls. A reader may have lost its room since it joined.
-  std::map<Turn, std::variant<ReaderId, ElementCall>> line_;
+  std::map<Turn, std::variant<ReaderId, UnaryRead>> line_;
   absl::flat_hash_map<ReaderId, Standing> standings_;
   // The readers in line_ that hold elements.
   absl::flat_hash_set<ReaderId> stocked_;
@@ -80,8 +96,8 @@ class FirstComeStreamServer final : public StreamServer {
 
   std::deque<Subscription::Item> returned_;
   size_t unacknowledged_ = 0;
-  // Readers whose elements go to the next one that wants them.
-  std::set<ReaderId> overdue_;
+  // Since when each silent reader's elements may go to others.
+  std::map<ReaderId, absl::Time> overdue_;
   // The pipeline has ended, and its queue is empty.
   bool exhausted_ = false;
 

@@ -4,13 +4,16 @@
 
 #include "reactor/macros.h"
 #include "services/common/limits.h"
+#include "transfer/encoding/frame.h"
 
 namespace feedline {
 
 void StreamServer::Accept(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open) {
   context_.loop->Post(
       [self = shared_from_this(), stream = std::move(stream), open = std::move(open)] {
-        if (self->closed_) {
+        if (const absl::Status used = self->CheckForfeit(open); !used.ok()) {
+          stream->End(used);
+        } else if (self->closed_) {
           stream->End(self->ending_);
         } else if (const absl::Status admitted = self->Admit(stream, open); !admitted.ok()) {
           stream->End(admitted);
@@ -32,7 +35,8 @@ absl::Status StreamServer::Admit(const std::shared_ptr<ReaderStream>& stream,
       return limits::Busy(limits::kParkedCalls, "readers of one task");
     auto subscription =
         std::make_shared<Subscription>(context_.loop, context_.source->meter(), open.received(),
-                                       limits::ReaderShare(context_.budget->limit()));
+                                       limits::ReaderShare(context_.budget->limit()),
+                                       deals_labels() ? context_.reporter : nullptr);
     found = readers_
                 .emplace(open.reader_id(),
                          Reader{open.reader_id(), open.trainer_id(), std::move(subscription)})
@@ -93,6 +97,18 @@ void StreamServer::Dismiss(Reader& reader, const absl::Status& status) {
   reader.subscription->Detach(status);
   OnLeaving(reader);
   readers_.erase(readers_.find(reader.id));
+}
+
+void StreamServer::Forfeit(Reader& reader) {
+  if (forfeits_.size() == limits::kParkedCalls) forfeits_.erase(forfeits_.begin());
+  forfeits_[reader.id] = reader.subscription->acknowledged();
+  Dismiss(reader, absl::AbortedError("The reader was silent, and its elements went to others."));
+}
+
+absl::Status StreamServer::CheckForfeit(const wire::StreamRequest& request) {
+  const auto forfeit = forfeits_.extract(request.open().reader_id());
+  if (forfeit.empty() || request.acknowledged() <= forfeit.mapped()) return absl::OkStatus();
+  return ForfeitError(request.acknowledged() - forfeit.mapped());
 }
 
 void StreamServer::StartPatience(Reader& reader) {

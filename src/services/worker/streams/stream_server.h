@@ -52,10 +52,15 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
   void Disconnect(Reader& reader, const absl::Status& status);
   // The same, and forgets the reader.
   void Dismiss(Reader& reader, const absl::Status& status);
+  // The same, for a silent reader. If it returns having used what it held, it gets an error.
+  void Forfeit(Reader& reader);
   // Ends every stream, now and later, with `status`. No hook but OnClosed runs after this.
   void Close(const absl::Status& status);
   // Calls OnOverdue after kResumePatience, unless the reader reconnects or goes.
   void StartPatience(Reader& reader);
+
+  // Whether an acknowledgement means that the element's records are delivered.
+  virtual bool deals_labels() const { return false; }
 
   // A request, which has released that many elements, has been applied.
   virtual void OnRequest(Reader& reader, const wire::StreamRequest& request, size_t released) = 0;
@@ -71,11 +76,14 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
  private:
   absl::Status Admit(const std::shared_ptr<ReaderStream>& stream,
                      const wire::StreamRequest& request);
+  absl::Status CheckForfeit(const wire::StreamRequest& request);
   void Hear(Reader& reader, const absl::StatusOr<wire::StreamRequest>& request);
   void Listen(const Reader& reader);
 
   const TaskContext context_;
   std::map<ReaderId, Reader> readers_;
+  // How many elements each such reader had acknowledged.
+  std::map<ReaderId, int64_t> forfeits_;
   bool closed_ = false;
   absl::Status ending_;
 };

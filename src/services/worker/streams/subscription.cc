@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
 #include "transfer/encoding/frame.h"
+#include "units/wire_format.h"
 
 namespace feedline {
 namespace {
@@ -24,8 +25,9 @@ absl::Status OutOfStep(std::string_view what, int64_t count, int64_t least, int6
 }  // namespace
 
 size_t Subscription::SizeOf(const Item& item) {
-  return item.ok() ? item->memory_bytes()
-                   : EncodedElement::kOverheadBytes + item.status().message().size();
+  return item.element.ok()
+             ? item.element->memory_bytes()
+             : EncodedElement::kOverheadBytes + item.element.status().message().size();
 }
 
 absl::Status Subscription::Attach(std::shared_ptr<ReaderStream> stream, int64_t received) {
@@ -52,11 +54,23 @@ absl::StatusOr<size_t> Subscription::Apply(const wire::StreamRequest& request) {
   window_bytes_ = std::min<size_t>(std::max<int64_t>(request.window_bytes(), 0), max_window_bytes_);
   window_elements_ = std::max<int64_t>(request.window_elements(), 0);
   size_t released = 0;
+  Label taken;
   for (; acknowledged_ < request.acknowledged(); ++acknowledged_, ++released) {
     held_bytes_ -= SizeOf(held_.front());
+    Append(taken, held_.front().label);
     held_.pop_front();
   }
+  if (!taken.empty() && reporter_ != nullptr) {
+    NoteStoredReports();
+    reporting_[reporter_->Confirm(taken)] = acknowledged_;
+  }
   return released;
+}
+
+void Subscription::NoteStoredReports() {
+  for (; !reporting_.empty() && reporting_.begin()->first <= reporter_->last_stored_report();
+       reporting_.erase(reporting_.begin()))
+    reported_ = reporting_.begin()->second;
 }
 
 void Subscription::Deal(Item item) {
@@ -84,12 +98,18 @@ void Subscription::SendFrame() {
     const Item& item = held_[sent_ - acknowledged_];
     // A large element goes alone, so that no frame is larger than a message may be.
     if (bytes > 0 && bytes + SizeOf(item) > kFrameBytes) break;
-    writer.Add(item);
+    writer.Add(item.element);
+    if (reporter_ != nullptr) {
+      frame.add_labels(item.label.size());
+      PackRuns(item.label, *frame.mutable_labels());
+    }
     bytes += SizeOf(item);
     unsent_bytes_ -= SizeOf(item);
   }
   furthest_sent_ = std::max(furthest_sent_, sent_);
   frame.set_limited(unsent_bytes_ == 0 && (!has_room() || short_of_memory_));
+  NoteStoredReports();
+  frame.set_reported(reported_);
   frame.set_recall(std::exchange(recall_, false));
   frame.set_skip(std::exchange(skip_, false));
 

@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "feedline/wire/stream.pb.h"
+#include "services/worker/production/element_source.h"
 #include "services/worker/production/task_meter.h"
+#include "services/worker/production/unit_reporter.h"
 #include "services/worker/streams/reader_stream.h"
 #include "transfer/encoding/encoded_element.h"
 
@@ -20,14 +23,15 @@ namespace feedline {
 // Used only on `loop`. Create it with std::make_shared.
 class Subscription : public std::enable_shared_from_this<Subscription> {
  public:
-  // An element, or a pipeline's error in its place.
-  using Item = absl::StatusOr<EncodedElement>;
+  using Item = ElementSource::Item;
 
-  // Numbers the elements from `first`. `max_window_bytes` caps the reader's credit.
+  // Numbers the elements from `first`. `max_window_bytes` caps the reader's credit. If there is a
+  // `reporter`, the reader gets the elements' labels, and its acknowledgements are reported.
   Subscription(std::shared_ptr<EventLoop> loop, std::shared_ptr<TaskMeter> meter, int64_t first,
-               size_t max_window_bytes)
+               size_t max_window_bytes, std::shared_ptr<UnitReporter> reporter = nullptr)
       : loop_(std::move(loop)),
         meter_(std::move(meter)),
+        reporter_(std::move(reporter)),
         max_window_bytes_(max_window_bytes),
         acknowledged_(first),
         sent_(first),
@@ -50,6 +54,7 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   size_t room_elements() const { return window_elements_ - std::min(held(), window_elements_); }
   bool has_room() const { return stream_ != nullptr && room_bytes() > 0 && room_elements() > 0; }
   size_t held() const { return held_.size(); }
+  int64_t acknowledged() const { return acknowledged_; }
 
   // These three take effect at the next Flush.
   void Deal(Item item);
@@ -66,9 +71,11 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
  private:
   static size_t SizeOf(const Item& item);
   void SendFrame();
+  void NoteStoredReports();
 
   const std::shared_ptr<EventLoop> loop_;
   const std::shared_ptr<TaskMeter> meter_;
+  const std::shared_ptr<UnitReporter> reporter_;
   const size_t max_window_bytes_;
   std::shared_ptr<ReaderStream> stream_;
   size_t window_bytes_ = 0;
@@ -81,6 +88,9 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   // On this connection, and on any.
   int64_t sent_;
   int64_t furthest_sent_;
+  // By the number of each report that is not yet stored: how many elements it will cover.
+  std::map<int64_t, int64_t> reporting_;
+  int64_t reported_ = 0;
   size_t unsent_bytes_ = 0;
   size_t frames_in_flight_ = 0;
   bool recall_ = false;

@@ -2,9 +2,11 @@
 
 #include <memory>
 
+#include "feedline/blocking_pool.h"
 #include "feedline/event_loop.h"
 #include "feedline/memory_budget.h"
 #include "services/worker/production/element_source.h"
+#include "services/worker/production/unit_reporter.h"
 
 namespace feedline {
 
@@ -17,6 +19,9 @@ struct TaskContext {
   // The budget of the whole worker.
   std::shared_ptr<MemoryBudget> budget;
   std::shared_ptr<ElementSource> source;
+  // Null unless the task has units.
+  std::shared_ptr<UnitReporter> reporter;
+  std::shared_ptr<BlockingPool> pool;
 };
 
 }  // namespace feedline

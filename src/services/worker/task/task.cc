@@ -43,7 +43,11 @@ void Task::Assemble() {
                                              TaskPipeline::Hooks{on_unadmitted, on_ended});
   producer_ = pipeline_->MakeProducer();
 
-  const TaskContext context{{runtime_, &loop()}, runtime_->budget, producer_};
+  const TaskContext context{{runtime_, &loop()},
+                            runtime_->budget,
+                            producer_,
+                            pipeline_->units(),
+                            {runtime_, &runtime_->pool}};
   if (definition_->has_num_consumers()) {
     feed_ = MakeRoundRobinFeed(context, definition_->num_consumers());
   } else if (definition_->use_cross_trainer_cache()) {
@@ -144,8 +148,12 @@ void Task::Apply(TaskLifecycle::Effect effect, const absl::Status& reason) {
 
 // Reports go one by one, since TensorFlow's dispatcher rejects a whole batch for one unknown id.
 void Task::ReportEnd() {
+  const bool flushed = lifecycle_.pipeline_end() == PipelineEnd::kFlushed;
+  if (pipeline_->units() != nullptr) {
+    EndUnits(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED);
+    return;
+  }
   if (TaskSplits* splits = pipeline_->splits(); splits != nullptr && definition_->from_feedline()) {
-    const bool flushed = lifecycle_.pipeline_end() == PipelineEnd::kFlushed;
     TellDispatcher(
         *runtime_, methods::kReportTask,
         splits->Surrender(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED));
@@ -159,7 +167,16 @@ void Task::ReportEnd() {
   TellDispatcher(*runtime_, methods::kWorkerUpdate, request);
 }
 
+void Task::EndUnits(wire::TaskReport::Event event) {
+  ++runtime_->reports_under_way;
+  pipeline_->units()->End(event, [runtime = runtime_.get()] { --runtime->reports_under_way; });
+}
+
 void Task::ReportAbandoned(size_t queued_elements) {
+  if (pipeline_->units() != nullptr) {
+    EndUnits(wire::TaskReport::ABANDONED);
+    return;
+  }
   TaskSplits* splits = pipeline_->splits();
   const std::optional<PipelineEnd> end = lifecycle_.pipeline_end();
   const bool flushed = end == PipelineEnd::kFlushed || end == PipelineEnd::kStranded;

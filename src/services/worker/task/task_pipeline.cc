@@ -5,6 +5,7 @@
 
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_cat.h"
+#include "engine/units.h"
 #include "reactor/macros.h"
 #include "services/worker/production/pipeline_opener.h"
 #include "services/worker/production/task_estimate.h"
@@ -22,6 +23,7 @@ std::shared_ptr<Producer> TaskPipeline::MakeProducer() {
       .on_end_forecast = [this](absl::Duration remaining) { ForecastEnd(remaining); },
       .thread_group = task_->dataset_id(),
       .task_id = task_->task_id()};
+  if (task_->has_units()) options.label = std::bind_front(&TaskPipeline::TakeLabel, this);
   // The other feeds keep elements until later ones have come, so waiting would free nothing. Each
   // bounds what it keeps.
   if (!IsFirstCome(*task_)) options.memory_patience = absl::ZeroDuration();
@@ -34,7 +36,8 @@ std::shared_ptr<Producer> TaskPipeline::MakeProducer() {
       alive->queue().WithdrawAll(
           absl::UnavailableError("The worker is waiting for the dispatcher."));
   };
-  if (task_->num_split_providers() <= 0) return producer;
+  if (task_->has_units()) units_ = MakeReporter(producer);
+  if (task_->has_units() || task_->num_split_providers() <= 0) return producer;
 
   splits_ = std::make_shared<TaskSplits>(
       runtime_, task_,
@@ -50,16 +53,61 @@ std::shared_ptr<Producer> TaskPipeline::MakeProducer() {
   return producer;
 }
 
+std::shared_ptr<UnitReporter> TaskPipeline::MakeReporter(
+    const std::shared_ptr<Producer>& producer) const {
+  const auto on_stalled = [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) {
+      self->on_stalled_();
+      self->units_->DropWaiting();
+    }
+  };
+  auto send = [runtime = runtime_.get(), id = task_->task_id(), on_stalled](
+                  wire::TaskReport report, UnitReporter::OnResponse on_response) {
+    report.set_task_id(id);
+    report.set_worker_uid(runtime->uid);
+    CallOptions options = RepeatableCall(*runtime, on_stalled, {});
+    options.retry_for = absl::InfiniteDuration();
+    // A client that has closed calls back at once.
+    runtime->client.Send(runtime->dispatcher, methods::kReportTask, report, std::move(options),
+                         [runtime, on_response = std::move(on_response)](const auto& response) {
+                           runtime->loops.control().Post(std::bind_front(on_response, response));
+                         });
+  };
+  return std::make_shared<UnitReporter>(
+      UnitReporter::Options{.loop = {runtime_, &runtime_->loops.For(task_->task_id())},
+                            .meter = producer->meter(),
+                            .send = std::move(send),
+                            .on_lost =
+                                [weak = producer_](const absl::Status& reason) {
+                                  if (const auto alive = weak.lock()) alive->Cancel(reason);
+                                },
+                            .inputs = task_->units().plan().inputs_size(),
+                            .allow_differing_replay = task_->units().allow_differing_replay()});
+}
+
+Label TaskPipeline::TakeLabel(Pipeline& pipeline) const {
+  Label label = static_cast<UnitPipeline&>(pipeline).TakeLabel();
+  units_->OnMade(label);
+  // A cache owes no trainer any particular element.
+  if (task_->use_cross_trainer_cache()) {
+    units_->Confirm(label);
+    label.clear();
+  }
+  return label;
+}
+
 void TaskPipeline::Drain() {
   drain_.request_stop();
   WaiveAdmission();
   if (splits_ != nullptr) splits_->Drain();
+  if (units_ != nullptr) units_->Stop();
 }
 
 absl::StatusOr<OpenPipeline> TaskPipeline::Open(const std::stop_token& stop) {
   FL_RETURN_IF_ERROR(CheckTaskDefinition(*task_));
+  if (units_ != nullptr) stop_units_.emplace(stop, [this] { units_->Stop(); });
   absl::StatusOr<OpenPipeline> opened = OpenTaskPipeline(
-      *runtime_, *task_, splits_ == nullptr ? SplitSources() : splits_->MakeSources(stop),
+      *runtime_, *task_, splits_ == nullptr ? SplitSources() : splits_->MakeSources(stop), units_,
       RepeatableCall(*runtime_, on_stalled_, stop), std::bind_front(&TaskPipeline::Admit, this));
   if (!opened.ok()) runtime_->admission->Release(admission_id_);
   if (!opened.ok() || opened->pipeline == nullptr) return opened;
@@ -94,7 +142,7 @@ absl::StatusOr<bool> TaskPipeline::Admit(size_t graph_bytes) {
 // Ends a pipeline that would outlast a drain. With splits, it also holds back the first element
 // until the dispatcher knows of it.
 absl::StatusOr<std::optional<Element>> TaskPipeline::Next(Pipeline& pipeline) {
-  cut_short_ = splits_ == nullptr && endless_ && drain_.stop_requested();
+  cut_short_ = splits_ == nullptr && units_ == nullptr && endless_ && drain_.stop_requested();
   if (cut_short_) return std::nullopt;
   absl::StatusOr<std::optional<Element>> next = pipeline.Next();
   if (!next.ok()) {
@@ -125,7 +173,8 @@ PipelineEnd TaskPipeline::JudgeEnd(const std::stop_token& stop) const {
       << "The sources of task " << task_->task_id()
       << " were out of step when it drained. If they are zipped, the row that it had begun is lost";
   if (cut_short_) return PipelineEnd::kCutShort;
-  if (!withheld.by_drain) return PipelineEnd::kWhole;
+  if (!withheld.by_drain && (units_ == nullptr || !drain_.stop_requested()))
+    return PipelineEnd::kWhole;
   if (!IsFirstCome(*task_)) return PipelineEnd::kCutShort;
   return task_->from_feedline() || AnotherWorkerCarriesOn(stop) ? PipelineEnd::kFlushed
                                                                 : PipelineEnd::kStranded;

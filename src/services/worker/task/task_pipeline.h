@@ -7,6 +7,7 @@
 
 #include "feedline/wire/common.pb.h"
 #include "services/worker/production/producer.h"
+#include "services/worker/production/unit_reporter.h"
 #include "services/worker/runtime/runtime.h"
 #include "services/worker/task/task_lifecycle.h"
 #include "services/worker/task/task_splits.h"
@@ -38,8 +39,9 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   // Call it once, first. The producer keeps this object alive.
   std::shared_ptr<Producer> MakeProducer();
 
-  // Null unless the task is dynamically sharded.
+  // A dynamically sharded task has one of these. They are otherwise null.
   TaskSplits* splits() const { return splits_.get(); }
+  const std::shared_ptr<UnitReporter>& units() const { return units_; }
 
   // Admits the task, if it is waiting, whether or not it fits.
   void WaiveAdmission() { runtime_->admission->Waive(admission_id_); }
@@ -50,6 +52,8 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   void Drain();
 
  private:
+  std::shared_ptr<UnitReporter> MakeReporter(const std::shared_ptr<Producer>& producer) const;
+  Label TakeLabel(Pipeline& pipeline) const;
   absl::StatusOr<OpenPipeline> Open(const std::stop_token& stop);
   absl::StatusOr<bool> Admit(size_t graph_bytes);
   absl::StatusOr<std::optional<Element>> Next(Pipeline& pipeline);
@@ -63,11 +67,13 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   const Hooks hooks_;
   const Admission::Id admission_id_ = runtime_->admission->NewId();
   std::stop_source drain_;
-  // These three are constant after MakeProducer.
+  // These four are constant after MakeProducer.
   std::weak_ptr<Producer> producer_;
   std::function<void()> on_stalled_;
   std::shared_ptr<TaskSplits> splits_;
+  std::shared_ptr<UnitReporter> units_;
   // Only the producer's thread uses these.
+  std::optional<std::stop_callback<std::function<void()>>> stop_units_;
   bool endless_ = false;
   bool serving_ = false;
   bool cut_short_ = false;

@@ -83,7 +83,7 @@ TEST_F(DispatcherStateTest, RefusedRequestsLeaveNothingBehind) {
   EXPECT_TRUE(
       Fails(state_->GetOrCreateJob(JobRequest(std::string(limits::kNameBytes + 1, 'x')), now_),
             Code::kInvalidArgument, "job name"));
-  EXPECT_TRUE(Fails(state_->Pin({}, 0), Code::kNotFound));
+  EXPECT_TRUE(Fails(state_->Pin({}, {}), Code::kNotFound));
   EXPECT_TRUE(Fails(state_->ReleaseClient(5, now_), Code::kNotFound));
   EXPECT_TRUE(Fails(state_->WorkerHeartbeat({}, now_), Code::kInvalidArgument));
   EXPECT_EQ(state_->num_records() + state_->workers().all().size(), 0);
@@ -107,7 +107,7 @@ TEST_F(DispatcherStateTest, LateReaderOfAFreedEpochGetsAnEmptyOne) {
 TEST_F(DispatcherStateTest, UnnamedJobGoesWithItsReaderButSurvivesALostCall) {
   Beat("a");
   const auto epoch = EpochRequest("", Policy::DYNAMIC);
-  const DispatcherState::PinnedEpoch unheard = Must(state_->Pin(epoch, 1));
+  const DispatcherState::PinnedEpoch unheard = Must(state_->Pin(epoch, {1}));
   state_->Unpin(unheard.epoch_id, now_);
   const Joined retried = Admit(epoch, 0);
   EXPECT_EQ(retried.epoch_id, unheard.epoch_id);
@@ -138,7 +138,7 @@ TEST_F(DispatcherStateTest, HalfReadEpochIsCollectedAndNeverBeginsAgain) {
     Pass(absl::Minutes(5));
     EXPECT_TRUE(IsDeleted(client.new_tasks[0]));
     Restart({});
-    EXPECT_TRUE(Fails(state_->Pin(EpochRequest("job", policy), 0), Code::kFailedPrecondition,
+    EXPECT_TRUE(Fails(state_->Pin(EpochRequest("job", policy), {}), Code::kFailedPrecondition,
                       "'job' was garbage collected half read"));
     EXPECT_EQ(Join("job", policy, 2).new_tasks.size(), 1);
   }
@@ -170,7 +170,7 @@ TEST_F(DispatcherStateTest, StaticTaskCarriesItsShard) {
 
 TEST_F(DispatcherStateTest, StaticJobWithoutARosterFailsBeforeItHasTasks) {
   Beat("a");
-  EXPECT_TRUE(Fails(state_->Pin(EpochRequest("", Policy::DATA), 0), Code::kNotFound,
+  EXPECT_TRUE(Fails(state_->Pin(EpochRequest("", Policy::DATA), {}), Code::kNotFound,
                     "Worker a is not in the workers list"));
   EXPECT_EQ(Beat("a").new_tasks_size(), 0);
 }
@@ -225,7 +225,7 @@ TEST_F(DispatcherStateTest, ClientThatNeverReadDoesNotKeepOthersPipelinesAlive) 
 }
 
 TEST_F(DispatcherStateTest, UnreadFeedlineClientLastsAsLongAsItsTrainer) {
-  const int64_t epoch = Must(state_->Pin(EpochRequest(""), 0)).epoch_id;
+  const int64_t epoch = Must(state_->Pin(EpochRequest(""), {})).epoch_id;
   Must(state_->AddClient(epoch, now_, /*trainer=*/7));
   state_->Unpin(epoch, now_);
   state_->trainers().OnCallOpened(7, now_);
@@ -268,7 +268,7 @@ TEST_F(DispatcherStateTest, RandomHistoriesLeaveOnlyTheNamedJobs) {
     std::minstd_rand random(seed);
     std::vector<Joined> clients = {Join("off"), Join("dynamic", Policy::DYNAMIC)};
     const auto try_join = [&](const wire::GetOrCreateIterationRequest& epoch, int64_t sources) {
-      const auto pinned = state_->Pin(epoch, sources);
+      const auto pinned = state_->Pin(epoch, {sources});
       if (!pinned.ok()) {
         EXPECT_TRUE(Fails(pinned, Code::kFailedPrecondition, "garbage collected"));
         return;

@@ -60,7 +60,7 @@ class JobRunTest : public DispatcherStateTest {
     epoch.set_trainer(job.origin().trainer());
     const auto admit = [&]() -> absl::StatusOr<DispatcherState::PinnedEpoch> {
       FL_RETURN_IF_ERROR(state_->AdmitToEpoch(epoch, now_, waited_).status());
-      return state_->Pin(epoch, 0);
+      return state_->Pin(epoch, {});
     };
     Joined joined;
     FL_ASSIGN_OR_RETURN(static_cast<DispatcherState::PinnedEpoch&>(joined),

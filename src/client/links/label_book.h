@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "feedline/wire/stream.pb.h"
+#include "units/wire_format.h"
+
+namespace feedline {
+
+// Keeps the labels of one link's elements until the worker has reported them, so that the reader
+// can say what it took if the worker dies first. Elements have their numbers in the stream.
+class LabelBook {
+ public:
+  // Whether the task has ever sent a label, as only a task of units does.
+  bool in_use() const { return in_use_; }
+
+  // Returns false if the frame's labels are not those of `elements` elements.
+  [[nodiscard]] bool Add(const wire::StreamResponse& frame, size_t elements) {
+    while (!taken_.empty() && taken_.front().end <= frame.reported()) taken_.pop_front();
+    const RunWords& words = frame.labels();
+    if (words.empty()) return elements == 0 || !in_use_;
+    const auto size = static_cast<size_t>(words.size());
+    size_t at = 0;
+    for (; elements > 0 && at < size && words[static_cast<int>(at)] < size; --elements)
+      at += 1 + words[static_cast<int>(at)] * kWordsInARun;
+    if (elements > 0 || at != size) return false;
+    in_use_ = true;
+    untaken_.push_back(words);
+    return true;
+  }
+
+  // The trainer has taken the elements below `end`. Call it for each acknowledgement: a report
+  // ends where one does, so the labels in between can be merged.
+  void Take(int64_t end) {
+    Label merged;
+    for (; next_ < end && !untaken_.empty(); ++next_) {
+      const uint64_t* words = untaken_.front().data();
+      for (uint64_t runs = words[at_++]; runs > 0; --runs, at_ += kWordsInARun)
+        Append(merged, RunAt(words + at_));
+      if (std::cmp_less(at_, untaken_.front().size())) continue;
+      untaken_.pop_front();
+      at_ = 0;
+    }
+    if (!merged.empty()) taken_.push_back({next_, std::move(merged)});
+  }
+
+  // Drops the labels of what was never taken, and numbers later elements from `first`. A report of
+  // any of those covers all that went before.
+  void Restart(int64_t first) {
+    untaken_.clear();
+    at_ = 0;
+    next_ = first;
+    for (Taken& taken : taken_) taken.end = first + 1;
+  }
+
+  // Runs from different acknowledgements stay apart.
+  Label Unreported() const {
+    Label runs;
+    for (const Taken& taken : taken_) runs.insert(runs.end(), taken.runs.begin(), taken.runs.end());
+    return runs;
+  }
+
+ private:
+  struct Taken {
+    int64_t end = 0;
+    Label runs;
+  };
+
+  bool in_use_ = false;
+  // As frames brought them. Element number next_ begins at word at_ of the first.
+  std::deque<RunWords> untaken_;
+  size_t at_ = 0;
+  int64_t next_ = 0;
+  std::deque<Taken> taken_;
+};
+
+}  // namespace feedline

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "feedline/wire/dispatcher.pb.h"
+#include "services/journal/records.h"
+
+namespace feedline {
+
+// Knows which of an epoch's readers have yet to say what they took from each revoked task. It has
+// no I/O, clock or lock.
+class ClaimBook {
+ public:
+  // A reader that comes back after this many forfeits has met an error at the first.
+  static constexpr int kRememberedForfeits = 1000;
+
+  struct Wait {
+    std::set<int64_t> clients;
+    absl::Time since;
+  };
+
+  ClaimBook(int64_t epoch_id, ChangeLog& changes) : epoch_id_(epoch_id), changes_(changes) {}
+
+  // By the revoked task's id.
+  const std::map<int64_t, Wait>& waits() const { return waits_; }
+
+  // A reader that joins later can have taken nothing from a task that is revoked already.
+  void AddReader(int64_t client_id) {
+    const auto [entry, added] = readers_.try_emplace(client_id);
+    entry->second.set_client_id(client_id);
+    if (added) Save(entry->second);
+  }
+
+  void RemoveReader(int64_t client_id) {
+    if (readers_.erase(client_id) > 0) changes_.Erase(kKind, client_id);
+    for (auto& [task_id, wait] : waits_) wait.clients.erase(client_id);
+  }
+
+  void Await(int64_t task_id, absl::Time now) {
+    Wait& wait = waits_[task_id] = {.since = now};
+    for (const auto& [client_id, reader] : readers_) wait.clients.insert(client_id);
+  }
+
+  void OnClaim(int64_t client_id, int64_t task_id) {
+    if (const auto wait = waits_.find(task_id); wait != waits_.end())
+      wait->second.clients.erase(client_id);
+  }
+
+  // Readers that have not answered forfeit the task.
+  void EndWait(int64_t task_id) {
+    const auto wait = waits_.extract(task_id);
+    for (const int64_t client_id : wait.mapped().clients) {
+      stored::Claimant& reader = readers_.at(client_id);
+      if (reader.forfeited_tasks_size() == kRememberedForfeits) continue;
+      reader.add_forfeited_tasks(task_id);
+      Save(reader);
+    }
+  }
+
+  void Describe(int64_t client_id, wire::ClientHeartbeatResponse& response) const {
+    for (const auto& [task_id, wait] : waits_) {
+      if (wait.clients.contains(client_id)) response.add_revoked_tasks(task_id);
+    }
+    if (const auto reader = readers_.find(client_id); reader != readers_.end())
+      *response.mutable_forfeited_tasks() = reader->second.forfeited_tasks();
+  }
+
+  void Restore(const stored::Claimant& reader) { readers_[reader.client_id()] = reader; }
+
+ private:
+  static constexpr const char* kKind = "claimant";
+
+  void Save(const stored::Claimant& reader) {
+    changes_.Put(kKind, reader.client_id(), [&](stored::Record& record) {
+      record.mutable_units()->set_epoch_id(epoch_id_);
+      *record.mutable_units()->mutable_claimant() = reader;
+    });
+  }
+
+  const int64_t epoch_id_;
+  ChangeLog& changes_;
+  std::map<int64_t, stored::Claimant> readers_;
+  std::map<int64_t, Wait> waits_;
+};
+
+}  // namespace feedline
