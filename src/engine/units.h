@@ -39,15 +39,17 @@ struct PlanRequest {
   // Above 0 for a coordinated read. Every task must then give elements for ever, and each run of
   // this many elements is one round.
   int64_t consumers = 0;
+  // Set on the worker that runs this static shard. Its elements must then keep their order.
+  std::optional<StaticShard> shard;
 };
 
 // An engine that can divide some pipelines into units implements this too.
 class UnitEngine {
  public:
-  // On a dispatcher. Returns nullopt for a graph that only splits can divide.
+  // Returns nullopt for a graph that it cannot divide into units.
   virtual absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) = 0;
 
-  // On a worker. `spec` has no split sources and no shard.
+  // On a worker. `spec` has no split sources, and the shard that was planned, if any.
   virtual absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,
                                                                    UnitTask task) = 0;
 

@@ -49,7 +49,7 @@ absl::StatusOr<wire::UnitReply> UnitLedger::Report(int64_t task_id, const wire::
   const auto known = holders_.find(task_id);
   const int64_t last = known == holders_.end() ? 0 : known->second.record.sequence();
   if (last > 0 && report.sequence() <= last) return known->second.record.reply();
-  if (report.sequence() - 1 != last) {
+  if (report.sequence() <= 0 || (last > 0 && report.sequence() - 1 != last)) {
     return absl::FailedPreconditionError(
         absl::StrCat("Report ", report.sequence(), " of task ", task_id, " cannot follow ", last,
                      ". The dispatcher has lost state, so begin the epoch again."));

@@ -43,6 +43,7 @@ class UnitLedger {
   // Forgets a task, and deals again what is left of its units. Returns how many units that is.
   int64_t Release(int64_t task_id);
 
+  const wire::UnitPlan& plan() const { return terms_.plan(); }
   bool has_dealt_to(int64_t task_id) const;
   std::vector<int64_t> revoked_tasks() const;
   // Whether a new task would be given something.

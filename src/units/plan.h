@@ -27,6 +27,9 @@ struct UnitPlan {
     int64_t step = 1;
     // What the units' tallies must add up to in a lap, as assert_cardinality demands, or negative.
     int64_t tally = -1;
+    // If above 0, every unit but the last has this many positions, so that the order of the records
+    // does not depend on timing.
+    int64_t fixed_positions = 0;
   };
 
   std::vector<Input> inputs;

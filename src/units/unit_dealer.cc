@@ -82,6 +82,8 @@ std::optional<Unit> UnitDealer::Deal(const wire::UnitReport::Wish& wish, int64_t
 
 int64_t UnitDealer::ChooseSize(int input, const wire::UnitReport::Wish& wish,
                                int64_t sharers) const {
+  if (const int64_t fixed = plan_.inputs(input).fixed_positions(); fixed > 0)
+    return AsPositions(fixed);
   // A wish for any input was sized for the first.
   const bool fits = wish.input() >= 0 || input == 0;
   const int64_t least = AsPositions(

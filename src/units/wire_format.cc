@@ -33,6 +33,7 @@ wire::UnitPlan ToWire(const UnitPlan& plan) {
     added.set_least_records(input.least_records);
     added.set_step(input.step);
     added.set_tally(input.tally);
+    added.set_fixed_positions(input.fixed_positions);
   }
   message.set_laps(plan.laps);
   message.set_batches_span_laps(plan.batches_span_laps);
@@ -56,7 +57,8 @@ absl::StatusOr<UnitPlan> FromWire(const wire::UnitPlan& plan) {
                              .least_positions = input.least_positions(),
                              .least_records = input.least_records(),
                              .step = input.step(),
-                             .tally = input.tally()});
+                             .tally = input.tally(),
+                             .fixed_positions = input.fixed_positions()});
   }
   return parsed;
 }

@@ -64,7 +64,7 @@ class StateFuzzer {
     if (state_->JobToDivide(request) == nullptr) return {};
     EpochTable::Division division{input_.ConsumeIntegralInRange(1, 2)};
     if (input_.ConsumeBool()) return division;
-    wire::UnitPlan& plan = *division.units.emplace().mutable_plan();
+    wire::UnitPlan& plan = division.plan.emplace();
     plan.set_laps(input_.ConsumeIntegralInRange(-1, 2));
     plan.set_batches_span_laps(input_.ConsumeBool());
     for (int64_t i = 0; i < division.num_split_sources; ++i)

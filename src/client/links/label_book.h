@@ -23,11 +23,12 @@ class LabelBook {
     const RunWords& words = frame.labels();
     if (words.empty()) return elements == 0 || !in_use_;
     const auto size = static_cast<size_t>(words.size());
+    const bool has_runs = size > elements;
     size_t at = 0;
     for (; elements > 0 && at < size && words[static_cast<int>(at)] < size; --elements)
       at += 1 + words[static_cast<int>(at)] * kWordsInARun;
     if (elements > 0 || at != size) return false;
-    in_use_ = true;
+    in_use_ = in_use_ || has_runs;
     untaken_.push_back(words);
     return true;
   }

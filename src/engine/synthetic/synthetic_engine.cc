@@ -238,6 +238,7 @@ absl::StatusOr<SplitSources> SyntheticEngine::MakeSplitSources(std::string_view 
 
 absl::StatusOr<std::optional<UnitPlan>> SyntheticEngine::PlanUnits(const PlanRequest& request) {
   FL_ASSIGN_OR_RETURN(const SyntheticDataset dataset, FromGraph(request.graph));
+  if (request.shard.has_value()) return std::nullopt;
   return UnitPlan{.inputs = {{.size = dataset.count}}};
 }
 

@@ -1,6 +1,5 @@
 #include "services/dispatcher/effects/source_builder.h"
 
-#include <random>
 #include <utility>
 
 #include "engine/units.h"
@@ -19,9 +18,7 @@ absl::StatusOr<SourceBuilder::Built> Divide(Engine& engine, std::string_view gra
     FL_ASSIGN_OR_RETURN(plan, planner->PlanUnits({graph, wanted.consumers}));
   }
   if (plan.has_value()) {
-    std::random_device device;
-    *built.units.emplace().mutable_plan() = ToWire(*plan);
-    built.units->set_entropy(std::uniform_int_distribution<uint64_t>()(device));
+    built.plan = ToWire(*plan);
     if (!wanted.splits || !split_hazard.empty()) return built;
   } else if (wanted.units && !split_hazard.empty()) {
     return absl::FailedPreconditionError(absl::StrCat(

@@ -23,7 +23,7 @@ class SourceBuilder {
     bool splits = true;
   };
   struct Built {
-    std::optional<wire::UnitTerms> units;
+    std::optional<wire::UnitPlan> plan;
     SplitSources sources;
   };
   using Done = absl::AnyInvocable<void(absl::StatusOr<Built>) &&>;

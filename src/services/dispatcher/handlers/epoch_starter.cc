@@ -36,7 +36,8 @@ void EpochStarter::Begin(const Request& request, absl::StatusOr<SourceBuilder::B
   }
   SplitSources& sources = built->sources;
   absl::StatusOr<DispatcherState::PinnedEpoch> pinned =
-      control_.state->Pin(request, {std::ssize(sources), std::move(built->units)});
+      control_.state->Pin(request, {std::ssize(sources), std::move(built->plan),
+                                    std::uniform_int_distribution<uint64_t>()(entropy_)});
   if (!pinned.ok()) {
     FailAll(request, pinned.status());
     control_.pool.Run([doomed = std::move(sources)] {});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -48,6 +49,7 @@ class EpochStarter {
   SourceBuilder& builder_;
   SplitServer& splits_;
   TaskPusher& pusher_;
+  std::random_device entropy_;
   absl::flat_hash_map<Key, std::vector<Caller>> waiting_;
 };
 

@@ -22,7 +22,7 @@ constexpr EpochKind kKind = {Sharding::CheckWorkers, MakePolicy<Sharding>};
 }  // namespace
 
 EpochKind EpochKind::Of(const Job& job, const stored::Epoch& epoch) {
-  if (epoch.has_units()) return kKind<UnitSharding>;
+  if (epoch.units().has_plan()) return kKind<UnitSharding>;
   if (job.sharding() == wire::ProcessingModeDef::OFF) return kKind<NoSharding>;
   if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<DynamicSharding>;
   return kKind<StaticSharding>;

@@ -108,6 +108,8 @@ class UnitService {
                                                    const wire::UnitReport& report,
                                                    absl::Time now) = 0;
   virtual absl::Status OnClaim(int64_t client_id, const wire::RecordClaim& claim) = 0;
+  // Whether a task that has ended left records that only a new run of it can deliver.
+  virtual bool LeftRecords(const TaskView& task) const = 0;
   // Returns whether the epoch has failed, or has units to deal again, since the last call.
   virtual bool Review(absl::Time now) = 0;
 

@@ -1,13 +1,14 @@
 #pragma once
 
-#include "services/dispatcher/policy/epoch_policy.h"
+#include "services/dispatcher/policy/unit_policy.h"
 
 namespace feedline {
 
 // Each place in the roster has a shard that no other can read, so the epoch waits for all of them.
-class StaticSharding : public EpochPolicy {
+// A shard that has a ledger goes on where it was when its task starts over.
+class StaticSharding : public UnitPolicy {
  public:
-  using EpochPolicy::EpochPolicy;
+  using UnitPolicy::UnitPolicy;
 
   static absl::Status CheckWorkers(const WorkerTable& workers) {
     if (workers.roster_size() > 0) return absl::OkStatus();
@@ -18,9 +19,11 @@ class StaticSharding : public EpochPolicy {
                      "dispatcher's worker_addresses."));
   }
 
-  TaskFate OnTaskInterrupted(const TaskView& task, Interruption cause,
-                             absl::Time /*now*/) override {
+  TaskFate OnTaskInterrupted(const TaskView& task, Interruption cause, absl::Time now) override {
     using enum Interruption;
+    // The first of these causes decides whether the worker counts as having crashed.
+    if (cause == kAbandoned || cause == kLeft || cause == kRestarted || cause == kReplaced)
+      units_.Revoke(task.id, /*crashed=*/cause == kRestarted || cause == kReplaced, now);
     if (cause == kVotedOut)
       context_.Warn(ShardOf(*task.worker), " goes unread until worker ", task.worker->address(),
                     " or a replacement is back");
@@ -33,6 +36,7 @@ class StaticSharding : public EpochPolicy {
   }
 
   NextStep OnIdle() override {
+    if (!units_.failure().ok()) return NextStep::kWait;
     // A shard gets its task only when its worker registers.
     if (const int64_t missing = workers_.roster_size() - std::ssize(epoch_.tasks); missing > 0) {
       context_.Warn(
@@ -54,8 +58,15 @@ class StaticSharding : public EpochPolicy {
   void DescribeTask(const TaskView& task, wire::TaskDef& definition) const override {
     definition.set_num_workers(workers_.roster_size());
     definition.set_worker_index(task.worker->record.index());
+    if (!epoch_.record.has_units()) return;
+    *definition.mutable_units() = epoch_.record.units();
+    if (const UnitLedger* ledger = units_.LedgerOf(task.worker->record.index()))
+      *definition.mutable_units()->mutable_plan() = ledger->plan();
   }
-  void DescribeJob(Survey::Job& job) const override { job.statically_sharded = true; }
+  void DescribeJob(Survey::Job& job) const override {
+    job.statically_sharded = true;
+    if (units_.counts().dealt() > 0) *job.status.mutable_units() = units_.counts();
+  }
 
  private:
   std::string ShardOf(const Worker& worker) const {
@@ -64,7 +75,9 @@ class StaticSharding : public EpochPolicy {
 
   void WarnOfWaitingShard(const Worker& worker) {
     context_.Warn(ShardOf(worker), " waits for a replacement for worker ", worker.address(),
-                  ", which will read it from the start");
+                  units_.LedgerOf(worker.record.index()) != nullptr
+                      ? ", which will go on where it was"
+                      : ", which will read it from the start");
   }
 };
 

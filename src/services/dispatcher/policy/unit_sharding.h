@@ -1,69 +1,99 @@
 #pragma once
 
-#include <memory>
+#include <algorithm>
 
-#include "services/dispatcher/policy/claim_book.h"
-#include "services/dispatcher/policy/epoch_policy.h"
-#include "units/ledger.h"
+#include "services/common/text.h"
+#include "services/dispatcher/policy/unit_policy.h"
 
 namespace feedline {
 
-// Dynamic sharding on Feedline's workers. They take units as they need them, and whatever one has
-// not delivered is dealt again, once the readers have said what they took from it.
-class UnitSharding : public EpochPolicy, public UnitService {
+// Dynamic sharding on Feedline's workers. They take units as they need them, so any worker can do
+// what another has left.
+class UnitSharding : public UnitPolicy {
  public:
-  // How long a reader may be silent before the others get what it may have taken.
-  static constexpr absl::Duration kClaimPatience = absl::Seconds(10);
-
-  using EpochPolicy::EpochPolicy;
+  using UnitPolicy::UnitPolicy;
 
   bool RunsOn(const Worker& worker) const override { return worker.record.is_feedline(); }
-  absl::Status failure() const override;
 
-  TaskFate OnTaskInterrupted(const TaskView& task, Interruption cause, absl::Time now) override;
-  NextStep OnIdle() override;
-  bool WantsExtraTaskOn(const Worker& worker) override;
-  std::optional<TaskFate> OnTaskUnread(const TaskView& task, absl::Time now) override;
-  void OnTaskFinished(const TaskView& task, bool reported, absl::Time now) override;
-  void OnTaskErased(const TaskView& task, absl::Time now) override;
-  void OnClosed() override;
+  absl::Status failure() const override {
+    const bool only_stock = !epoch_.finished() && epoch_.tasks.empty() &&
+                            epoch_.pending_tasks.empty() && units_.counts().dealt() == 0 &&
+                            workers_.HasStock();
+    if (!only_stock) return units_.failure();
+    return absl::FailedPreconditionError(absl::StrCat(
+        "All workers are TensorFlow's, which would not give this pipeline's local result under "
+        "dynamic sharding: ",
+        epoch_.job->dataset->traits.split_hazard, ". Start a Feedline worker."));
+  }
+
+  TaskFate OnTaskInterrupted(const TaskView& task, Interruption cause, absl::Time now) override {
+    using enum Interruption;
+    if (cause == kReplaced) return TaskFate::kKeep;
+    if (!task.unfinished()) return TaskFate::kErase;
+    if (cause == kFlushed && task.running()) return TaskFate::kFinish;
+    // A coordinated task stays in the rounds until it is voted out, and its worker may yet return.
+    if (cause == kPresumedDead && epoch_.job->coordinated()) return TaskFate::kWithdraw;
+    if (units_.has_dealt_to(task.id)) {
+      context_.Warn(Explain(task, cause), ", so its undelivered part of ", epoch_.Name(),
+                    " is redone");
+    }
+    units_.Revoke(task.id, /*crashed=*/cause == kPresumedDead || cause == kRestarted, now);
+    return TaskFate::kWithdraw;
+  }
+
+  // Clients never go back to a task that has ended, so the survivors need fresh ones.
+  NextStep OnIdle() override {
+    if (!units_.failure().ok()) return NextStep::kWait;
+    if (ledger().complete()) return NextStep::kFinish;
+    if (!ledger().has_work()) return NextStep::kWait;
+    epoch_.record.set_some_task_ended(false);
+    epoch_.Save(context_.changes);
+    first_task_ended_ = absl::InfiniteFuture();
+    const auto can_help = [this](const auto& entry) { return WantsExtraTaskOn(entry.second); };
+    if (std::ranges::none_of(workers_.all(), can_help))
+      context_.Warn("Units of ", epoch_.Name(), " are left, so it waits for a worker");
+    return NextStep::kGiveEachWorkerAFreshTask;
+  }
+
+  bool WantsExtraTaskOn(const Worker& worker) override {
+    return worker.takes_tasks() && RunsOn(worker) && epoch_.idle() && ledger().has_work() &&
+           units_.failure().ok();
+  }
+
+  // A task that has taken no unit holds nothing, so the epoch is whole without it.
+  std::optional<TaskFate> OnTaskUnread(const TaskView& task, absl::Time now) override {
+    if (!epoch_.record.some_task_ended() || units_.has_dealt_to(task.id)) return std::nullopt;
+    first_task_ended_ = std::min(first_task_ended_, now);
+    if (now - first_task_ended_ < absl::Seconds(1)) return TaskFate::kKeep;
+    context_.Warn(
+        "No trainer has read from worker ", task.worker->address(), " in ", epoch_.Name(),
+        ", which goes on without it. Nothing is lost. Check that trainers can dial that address");
+    return TaskFate::kWithdraw;
+  }
+
+  void OnTaskFinished(const TaskView& task, bool reported, absl::Time now) override {
+    UnitPolicy::OnTaskFinished(task, reported, now);
+    first_task_ended_ = std::min(first_task_ended_, now);
+  }
 
   bool IsNearEnd() const override { return epoch_.record.some_task_ended(); }
   bool MayBeginAgain() const override { return false; }
 
-  std::optional<int64_t> OnClientHeartbeat(const wire::ClientHeartbeatRequest& request,
-                                           absl::Time now) override;
-  void OnClientLeft(int64_t client_id) override { claims_.RemoveReader(client_id); }
-
-  void DescribeTask(const TaskView& task, wire::TaskDef& definition) const override;
-  void DescribeJob(Survey::Job& job) const override;
-  void DescribeToClient(int64_t client_id, wire::ClientHeartbeatResponse& response) const override {
-    claims_.Describe(client_id, response);
+  void DescribeTask(const TaskView& /*task*/, wire::TaskDef& definition) const override {
+    *definition.mutable_units() = epoch_.record.units();
   }
 
-  UnitService* units() override { return this; }
+  void DescribeJob(Survey::Job& job) const override {
+    constexpr size_t kBottleneckBytes = 1000;
+    *job.status.mutable_units() = units_.counts();
+    job.status.set_bottleneck(Printable(ledger().plan().bottleneck(), kBottleneckBytes));
+    if (const std::optional<double> dealt = ledger().progress()) job.status.set_progress(*dealt);
+  }
 
  private:
-  absl::StatusOr<wire::UnitReply> OnReport(const TaskView& task, const wire::UnitReport& report,
-                                           absl::Time now) override;
-  absl::Status OnClaim(int64_t client_id, const wire::RecordClaim& claim) override;
-  bool Review(absl::Time now) override;
-  bool Restore(const stored::UnitRecord& record) override;
-  bool OnRestored(absl::Time now) override;
+  // Only while the epoch is unfinished.
+  const UnitLedger& ledger() const { return *units_.LedgerOf(0); }
 
-  void Revoke(const TaskView& task, bool crashed, absl::Time now);
-  void Release(int64_t task_id);
-  void Store(const std::string& key, const UnitLedger::Fill* fill);
-  // Call it after each change to the ledger.
-  void Account();
-
-  // This is null once the epoch has finished, and then none of its tasks is unfinished.
-  std::unique_ptr<UnitLedger> ledger_ =
-      epoch_.finished() ? nullptr : std::make_unique<UnitLedger>(epoch_.record.units());
-  ClaimBook claims_{epoch_.id(), context_.changes};
-  // What the dispatcher's totals include of the ledger's counts.
-  wire::UnitCounts accounted_;
-  bool failure_announced_ = false;
   absl::Time first_task_ended_ = absl::InfiniteFuture();
 };
 

@@ -56,8 +56,7 @@ absl::StatusOr<DispatcherState::PinnedEpoch> DispatcherState::Pin(
                      "Its last reader has left, or a new run has begun it again.");
   PinnedEpoch pinned;
   if (!job->epochs.contains(request.repetition())) {
-    if (division.units.has_value())
-      division.units->set_allow_differing_replay(options_.allow_differing_replay);
+    division.allow_differing_replay = options_.allow_differing_replay;
     FL_ASSIGN_OR_RETURN(pinned.new_tasks, epochs_.Begin(*job, request, std::move(division)));
   }
   pinned.epoch_id = job->epochs.at(request.repetition());

@@ -32,8 +32,15 @@ absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
   }
   FL_ASSIGN_OR_RETURN(DatasetUse dataset, datasets_.Use(job.dataset_key));
   stored::Epoch record;
-  if (division.units.has_value() && (num_split_sources == 0 || !workers_.HasStock()))
-    *record.mutable_units() = *std::move(division.units);
+  if (division.plan.has_value() && (num_split_sources == 0 || !workers_.HasStock()))
+    *record.mutable_units()->mutable_plan() = *std::move(division.plan);
+  // Each static shard is planned by its own worker.
+  const bool has_shards = job.sharding() > wire::ProcessingModeDef::DYNAMIC && !job.coordinated() &&
+                          !job.spec.use_cross_trainer_cache();
+  if (record.has_units() || has_shards) {
+    record.mutable_units()->set_entropy(division.entropy);
+    record.mutable_units()->set_allow_differing_replay(division.allow_differing_replay);
+  }
   FL_RETURN_IF_ERROR(EpochKind::Of(job, record).check_workers(workers_));
   if (num_split_sources > limits::kSplitSources) {
     return absl::InvalidArgumentError(

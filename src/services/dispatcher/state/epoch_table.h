@@ -20,7 +20,10 @@ class EpochTable {
   // The ways in which a dynamically sharded epoch could be divided among workers.
   struct Division {
     int64_t num_split_sources = 0;
-    std::optional<wire::UnitTerms> units;
+    std::optional<wire::UnitPlan> plan;
+    // Random, for any kind of epoch. It goes into the terms of one that has units.
+    uint64_t entropy = 0;
+    bool allow_differing_replay = false;
   };
 
   struct Epoch : EpochView {

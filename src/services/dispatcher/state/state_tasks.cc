@@ -35,7 +35,7 @@ void DispatcherState::WorkerUpdate(const wire::WorkerUpdateRequest& request, abs
     Task* task = epochs_.FindTask(update.task_id());
     if (!update.completed() || task == nullptr || !task->running()) continue;
     // Only the task's own last report says which of its records were delivered.
-    if (task->epoch->record.has_units()) continue;
+    if (task->epoch->record.has_units() && task->worker->record.is_feedline()) continue;
     // The id may be one that another worker had from an earlier dispatcher.
     if (!request.worker_address().empty() && request.worker_address() != task->worker->address())
       continue;
@@ -56,6 +56,10 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
     FL_ASSIGN_OR_RETURN(*response.mutable_units(), units->OnReport(*task, report.units(), now));
     // The task is unfinished, so this cannot free the epoch, unless its worker is absent.
     if (!task->worker->absent()) epochs_.ReviewUnits(*task->epoch, now);
+    if (report.event() == wire::TaskReport::ENDED && units->LeftRecords(*task)) {
+      epochs_.Apply(TaskFate::kReplay, *task, now);
+      return response;
+    }
   }
 
   const bool flushed = report.event() == wire::TaskReport::FLUSHED;

@@ -101,9 +101,11 @@ void DispatcherState::OnConnectionClosed(const std::string& address, int64_t wor
   if (worker != nullptr && worker->uid() == worker_uid) worker->pulse.OnConnectionClosed();
 }
 
-// Only units can be redone at no cost. Other tasks give their worker time to restart.
+// Any worker can redo a dynamically sharded epoch's units. Other tasks give theirs time to restart.
 bool DispatcherState::IsSuspect(const Worker& worker, absl::Time now) {
-  const auto has_units = [this](int64_t id) { return epochs_.task(id).epoch->record.has_units(); };
+  const auto has_units = [this](int64_t id) {
+    return epochs_.task(id).epoch->record.units().has_plan();
+  };
   return worker.IsOverdue(options_.worker_timeout, now) ||
          (!worker.absent() && worker.pulse.connection_closed() &&
           std::ranges::any_of(worker.unfinished_tasks, has_units));

@@ -55,14 +55,23 @@ int64_t AutotuneBudget(const WorkerRuntime& runtime) {
 
 absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(Engine& engine, PipelineSpec spec,
                                                         const wire::TaskDef& task,
-                                                        std::shared_ptr<UnitSupply> supply) {
+                                                        std::shared_ptr<UnitReporter> supply) {
   auto* builder = dynamic_cast<UnitEngine*>(&engine);
+  wire::UnitPlan agreed = task.units().plan();
+  if (!task.units().has_plan()) {
+    std::optional<UnitPlan> own;
+    if (builder != nullptr) {
+      FL_ASSIGN_OR_RETURN(own, builder->PlanUnits({.graph = spec.graph, .shard = spec.shard}));
+    }
+    if (!own.has_value()) return engine.Build(std::move(spec));
+    supply->Announce(agreed = ToWire(*own));
+  }
   if (builder == nullptr) {
     return absl::FailedPreconditionError(
         "The dispatcher has the default engine and this worker has another, so they divide the "
         "dataset differently. Set the same Environment::engine on all of them.");
   }
-  FL_ASSIGN_OR_RETURN(UnitPlan plan, FromWire(task.units().plan()));
+  FL_ASSIGN_OR_RETURN(UnitPlan plan, FromWire(agreed));
   return builder->BuildUnits(std::move(spec), {.plan = std::move(plan),
                                                .epoch = task.units().epoch(),
                                                .entropy = task.units().entropy(),
@@ -93,7 +102,7 @@ absl::Status CheckTaskDefinition(const wire::TaskDef& task) {
 
 absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     WorkerRuntime& runtime, const wire::TaskDef& task, SplitSources splits,
-    std::shared_ptr<UnitSupply> units, const CallOptions& calls,
+    std::shared_ptr<UnitReporter> units, const CallOptions& calls,
     absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit) {
   wire::DatasetId dataset;
   dataset.set_dataset_id(task.dataset_id());
@@ -146,13 +155,15 @@ absl::StatusOr<OpenPipeline> OpenTaskPipeline(
                      "but the dataset has cardinality ",
                      size, ". Add .repeat() before distributing it."));
   }
-  return OpenPipeline{.pipeline = std::move(pipeline),
-                      .format = compression == Metadata::COMPRESSION_OFF
-                                    ? ElementFormat::kUncompressed
-                                    : ElementFormat::kCompressed,
-                      .force_compression = compression == Metadata::COMPRESSION_FORCED_SNAPPY,
-                      // Under dynamic sharding it is the dispatcher that sees the end coming.
-                      .size = task.num_split_providers() > 0 || task.has_units() ? -1 : size};
+  return OpenPipeline{
+      .pipeline = std::move(pipeline),
+      .format = compression == Metadata::COMPRESSION_OFF ? ElementFormat::kUncompressed
+                                                         : ElementFormat::kCompressed,
+      .force_compression = compression == Metadata::COMPRESSION_FORCED_SNAPPY,
+      // Under dynamic sharding it is the dispatcher that sees the end coming.
+      .size = task.processing_mode_def().sharding_policy() == wire::ProcessingModeDef::DYNAMIC
+                  ? -1
+                  : size};
 }
 
 }  // namespace feedline

@@ -85,6 +85,12 @@ void UnitReporter::Rest(absl::Duration time) {
   changed_.wait_for(lock, absl::ToChronoNanoseconds(time), [this] { return stopping(); });
 }
 
+void UnitReporter::Announce(const wire::UnitPlan& plan) {
+  inputs_ = plan.inputs_size();
+  MutexLock lock(mutex_);
+  *next_.mutable_units()->mutable_plan() = plan;
+}
+
 void UnitReporter::OnMade(const Label& records) {
   if (records.empty()) return;
   MutexLock lock(mutex_);
@@ -235,7 +241,7 @@ absl::Status UnitReporter::Judge(const absl::StatusOr<wire::TaskReportResponse>&
         "The dispatcher has taken the task away, or has restarted without its state.");
   }
   const wire::Unit& unit = response->units().unit();
-  if (unit.input() >= 0 && unit.input() < options_.inputs && unit.begin() >= 0 &&
+  if (unit.input() >= 0 && unit.input() < std::max<int64_t>(inputs_, 1) && unit.begin() >= 0 &&
       unit.end() >= unit.begin() && wire::UnitReply::Kind_IsValid(response->units().kind()))
     return absl::OkStatus();
   return absl::InternalError(absl::StrCat("The dispatcher dealt unit ", unit.id(),

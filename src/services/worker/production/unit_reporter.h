@@ -33,6 +33,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
     std::function<void(wire::TaskReport, OnResponse)> send;
     // The dispatcher has taken the task away, or refused a report. Runs before Ask returns.
     std::function<void(const absl::Status&)> on_lost;
+    // The plan's, unless Announce gives one.
     int64_t inputs = 1;
     bool allow_differing_replay = false;
   };
@@ -52,6 +53,9 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   // Ask without the wait: the answer can be taken once it has come.
   void Wish(const UnitWish& wish);
   std::optional<UnitAnswer> TakeAnswer();
+
+  // For a task that has made its own plan. Call it before the first wish.
+  void Announce(const wire::UnitPlan& plan);
 
   // The pipeline has made an element of these records.
   void OnMade(const Label& records);
@@ -93,6 +97,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   std::vector<Callback> GrantAllowance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;
+  std::atomic<int64_t> inputs_ = options_.inputs;
   std::atomic<bool> stopping_ = false;
   std::atomic<int64_t> last_stored_report_ = 0;
 

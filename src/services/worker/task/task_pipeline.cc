@@ -86,6 +86,7 @@ std::shared_ptr<UnitReporter> TaskPipeline::MakeReporter(
 }
 
 Label TaskPipeline::TakeLabel(Pipeline& pipeline) const {
+  if (!labelled_) return {};
   Label label = static_cast<UnitPipeline&>(pipeline).TakeLabel();
   units_->OnMade(label);
   // A cache owes no trainer any particular element.
@@ -100,7 +101,7 @@ void TaskPipeline::Drain() {
   drain_.request_stop();
   WaiveAdmission();
   if (splits_ != nullptr) splits_->Drain();
-  if (units_ != nullptr) units_->Stop();
+  if (others_take_over()) units_->Stop();
 }
 
 absl::StatusOr<OpenPipeline> TaskPipeline::Open(const std::stop_token& stop) {
@@ -112,6 +113,7 @@ absl::StatusOr<OpenPipeline> TaskPipeline::Open(const std::stop_token& stop) {
   if (!opened.ok()) runtime_->admission->Release(admission_id_);
   if (!opened.ok() || opened->pipeline == nullptr) return opened;
   if (splits_ != nullptr) splits_->ExpectSize(opened->pipeline->size());
+  labelled_ = dynamic_cast<UnitPipeline*>(opened->pipeline.get()) != nullptr;
   endless_ = !IsFirstCome(*task_) || opened->pipeline->size() == kEndlessSize;
   return opened;
 }
@@ -142,7 +144,7 @@ absl::StatusOr<bool> TaskPipeline::Admit(size_t graph_bytes) {
 // Ends a pipeline that would outlast a drain. With splits, it also holds back the first element
 // until the dispatcher knows of it.
 absl::StatusOr<std::optional<Element>> TaskPipeline::Next(Pipeline& pipeline) {
-  cut_short_ = splits_ == nullptr && units_ == nullptr && endless_ && drain_.stop_requested();
+  cut_short_ = splits_ == nullptr && !others_take_over() && endless_ && drain_.stop_requested();
   if (cut_short_) return std::nullopt;
   absl::StatusOr<std::optional<Element>> next = pipeline.Next();
   if (!next.ok()) {
@@ -173,7 +175,7 @@ PipelineEnd TaskPipeline::JudgeEnd(const std::stop_token& stop) const {
       << "The sources of task " << task_->task_id()
       << " were out of step when it drained. If they are zipped, the row that it had begun is lost";
   if (cut_short_) return PipelineEnd::kCutShort;
-  if (!withheld.by_drain && (units_ == nullptr || !drain_.stop_requested()))
+  if (!withheld.by_drain && !(others_take_over() && drain_.stop_requested()))
     return PipelineEnd::kWhole;
   if (!IsFirstCome(*task_)) return PipelineEnd::kCutShort;
   return task_->from_feedline() || AnotherWorkerCarriesOn(stop) ? PipelineEnd::kFlushed

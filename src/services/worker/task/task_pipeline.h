@@ -39,7 +39,7 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   // Call it once, first. The producer keeps this object alive.
   std::shared_ptr<Producer> MakeProducer();
 
-  // A dynamically sharded task has one of these. They are otherwise null.
+  // A task has at most one of these.
   TaskSplits* splits() const { return splits_.get(); }
   const std::shared_ptr<UnitReporter>& units() const { return units_; }
 
@@ -53,6 +53,11 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
 
  private:
   std::shared_ptr<UnitReporter> MakeReporter(const std::shared_ptr<Producer>& producer) const;
+  // Whether the task can stop at any record, and leave the rest to other workers.
+  bool others_take_over() const {
+    return units_ != nullptr &&
+           task_->processing_mode_def().sharding_policy() == wire::ProcessingModeDef::DYNAMIC;
+  }
   Label TakeLabel(Pipeline& pipeline) const;
   absl::StatusOr<OpenPipeline> Open(const std::stop_token& stop);
   absl::StatusOr<bool> Admit(size_t graph_bytes);
@@ -75,6 +80,7 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   // Only the producer's thread uses these.
   std::optional<std::stop_callback<std::function<void()>>> stop_units_;
   bool endless_ = false;
+  bool labelled_ = false;
   bool serving_ = false;
   bool cut_short_ = false;
 };
