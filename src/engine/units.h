@@ -31,6 +31,8 @@ struct UnitTask {
   // Differs among the epoch's tasks.
   int64_t task_id = 0;
   std::shared_ptr<UnitSupply> supply;
+  // A static shard's index. Shards must shuffle alike, but their other draws should differ.
+  int64_t shard = 0;
 };
 
 struct PlanRequest {
@@ -41,6 +43,8 @@ struct PlanRequest {
   int64_t consumers = 0;
   // Set on the worker that runs this static shard. Its elements must then keep their order.
   std::optional<StaticShard> shard;
+  // As in the PipelineSpec of that shard.
+  bool skip_compression = false;
 };
 
 // An engine that can divide some pipelines into units implements this too.

@@ -235,6 +235,9 @@ absl::StatusOr<WorkerGraph> ReadWorkerGraph(const PipelineSpec& spec) {
   FL_RETURN_IF_ERROR(FitOpsToThisVersion(graph));
   // Without the client's map, a compressed element is the user's own data, like any variant.
   const bool bypassed = spec.skip_compression && BypassCompressionMap(graph);
+  if (spec.shard.has_value()) {
+    FL_ASSIGN_OR_RETURN(graph, KeepShard(graph, *spec.shard));
+  }
   return WorkerGraph{std::move(graph), bypassed || spec.for_snapshot};
 }
 
@@ -261,16 +264,19 @@ class TensorFlowEngine final : public EngineWithFiles, public UnitEngine {
  public:
   absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override {
     FL_ASSIGN_OR_RETURN(WorkerGraph read, ReadWorkerGraph(spec));
-    if (spec.shard.has_value()) {
-      FL_ASSIGN_OR_RETURN(read.graph, KeepShard(read.graph, *spec.shard));
-    }
     return RunGraph(read.graph, spec, read.only_components);
   }
 
   absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) override {
     FL_ASSIGN_OR_RETURN(tf::GraphDef graph, ParseDatasetGraph(request.graph));
     FL_RETURN_IF_ERROR(FitOpsToThisVersion(graph));
-    return PlanGraph(std::move(graph), request.consumers);
+    if (request.shard.has_value()) {
+      FL_RETURN_IF_ERROR(CheckNoPythonOps(graph));
+      // The shard's place depends on the last stage, so this must be the graph that will be built.
+      if (request.skip_compression) BypassCompressionMap(graph);
+      FL_ASSIGN_OR_RETURN(graph, KeepShard(graph, *request.shard));
+    }
+    return PlanGraph(std::move(graph), request.consumers, request.shard.has_value());
   }
 
   absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,

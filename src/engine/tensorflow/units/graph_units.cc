@@ -30,11 +30,13 @@ struct Details {
   int64_t consumers = 0;
   // For an interleave that leaves it to the machine.
   int64_t cycle_length = 1;
+  bool static_shard = false;
   std::set<std::string> complete_caches;
 
   std::string Encode() const {
     const std::string separator(1, kSeparator);
-    std::string text = absl::StrCat(consumers, separator, cycle_length);
+    std::string text =
+        absl::StrCat(consumers, separator, cycle_length, separator, static_shard ? 1 : 0);
     for (const std::string& file : complete_caches) absl::StrAppend(&text, separator, file);
     return text;
   }
@@ -42,10 +44,11 @@ struct Details {
   static std::optional<Details> Decode(const std::string& text) {
     const std::vector<std::string> fields = absl::StrSplit(text, kSeparator);
     Details details;
-    if (fields.size() < 2 || !absl::SimpleAtoi(fields[0], &details.consumers) ||
+    if (fields.size() < 3 || !absl::SimpleAtob(fields[2], &details.static_shard) ||
+        !absl::SimpleAtoi(fields[0], &details.consumers) ||
         !absl::SimpleAtoi(fields[1], &details.cycle_length))
       return std::nullopt;
-    details.complete_caches.insert(fields.begin() + 2, fields.end());
+    details.complete_caches.insert(fields.begin() + 3, fields.end());
     return details;
   }
 };
@@ -107,17 +110,20 @@ class LabelledPipeline final : public UnitPipeline {
 }  // namespace
 }  // namespace tf_units
 
-absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, int64_t consumers) {
+absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, int64_t consumers,
+                                   bool static_shard) {
   tf_units::Details details{.consumers = consumers,
-                            .cycle_length = tensorflow::port::MaxParallelism()};
+                            .cycle_length = tensorflow::port::MaxParallelism(),
+                            .static_shard = static_shard};
   tf_units::GraphEditor editor(graph);
   FixOrder(editor, details.cycle_length);
   const auto is_complete = [&](const std::string& file) {
     if (tf_units::CacheIsComplete(file)) details.complete_caches.insert(file);
     return details.complete_caches.contains(file);
   };
-  FL_ASSIGN_OR_RETURN(tf_units::Steps steps, ReadSteps(editor, is_complete));
-  FL_ASSIGN_OR_RETURN(tf_units::Cut cut, CutSteps(std::move(steps.last), consumers, editor));
+  FL_ASSIGN_OR_RETURN(tf_units::Steps steps, ReadSteps(editor, is_complete, static_shard));
+  FL_ASSIGN_OR_RETURN(tf_units::Cut cut,
+                      CutSteps(std::move(steps.last), consumers, static_shard, editor));
   cut.plan.details = details.Encode();
   return std::move(cut.plan);
 }
@@ -141,10 +147,10 @@ absl::StatusOr<std::unique_ptr<UnitPipeline>> RunGraphOnUnits(tensorflow::GraphD
   const auto is_complete = [&](const std::string& file) {
     return details->complete_caches.contains(file);
   };
-  FL_ASSIGN_OR_RETURN(tf_units::Steps steps, ReadSteps(editor, is_complete));
+  FL_ASSIGN_OR_RETURN(tf_units::Steps steps, ReadSteps(editor, is_complete, details->static_shard));
   const int64_t size = ClaimedSize(steps.last, editor);
-  FL_ASSIGN_OR_RETURN(tf_units::Cut cut,
-                      CutSteps(std::move(steps.last), details->consumers, editor));
+  FL_ASSIGN_OR_RETURN(tf_units::Cut cut, CutSteps(std::move(steps.last), details->consumers,
+                                                  details->static_shard, editor));
   if (!std::ranges::equal(cut.plan.inputs, task.plan.inputs, {}, &UnitPlan::Input::size,
                           &UnitPlan::Input::size))
     return foreign_plan;

@@ -12,7 +12,8 @@
 namespace feedline {
 
 // `consumers` is as in PlanRequest. Blocks, since it looks for the files of caches.
-absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, int64_t consumers);
+absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, int64_t consumers,
+                                   bool static_shard);
 
 using GraphRunner =
     absl::FunctionRef<absl::StatusOr<std::unique_ptr<Pipeline>>(tensorflow::GraphDef&)>;

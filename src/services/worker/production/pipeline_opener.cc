@@ -61,7 +61,9 @@ absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(Engine& engine, Pipeline
   if (!task.units().has_plan()) {
     std::optional<UnitPlan> own;
     if (builder != nullptr) {
-      FL_ASSIGN_OR_RETURN(own, builder->PlanUnits({.graph = spec.graph, .shard = spec.shard}));
+      FL_ASSIGN_OR_RETURN(own, builder->PlanUnits({.graph = spec.graph,
+                                                   .shard = spec.shard,
+                                                   .skip_compression = spec.skip_compression}));
     }
     if (!own.has_value()) return engine.Build(std::move(spec));
     supply->Announce(agreed = ToWire(*own));
@@ -76,7 +78,8 @@ absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(Engine& engine, Pipeline
                                                .epoch = task.units().epoch(),
                                                .entropy = task.units().entropy(),
                                                .task_id = task.task_id(),
-                                               .supply = std::move(supply)});
+                                               .supply = std::move(supply),
+                                               .shard = task.worker_index()});
 }
 
 }  // namespace

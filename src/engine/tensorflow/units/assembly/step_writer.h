@@ -35,7 +35,7 @@ class StepWriter {
   StepWriter(GraphEditor& editor, StageSet& stages, const UnitTask& task)
       : editor_(editor),
         stages_(stages),
-        draws_(editor, stages, task.epoch, task.entropy),
+        draws_(editor, stages, task.epoch, task.entropy + task.shard),
         entropy_(task.entropy) {}
 
   // Writes a step and all before it, and returns its node's name.

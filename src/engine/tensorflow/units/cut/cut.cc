@@ -62,14 +62,15 @@ Chain TakeLastMaps(Chain& chain) {
 
 class Cutter {
  public:
-  Cutter(int64_t consumers, GraphEditor& editor) : consumers_(consumers), editor_(editor) {}
+  Cutter(int64_t consumers, bool static_shard, GraphEditor& editor)
+      : consumers_(consumers), static_shard_(static_shard), editor_(editor) {}
 
   Cut Run(Step last) && {
     Chain chain = Unchain(std::move(last));
     if (consumers_ > 0) TakeOpaqueTail(chain);
     if (cut_.tail.opaque.empty()) TakeBatch(chain);
     cut_.plan.batches_span_laps = !cut_.tail.batch.has_value();
-    if (CanSample(chain)) {
+    if (!static_shard_ && CanSample(chain)) {
       AddSampledInputs(std::move(chain));
     } else {
       AddInput(std::move(chain), /*alone=*/true);
@@ -122,6 +123,9 @@ class Cutter {
     while (batch > 0 && chain[batch].kind != Kind::kBatch && chain[batch].kind != Kind::kBuckets)
       --batch;
     if (batch == 0 || !CanEndWith(chain, batch)) return;
+    if (static_shard_ && Has(std::span(chain).subspan(batch), Kind::kShuffle) &&
+        !AnyUpTo(chain, chain.size() - 1, IsEndlessRepeat))
+      return;
     Cut::Tail& tail = cut_.tail;
     Chain later = SplitOff(chain, batch + 1);
     const int64_t batch_size = tail.batch.emplace(std::move(chain.back())).count;
@@ -158,6 +162,7 @@ class Cutter {
     if (!step.effects.mutation.empty() || (step.frozen && step.effects.draws) ||
         CapturesRandomDataset(step))
       return false;
+    if (static_shard_ && !IsMovable(step) && !AnyUpTo(chain, index, IsEndlessRepeat)) return false;
     switch (step.kind) {
       case Kind::kExpand:
         return (step.effects.truncates || !AnyUpTo(chain, index,
@@ -323,17 +328,20 @@ class Cutter {
     const int64_t batch_size =
         one_to_one && batch.has_value() ? std::max<int64_t>(batch->count, 1) : 1;
     align_to(Repeated(batch_size, std::max<int64_t>(consumers_, 1)));
+    if (static_shard_ && (plan.least_positions > 1 || plan.least_records > 0))
+      plan.fixed_positions = input.pass_size > 0 ? input.pass_size : INT64_MAX;
     return plan;
   }
 
   const int64_t consumers_;
+  const bool static_shard_;
   GraphEditor& editor_;
   Cut cut_;
 };
 
 }  // namespace
 
-absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, GraphEditor& editor) {
+absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, bool static_shard, GraphEditor& editor) {
   FL_RETURN_IF_ERROR(CheckSelectionsAreSeeded(last));
   if (const int64_t size = ClaimedSize(last, editor); consumers > 0 && size >= 0) {
     return absl::FailedPreconditionError(absl::StrCat(
@@ -341,7 +349,7 @@ absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, GraphEditor& editor) 
         "dataset has cardinality ",
         size, ". Add .repeat() before distributing it."));
   }
-  Cut cut = Cutter(consumers, editor).Run(std::move(last));
+  Cut cut = Cutter(consumers, static_shard, editor).Run(std::move(last));
   if (consumers > 0 && cut.plan.one_worker) {
     return absl::FailedPreconditionError(absl::StrCat(
         "A coordinated read with dynamic sharding needs every worker. ", cut.plan.bottleneck));

@@ -41,7 +41,8 @@ struct Cut {
   UnitPlan plan;
 };
 
-// The same steps always give the same cut. `consumers` is as in PlanRequest.
-absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, GraphEditor& editor);
+// The same steps always give the same cut. `consumers` is as in PlanRequest. A finite static shard
+// keeps its local order. An endless one is cut after its repeat, so that it can resume at a pass.
+absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, bool static_shard, GraphEditor& editor);
 
 }  // namespace feedline::tf_units

@@ -97,8 +97,8 @@ std::vector<tf::NodeDef> Unfused(const tf::NodeDef& node) {
 
 class StepReader {
  public:
-  StepReader(GraphEditor& editor, const CacheCheck& is_complete)
-      : editor_(editor), effects_(editor), is_complete_(is_complete) {}
+  StepReader(GraphEditor& editor, const CacheCheck& is_complete, bool keeps_caches)
+      : editor_(editor), effects_(editor), is_complete_(is_complete), keeps_caches_(keeps_caches) {}
 
   const tf::data::Options& options() const { return options_; }
 
@@ -125,7 +125,7 @@ class StepReader {
       return step;
     }
     const std::optional<std::string> cache = CacheFile(*node);
-    if (cache.has_value() && !cache->empty() && is_complete_(*cache))
+    if (cache.has_value() && !cache->empty() && !keeps_caches_ && is_complete_(*cache))
       return Step{.kind = Kind::kCachedFile, .node = *node};
 
     std::vector<Step> inputs;
@@ -270,6 +270,7 @@ class StepReader {
   // what could not be computed again is kept, and that in memory.
   Step WithoutCache(const tf::NodeDef& cache, Step input) {
     EachStep(input, [](Step& step) { step.frozen = true; });
+    if (keeps_caches_) return Follow(std::move(input), Step{.node = cache});
     if (!AnyStep(input, [](const Step& step) { return !step.effects.repeatable(); })) return input;
     Step in_memory{.node = cache};
     SetInput(in_memory.node, "filename", editor_.Add(NewConstant(tf::Tensor(tf::tstring()))));
@@ -279,6 +280,7 @@ class StepReader {
   GraphEditor& editor_;
   EffectFinder effects_;
   const CacheCheck& is_complete_;
+  const bool keeps_caches_;
   tf::data::Options options_;
   int steps_ = 0;
 };
@@ -310,8 +312,9 @@ const tf::NodeDef* BatchOfWindows(const tf::FunctionDef& reduce) {
              : nullptr;
 }
 
-absl::StatusOr<Steps> ReadSteps(GraphEditor& editor, const CacheCheck& is_complete) {
-  StepReader reader(editor, is_complete);
+absl::StatusOr<Steps> ReadSteps(GraphEditor& editor, const CacheCheck& is_complete,
+                                bool static_shard) {
+  StepReader reader(editor, is_complete, /*keeps_caches=*/static_shard);
   FL_ASSIGN_OR_RETURN(Step last, reader.Read(editor.result().input(0), 0));
   CountUsesOfGenerators(last);
   return Steps{std::move(last), reader.options()};

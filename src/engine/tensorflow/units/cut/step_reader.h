@@ -19,8 +19,10 @@ struct Steps {
 using CacheCheck = std::function<bool(const std::string&)>;
 
 // Reads a graph's pipeline. It splits fused ops, and leaves out options, stages that change nothing
-// and caches that have yet to be filled.
-absl::StatusOr<Steps> ReadSteps(GraphEditor& editor, const CacheCheck& is_complete);
+// and caches that have yet to be filled. A static shard keeps its caches, since one task reads it
+// all.
+absl::StatusOr<Steps> ReadSteps(GraphEditor& editor, const CacheCheck& is_complete,
+                                bool static_shard);
 
 // The node that batches each window of a group_by_window, if its function does no more. Else null.
 const tf::NodeDef* BatchOfWindows(const tf::FunctionDef& reduce);
