@@ -13,13 +13,15 @@ from bench import (
     reactor_cases,
     script_runs,
     snapshot_cases,
+    unit_cases,
     worker_scale,
 )
 from bench.comparison import format_table
 from bench.shared import Bench
 
 SCALE = worker_scale.CASES | dispatcher_scale.CASES | script_runs.CASES
-CASES = cases.CASES | client_cases.CASES | snapshot_cases.CASES | reactor_cases.CASES | SCALE
+CASES = cases.CASES | client_cases.CASES | unit_cases.CASES | snapshot_cases.CASES
+CASES |= reactor_cases.CASES | SCALE
 
 
 def main() -> None:
@@ -38,6 +40,9 @@ def main() -> None:
         metavar="BUILD",
         help="run the headline cases against this build folder of another Feedline checkout",
     )
+    parser.add_argument(
+        "--dynamic", action="store_true", help="with --against, compare dynamic sharding instead"
+    )
     arguments = parser.parse_args()
     if arguments.against and not (arguments.against / "bin/feedline").is_file():
         parser.error(f"{arguments.against} has no bin/feedline; run './run build product' there")
@@ -53,7 +58,7 @@ def main() -> None:
     rows = []
     with Bench(arguments.rounds, arguments.seconds) as bench:
         if arguments.against:
-            rows += other_build.compare(bench, arguments.against)
+            rows += other_build.compare(bench, arguments.against, arguments.dynamic)
         for name in names if names or arguments.against else CASES:
             print(name, file=sys.stderr)
             rows += CASES[name](bench)
