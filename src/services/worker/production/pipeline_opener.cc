@@ -6,11 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "engine/errors.h"
 #include "engine/graph.h"
+#include "engine/units.h"
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/worker/runtime/dispatcher_calls.h"
 #include "transfer/datasets/element_spec.h"
 #include "transfer/methods.h"
+#include "units/wire_format.h"
 
 namespace feedline {
 namespace {
@@ -51,6 +53,35 @@ int64_t AutotuneBudget(const WorkerRuntime& runtime) {
   return static_cast<int64_t>(std::max<size_t>(share, 1));
 }
 
+absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(Engine& engine, PipelineSpec spec,
+                                                        const wire::TaskDef& task,
+                                                        std::shared_ptr<UnitReporter> supply) {
+  auto* builder = dynamic_cast<UnitEngine*>(&engine);
+  wire::UnitPlan agreed = task.units().plan();
+  if (!task.units().has_plan()) {
+    std::optional<UnitPlan> own;
+    if (builder != nullptr) {
+      FL_ASSIGN_OR_RETURN(own, builder->PlanUnits({.graph = spec.graph,
+                                                   .shard = spec.shard,
+                                                   .skip_compression = spec.skip_compression}));
+    }
+    if (!own.has_value()) return engine.Build(std::move(spec));
+    supply->Announce(agreed = ToWire(*own));
+  }
+  if (builder == nullptr) {
+    return absl::FailedPreconditionError(
+        "The dispatcher has the default engine and this worker has another, so they divide the "
+        "dataset differently. Set the same Environment::engine on all of them.");
+  }
+  FL_ASSIGN_OR_RETURN(UnitPlan plan, FromWire(agreed));
+  return builder->BuildUnits(std::move(spec), {.plan = std::move(plan),
+                                               .epoch = task.units().epoch(),
+                                               .entropy = task.units().entropy(),
+                                               .task_id = task.task_id(),
+                                               .supply = std::move(supply),
+                                               .shard = task.worker_index()});
+}
+
 }  // namespace
 
 absl::Status NamingWorker(const absl::Status& error, const wire::TaskDef& task) {
@@ -74,7 +105,8 @@ absl::Status CheckTaskDefinition(const wire::TaskDef& task) {
 
 absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     WorkerRuntime& runtime, const wire::TaskDef& task, SplitSources splits,
-    const CallOptions& calls, absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit) {
+    std::shared_ptr<UnitReporter> units, const CallOptions& calls,
+    absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit) {
   wire::DatasetId dataset;
   dataset.set_dataset_id(task.dataset_id());
   // A TaskDef's path is never read: on this host it may be missing or stale.
@@ -113,7 +145,10 @@ absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     spec.shard = {static_cast<ShardingPolicy>(task.processing_mode_def().sharding_policy()),
                   task.num_workers(), task.worker_index()};
   }
-  absl::StatusOr<std::unique_ptr<Pipeline>> built = runtime.options.engine->Build(std::move(spec));
+  absl::StatusOr<std::unique_ptr<Pipeline>> built =
+      units != nullptr
+          ? BuildForUnits(*runtime.options.engine, std::move(spec), task, std::move(units))
+          : runtime.options.engine->Build(std::move(spec));
   if (!built.ok()) return NamingWorker(built.status(), task);
   std::unique_ptr<Pipeline> pipeline = *std::move(built);
   const int64_t size = pipeline->size();
@@ -123,13 +158,15 @@ absl::StatusOr<OpenPipeline> OpenTaskPipeline(
                      "but the dataset has cardinality ",
                      size, ". Add .repeat() before distributing it."));
   }
-  return OpenPipeline{.pipeline = std::move(pipeline),
-                      .format = compression == Metadata::COMPRESSION_OFF
-                                    ? ElementFormat::kUncompressed
-                                    : ElementFormat::kCompressed,
-                      .force_compression = compression == Metadata::COMPRESSION_FORCED_SNAPPY,
-                      // Under dynamic sharding it is the dispatcher that sees the end coming.
-                      .size = task.num_split_providers() > 0 ? -1 : size};
+  return OpenPipeline{
+      .pipeline = std::move(pipeline),
+      .format = compression == Metadata::COMPRESSION_OFF ? ElementFormat::kUncompressed
+                                                         : ElementFormat::kCompressed,
+      .force_compression = compression == Metadata::COMPRESSION_FORCED_SNAPPY,
+      // Under dynamic sharding it is the dispatcher that sees the end coming.
+      .size = task.processing_mode_def().sharding_policy() == wire::ProcessingModeDef::DYNAMIC
+                  ? -1
+                  : size};
 }
 
 }  // namespace feedline
