@@ -82,5 +82,10 @@ def two_workers(shared_cluster):
 
 
 @pytest.fixture
+def three_workers(shared_cluster):
+    return shared_cluster(FEEDLINE, 3)
+
+
+@pytest.fixture
 def stock(shared_cluster):
     return shared_cluster(STOCK, 1)

@@ -18,7 +18,7 @@ bool AnyDraws(std::span<const Step> steps) {
 
 bool HasRandomAccess(const Step& source) {
   const std::string_view family = FamilyOf(source.node);
-  return family == "RangeDataset" || family == "TensorSliceDataset";
+  return family == "RangeDataset" || family == "TensorSliceDataset" || family == "TensorDataset";
 }
 
 class Assembler {
@@ -120,6 +120,7 @@ class Assembler {
     const Timing timing{.clock = std::make_shared<PassClock>()};
     running.cursor = std::make_shared<SourceCursor>(layout, timing.clock, task_.supply);
     running.bare = input.body.empty();
+    records_may_fail_ |= !running.bare || !layout.seeks;
     FL_ASSIGN_OR_RETURN(std::string source, writer_.WriteTree(std::move(input.source), timing));
     if (running.bare) return source;
     const Written unit{writer_.WriteStage(UnitStage(running.cursor, keyed), {source}), keyed};
@@ -160,6 +161,7 @@ class Assembler {
       fused = std::move(maps.back());
       maps.pop_back();
     }
+    records_may_fail_ |= !maps.empty();
     const bool keeps_key = fused.has_value() && fused->effects.draws;
     FL_ASSIGN_OR_RETURN(last, WriteChain(last, std::move(maps), keeps_key, own_timing_));
     if (fused.has_value()) {
@@ -172,7 +174,9 @@ class Assembler {
       batch.node.set_input(0,
                            writer_.WriteStage(SerialsStage(labels_, spec.bucketed), {last.node}));
     } else {
-      batch.node.set_input(0, writer_.WriteStage(WholeBatchesStage(batch.count), {last.node}));
+      if (records_may_fail_)
+        last.node = writer_.WriteStage(WholeBatchesStage(batch.count), {last.node});
+      batch.node.set_input(0, last.node);
     }
     labels_ = spec.labels;
     const bool keyed = spec.gives_keys;
@@ -200,6 +204,7 @@ class Assembler {
   // For the stages whose draws no other task repeats.
   const Timing own_timing_{.clock = std::make_shared<PassClock>()};
   std::shared_ptr<Feed> feed_;
+  bool records_may_fail_ = false;
   // Has the groups of the elements of what was written last.
   std::shared_ptr<LabelQueue> labels_;
 };

@@ -7,7 +7,7 @@
 
 namespace feedline::tf_units {
 
-// Extends a CRC-32C with the tensors' values. Datasets and resources add nothing.
-uint32_t ChecksumOf(absl::Span<const tensorflow::Tensor> tensors, uint32_t before = 0);
+// A hash of the tensors' values, the same on every machine. Datasets and resources add nothing.
+uint32_t ChecksumOf(absl::Span<const tensorflow::Tensor> tensors);
 
 }  // namespace feedline::tf_units

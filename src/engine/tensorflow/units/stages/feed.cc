@@ -152,7 +152,7 @@ absl::StatusOr<std::optional<Feed::Made>> Feed::Next(int64_t input) {
   }
   if (!status.ok()) return status;
   if (ended) return std::nullopt;
-  const uint32_t checksum = ChecksumOf(record);
+  const uint32_t checksum = inputs_[input].bare ? cursor.last_checksum() : ChecksumOf(record);
   return Made{std::move(record), checksum};
 }
 

@@ -88,6 +88,7 @@ absl::Status SourceCursor::Fetch(Tensors* element, bool* ended) {
       layout_.passes != kEndlessSize && position_ / layout_.pass_size >= layout_.passes;
   if (*ended) return absl::OkStatus();
   element->clear();
+  last_checksum_ = static_cast<uint32_t>(Scramble(position_));
   return source_->Get(tf::data::AnyContext(context_.get()), position_++ % layout_.pass_size,
                       element);
 }
@@ -108,7 +109,8 @@ absl::Status SourceCursor::Read(Tensors* element, bool* ended) {
     if (IsPassing(status)) return Fail(std::move(status));
     if (!status.ok() || !*ended) {
       *ended = false;
-      checksum_ = status.ok() ? ChecksumOf(*element, checksum_) : checksum_ + 1;
+      last_checksum_ = status.ok() ? ChecksumOf(*element) : 0;
+      checksum_ = static_cast<uint32_t>(Mix(checksum_, last_checksum_));
       if (++position_ - pass_begin_ == layout_.pass_size) {
         EndPass();
         checksum_ = 0;

@@ -44,6 +44,9 @@ class SourceCursor {
   // Ends where the unit does, or after a failure.
   absl::Status Next(Tensors* element, bool* ended);
 
+  // Of what Next gave last. Where the source seeks, the position says all about the element.
+  uint32_t last_checksum() const { return last_checksum_; }
+
   // The error that has cut the unit short, if any. A body may hide it. Any thread may call this.
   absl::Status failure() const { return failed_ ? failure_ : absl::OkStatus(); }
 
@@ -76,6 +79,7 @@ class SourceCursor {
   int64_t position_ = 0;
   bool exhausted_ = false;
   uint32_t checksum_ = 0;
+  uint32_t last_checksum_ = 0;
   // Null between passes.
   IteratorPointer iterator_;
 };
