@@ -47,7 +47,7 @@ class UnitLedger {
   bool has_dealt_to(int64_t task_id) const;
   std::vector<int64_t> revoked_tasks() const;
   // Whether a new task would be given something.
-  bool has_work() const { return !dealer_.done() || !waiting_.empty(); }
+  bool has_work() const;
   bool complete() const { return dealer_.done() && units_.empty(); }
   // Once this is an error, the epoch can never be whole, and tasks get no more units.
   absl::Status failure() const;
@@ -93,6 +93,7 @@ class UnitLedger {
   OpenUnit* FindInOwnGroup(const Holder& holder, const wire::UnitReport::Wish& wish,
                            int64_t sharers);
   OpenUnit* FindInAnyGroup(const wire::UnitReport::Wish& wish, int64_t sharers);
+  bool IsForAnyone(const OpenUnit& open) const;
   OpenUnit* DealFresh(const wire::UnitReport::Wish& wish, int64_t sharers);
   wire::UnitReply Grant(Holder& holder, OpenUnit& open);
   OpenUnit& Add(Unit unit);

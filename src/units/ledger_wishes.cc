@@ -4,12 +4,24 @@
 // and then gives back what still fills no batch, unless it is its group's last member. So the
 // remainders gather on ever fewer tasks, and only one makes short batches.
 
+#include <algorithm>
 #include <utility>
 
 #include "units/ledger.h"
 #include "units/wire_format.h"
 
 namespace feedline {
+
+bool UnitLedger::has_work() const {
+  if (terms_.plan().one_worker() && sole_task_ != 0) return false;
+  return !dealer_.done() ||
+         std::ranges::any_of(waiting_, [this](int64_t id) { return IsForAnyone(units_.at(id)); });
+}
+
+// A remainder is kept for the members of its group, while there are any.
+bool UnitLedger::IsForAnyone(const OpenUnit& open) const {
+  return !open.record.remainder() || MembersOf(GroupOf(open.unit.lap)) == 0;
+}
 
 wire::UnitReply UnitLedger::Answer(Holder& holder, const wire::UnitReport::Wish& wish,
                                    int64_t sharers) {
@@ -53,9 +65,7 @@ UnitLedger::OpenUnit* UnitLedger::FindInAnyGroup(const wire::UnitReport::Wish& w
                                                  int64_t sharers) {
   for (const int64_t id : waiting_) {
     OpenUnit& open = units_.at(id);
-    if ((wish.input() < 0 || wish.input() == open.unit.input) &&
-        (!open.record.remainder() || MembersOf(GroupOf(open.unit.lap)) == 0))
-      return &open;
+    if ((wish.input() < 0 || wish.input() == open.unit.input) && IsForAnyone(open)) return &open;
   }
   if (wish.input() < 0) dealer_.BeginNextLap();
   return DealFresh(wish, sharers);
