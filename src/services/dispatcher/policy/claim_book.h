@@ -51,9 +51,10 @@ class ClaimBook {
       wait->second.clients.erase(client_id);
   }
 
-  // Readers that have not answered forfeit the task.
-  void EndWait(int64_t task_id) {
+  // If some of the task's records are dealt again, readers that have not answered forfeit it.
+  void EndWait(int64_t task_id, bool dealt_again) {
     const auto wait = waits_.extract(task_id);
+    if (wait.empty() || !dealt_again) return;
     for (const int64_t client_id : wait.mapped().clients) {
       stored::Claimant& reader = readers_.at(client_id);
       if (reader.forfeited_tasks_size() == kRememberedForfeits) continue;

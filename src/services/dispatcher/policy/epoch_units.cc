@@ -68,10 +68,9 @@ void EpochUnits::Revoke(int64_t task_id, bool crashed, absl::Time now) {
 }
 
 void EpochUnits::Release(int64_t task_id) {
-  if (claims_.waits().contains(task_id)) claims_.EndWait(task_id);
   const auto entry = shards_by_task_.extract(task_id);
   if (entry.empty()) return;
-  entry.mapped()->ledger.Release(task_id);
+  claims_.EndWait(task_id, /*dealt_again=*/entry.mapped()->ledger.Release(task_id) > 0);
   Account(*entry.mapped());
 }
 
@@ -87,7 +86,8 @@ void EpochUnits::Close() {
   }
   shards_by_task_.clear();
   shards_.clear();
-  while (!claims_.waits().empty()) claims_.EndWait(claims_.waits().begin()->first);
+  while (!claims_.waits().empty())
+    claims_.EndWait(claims_.waits().begin()->first, /*dealt_again=*/false);
 }
 
 // A reader that has not been told of any task has nothing to claim.
