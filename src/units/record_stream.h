@@ -60,6 +60,7 @@ class RecordStream {
       } else {
         ended_ = input.reader->failed();
         Retire(input);
+        RetryAnEmptyInput();
       }
     }
     return RecordsEnd{};
@@ -84,6 +85,17 @@ class RecordStream {
       }
     }
     return std::ranges::find(inputs_, false, &Input::empty) - inputs_.begin();
+  }
+
+  // An input gets units again when another task dies, and the inputs beside it may never end. They
+  // take turns, so that each unit costs at most one more wish.
+  void RetryAnEmptyInput() {
+    if (empty_inputs_ == 0) return;
+    do {
+      last_retried_ = (last_retried_ + 1) % inputs_.size();
+    } while (!inputs_[last_retried_].empty);
+    inputs_[last_retried_].empty = false;
+    --empty_inputs_;
   }
 
   UnitWish WishFor(const Input& input, int64_t index) const {
@@ -148,6 +160,7 @@ class RecordStream {
   UnitSupply& supply_;
   std::vector<Input> inputs_;
   size_t empty_inputs_ = 0;
+  size_t last_retried_ = 0;
   int64_t records_since_break_ = 0;
   bool ended_ = false;
 };
