@@ -146,7 +146,8 @@ void UnitReporter::ConfirmAllowance(const Label& records) {
 
 void UnitReporter::ReturnAllowanceForResending() {
   MutexLock lock(mutex_);
-  --shares_;
+  // The share stands for the possible repeat until the dispatcher has counted that.
+  ++newly_confirmed_shares_;
   next_.mutable_units()->set_resent(next_.units().resent() + 1);
   Want(Urgency::kWhenDue);
 }
