@@ -16,6 +16,8 @@ namespace {
 // A task that is listed again must resume, or the worker would repeat what it has sent. A
 // dispatcher waits an hour for its worker to come back.
 constexpr absl::Duration kUnlistedTaskMemory = absl::Hours(2);
+// A reader has a second in which to close, and must keep some of it for its parting claims.
+constexpr absl::Duration kGivingBackPatience = absl::Milliseconds(600);
 
 class FirstComeTasks final : public TaskSet {
  public:
@@ -93,8 +95,11 @@ class FirstComeTasks final : public TaskSet {
     finished_ = true;
     // Nobody else can read an unnamed job.
     if (context_.options.job_name.empty()) return;
+    leaving_ = hold;
+    giving_up_ = context_.loop().StartTimer(kGivingBackPatience, [this] { leaving_.reset(); });
+    const Scope::Hold giving_back = scope_.HoldBack([this] { leaving_.reset(); });
     for (auto& [id, task] : tasks_) {
-      if (task.link != nullptr && task.listed) task.link->Leave(hold);
+      if (task.link != nullptr && task.listed) task.link->Leave(giving_back);
     }
   }
 
@@ -191,6 +196,8 @@ class FirstComeTasks final : public TaskSet {
   bool epoch_finished_ = false;
   // The tasks for which the dispatcher wants a claim.
   std::vector<int64_t> revoked_;
+  Scope::Hold leaving_;
+  EventLoop::Timer giving_up_;
 };
 
 }  // namespace

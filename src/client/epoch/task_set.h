@@ -26,7 +26,7 @@ class TaskSet {
   // empty.
   virtual std::string UnreachedWorker() const = 0;
 
-  // As Link::Leave.
+  // As Link::Leave, but it does not wait long for a worker that is out of reach.
   virtual void Leave(const Scope::Hold& /*hold*/) {}
   // Call it last, once Leave has let go of its hold.
   virtual void DescribeParting(wire::IterationClientId& /*release*/) {}

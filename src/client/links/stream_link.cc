@@ -193,8 +193,6 @@ class StreamLink final : public Link, WorkerStream::Listener {
       // While the worker hears nothing, it may give these elements to the job's other readers.
       if (labels_.in_use() && !context_.options.job_name.empty())
         context_.inbox.Withhold(queue_, true);
-      // A reader that leaves can tell the dispatcher what it took, if the worker is gone.
-      if (labels_.in_use() && backoff_.at_longest()) leaving_.reset();
       if (context_.watcher.on_retry) context_.watcher.on_retry(status);
       if (backoff_.at_longest())
         context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), status);
