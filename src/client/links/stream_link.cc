@@ -39,12 +39,6 @@ class StreamLink final : public Link, WorkerStream::Listener {
     Connect();
   }
 
-  // Every record has been delivered, so whatever is unacknowledged here has gone to others too.
-  void Finish(const Scope::Hold& /*hold*/) override {
-    if (!labels_.in_use()) return;
-    if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
-  }
-
   Label Surrender() override {
     if (!labels_.in_use()) return {};
     context_.inbox.Clear(queue_);
@@ -70,7 +64,7 @@ class StreamLink final : public Link, WorkerStream::Listener {
   }
 
   void OpenQueue() {
-    queue_start_ = acknowledged_ = received_;
+    queue_start_ = received_;
     labels_.Restart(received_);
     queue_ = std::make_shared<Inbox::LinkQueue>(scope_.Bind([this](bool urgent) {
       if (urgent) {
@@ -87,8 +81,7 @@ class StreamLink final : public Link, WorkerStream::Listener {
       return;
     Listener& listener = *this;
     const wire::StreamRequest first = Report();
-    acknowledging_ = first.acknowledged();
-    opened_ = false;
+    acknowledged_at_opening_ = first.acknowledged();
     stream_ =
         std::make_unique<WorkerStream>(context_, task_, reader_id_, received_, first, listener);
   }
@@ -97,19 +90,6 @@ class StreamLink final : public Link, WorkerStream::Listener {
     const int64_t taken = queue_start_ + context_.inbox.Report(*queue_, urgent_bytes);
     labels_.Take(taken);
     return taken;
-  }
-
-  void SendReport() {
-    const wire::StreamRequest request = Report();
-    (opened_ ? acknowledged_ : acknowledging_) = request.acknowledged();
-    stream_->Send(request);
-  }
-
-  // The worker has given all that it had not seen acknowledged to other readers.
-  absl::Status DropForfeited() {
-    context_.inbox.Clear(queue_);
-    const int64_t used = CountTaken() - acknowledged_;
-    return used > 0 && !context_.options.job_name.empty() ? ForfeitError(used) : absl::OkStatus();
   }
 
   bool is_cache() const { return !context_.options.trainer_id.empty(); }
@@ -132,30 +112,29 @@ class StreamLink final : public Link, WorkerStream::Listener {
 
   void Acknowledge() {
     acknowledgement_ = {};
-    if (stream_ != nullptr && phase_ == Phase::kReading) SendReport();
+    if (stream_ != nullptr && phase_ == Phase::kReading) stream_->Send(Report());
   }
 
   // If the connection breaks first, the next one says it again.
   void GiveBack() {
     if (std::exchange(phase_, Phase::kGivingBack) == Phase::kGivingBack) return;
     context_.inbox.Clear(queue_);
-    if (stream_ != nullptr) SendReport();
+    if (stream_ != nullptr) stream_->Send(Report());
   }
 
   void OnOpened(const wire::StreamResponse::Opened& opened) override {
     const bool same_worker = std::exchange(worker_uid_, opened.worker_uid()) == opened.worker_uid();
-    opened_ = true;
-    acknowledged_ = acknowledging_;
     if (opened.resumed()) {
       context_.inbox.Withhold(queue_, false);
       return;
     }
     // That worker has dealt them to others. Those of a worker that has died are nobody else's.
-    if (same_worker && phase_ == Phase::kReading && !is_cache()) {
-      if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
-    } else if (same_worker) {
-      context_.inbox.Clear(queue_);
-    }
+    if (same_worker || labels_.in_use()) context_.inbox.Clear(queue_);
+    // The worker has judged what was taken before this stream. The dispatcher judges labels.
+    const int64_t used = CountTaken() - acknowledged_at_opening_;
+    if (used > 0 && same_worker && phase_ == Phase::kReading && !labels_.in_use() && !is_cache() &&
+        !context_.options.job_name.empty())
+      context_.inbox.Finish(ForfeitError(used));
     OpenQueue();
   }
 
@@ -200,11 +179,7 @@ class StreamLink final : public Link, WorkerStream::Listener {
       return;
     }
     // All is acknowledged, so anything still here has gone to others.
-    if (status.ok() && phase_ == Phase::kReading && labels_.in_use()) {
-      if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
-    } else if (status.ok()) {
-      context_.inbox.Clear(queue_);
-    }
+    if (status.ok()) context_.inbox.Clear(queue_);
     phase_ = status.ok() && phase_ == Phase::kGivingBack ? Phase::kDormant : Phase::kEnded;
     if (std::exchange(leaving_, nullptr) != nullptr) return;
     phase_ == Phase::kDormant ? owner_.on_dormant() : owner_.on_ended(status);
@@ -223,11 +198,8 @@ class StreamLink final : public Link, WorkerStream::Listener {
   std::shared_ptr<Inbox::LinkQueue> queue_;
   // The number of the queue's first element.
   int64_t queue_start_ = 0;
-  // What has been acknowledged on a stream that the worker had opened, and on one that it has yet
-  // to.
-  int64_t acknowledged_ = 0;
-  int64_t acknowledging_ = 0;
-  bool opened_ = false;
+  // By the present stream's first request.
+  int64_t acknowledged_at_opening_ = 0;
   LabelBook labels_;
   CreditWindow window_;
 

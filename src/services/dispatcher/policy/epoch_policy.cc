@@ -32,6 +32,7 @@ std::string EpochPolicy::Explain(const TaskView& task, Interruption cause) {
   std::string_view what = "is gone";
   if (cause == Interruption::kPresumedDead) what = "is presumed dead";
   if (cause == Interruption::kMissing) what = "may have restarted";
+  if (cause == Interruption::kResigned) what = "has lost touch with a reader";
   if (cause == Interruption::kVotedOut) what = "was left behind by its consumers";
   if (cause == Interruption::kFlushed || cause == Interruption::kAbandoned)
     what = "stopped before it had served all that it held";

@@ -64,6 +64,7 @@ enum class Interruption : uint8_t {
   kDeclined,      // A draining worker never began the task.
   kFlushed,       // A draining worker has cut the task's input short, and served all the rest.
   kAbandoned,     // A draining worker has stopped with elements unserved.
+  kResigned,      // A task of units cannot go on without knowing what a silent reader took.
   kVotedOut,      // All consumers have agreed to go on without the task.
 };
 

@@ -27,7 +27,7 @@ class StaticSharding : public UnitPolicy {
     if (cause == kVotedOut)
       context_.Warn(ShardOf(*task.worker), " goes unread until worker ", task.worker->address(),
                     " or a replacement is back");
-    if (cause == kReplaced) return TaskFate::kReplay;
+    if (cause == kReplaced || cause == kResigned) return TaskFate::kReplay;
     if (!task.unfinished()) return TaskFate::kRetire;
     if (cause == kRestarted || cause == kMissing) return TaskFate::kReplay;
     if ((cause == kPresumedDead || cause == kLeft) && !epoch_.job->coordinated())

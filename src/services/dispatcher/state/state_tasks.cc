@@ -56,6 +56,12 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
     FL_ASSIGN_OR_RETURN(*response.mutable_units(), units->OnReport(*task, report.units(), now));
     // The task is unfinished, so this cannot free the epoch, unless its worker is absent.
     if (!task->worker->absent()) epochs_.ReviewUnits(*task->epoch, now);
+    if (report.event() == wire::TaskReport::PROGRESS && report.units().resigns()) {
+      task->worker->may_need_tasks = true;
+      epochs_.Interrupt(*task, Interruption::kResigned, now);
+      response.set_revoked(true);
+      return response;
+    }
     if (report.event() == wire::TaskReport::ENDED && units->LeftRecords(*task)) {
       epochs_.Apply(TaskFate::kReplay, *task, now);
       return response;

@@ -152,6 +152,13 @@ void UnitReporter::ReturnAllowanceForResending() {
   Want(Urgency::kWhenDue);
 }
 
+void UnitReporter::Resign() {
+  MutexLock lock(mutex_);
+  if (std::exchange(resigned_, true)) return;
+  next_.mutable_units()->set_resigns(true);
+  Want(Urgency::kNow);
+}
+
 void UnitReporter::Stop() {
   MutexLock lock(mutex_);
   stopping_ = true;

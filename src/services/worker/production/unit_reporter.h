@@ -75,6 +75,9 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   void ConfirmAllowance(const Label& records);
   void ReturnAllowanceForResending();
 
+  // Has the dispatcher revoke the task, and ask its readers what they took. It goes on until then.
+  void Resign();
+
   // Makes the pipeline end at its next record.
   void Stop();
 
@@ -113,6 +116,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   Callback on_done_ ABSL_GUARDED_BY(mutex_);
 
   Urgency urgency_ ABSL_GUARDED_BY(mutex_) = Urgency::kNothingToSay;
+  bool resigned_ ABSL_GUARDED_BY(mutex_) = false;
   bool timer_running_ ABSL_GUARDED_BY(mutex_) = false;
   // No more reports will be sent.
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;

@@ -115,6 +115,14 @@ void FirstComeStreamServer::JoinLine(Reader& reader) {
 
 void FirstComeStreamServer::Pump() {
   if (closed() || resting_) return;
+  // A task of units that has been revoked must not serve what readers have given back.
+  if (context().reporter != nullptr) {
+    const absl::Status end = context().source->queue().end();
+    if (!end.ok() && !absl::IsOutOfRange(end)) {
+      Close(end);
+      return;
+    }
+  }
   while (true) {
     const ElementSource::Queue::Level level = context().source->queue().level();
     exhausted_ = level.closed && level.items == 0;
@@ -155,13 +163,18 @@ bool FirstComeStreamServer::ServeFirstInLine() {
 }
 
 // A silent reader may have used its elements, so they go to others only when those want elements
-// and there are no more, or no memory for more. A lone reader may be away for any time.
+// and there are no more, or no memory for more. A lone reader may be away for any time. A task of
+// units leaves this to the dispatcher, which the reader may reach, and which outlasts the task.
 void FirstComeStreamServer::ReclaimOverdue() {
   if (overdue_.empty()) return;
   const bool needed = returned_.empty() && (exhausted_ || !context().budget->HasRoomAhead(1));
   const absl::Time now = context().loop->Now();
   for (const auto& [id, since] : std::map(overdue_)) {
     if (!needed && now - since < kLongestAbsence) continue;
+    if (context().reporter != nullptr) {
+      context().reporter->Resign();
+      return;
+    }
     Reader& reader = readers().at(id);
     ABSL_LOG(WARNING) << "A reader of task " << context().meter().task_id()
                       << " has been silent for "
