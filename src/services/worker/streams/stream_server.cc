@@ -106,9 +106,13 @@ void StreamServer::Forfeit(Reader& reader) {
 }
 
 absl::Status StreamServer::CheckForfeit(const wire::StreamRequest& request) {
-  const auto forfeit = forfeits_.extract(request.open().reader_id());
-  if (forfeit.empty() || request.acknowledged() <= forfeit.mapped()) return absl::OkStatus();
-  return ForfeitError(request.acknowledged() - forfeit.mapped());
+  const auto forfeit = forfeits_.find(request.open().reader_id());
+  if (forfeit == forfeits_.end()) return absl::OkStatus();
+  // The entry stays, since the error may be lost with its connection.
+  if (const int64_t used = request.acknowledged() - forfeit->second; used > 0)
+    return ForfeitError(used);
+  forfeits_.erase(forfeit);
+  return absl::OkStatus();
 }
 
 void StreamServer::StartPatience(Reader& reader) {
