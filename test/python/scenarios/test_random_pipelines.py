@@ -20,6 +20,8 @@ Dataset = tf.data.Dataset
 service = tf.data.experimental.service
 Policy = service.ShardingPolicy
 WORKERS = 2
+# Only its silence shows the death of a worker that no reader has reached yet.
+DISPATCHER = service.DispatcherConfig(worker_timeout_ms=1500)
 
 
 def fail_on_multiples(x, n):
@@ -179,7 +181,7 @@ def test_dynamic_epoch_agrees_with_a_local_run_though_workers_die(seed):
 
     with ExitStack() as stack:
         try:
-            dispatcher = stack.enter_context(feedline.DispatchServer())
+            dispatcher = stack.enter_context(feedline.DispatchServer(DISPATCHER))
         except feedline.Error as error:
             pytest.skip(str(error))
 

@@ -39,14 +39,11 @@ class Assembler {
     if (tail.batch.has_value()) {
       FL_ASSIGN_OR_RETURN(last, WriteBatcher(std::move(last), *std::move(tail.batch)));
     } else {
-      FL_ASSIGN_OR_RETURN(
-          last, WriteChain(last, std::move(tail.before_batch), AnyDraws(tail.opaque), own_timing_));
+      FL_ASSIGN_OR_RETURN(last, WriteChain(last, std::move(tail.before_batch), false, own_timing_));
     }
     FL_ASSIGN_OR_RETURN(last, WriteChain(last, std::move(tail.after_batch), false, own_timing_));
-    for (size_t i = 0; i < tail.opaque.size(); ++i) {
-      const bool keeps_key = AnyDraws(std::span(tail.opaque).subspan(i + 1));
-      FL_ASSIGN_OR_RETURN(
-          last, writer_.WriteAfter(last, std::move(tail.opaque[i]), keeps_key, own_timing_));
+    for (Step& step : tail.opaque) {
+      FL_ASSIGN_OR_RETURN(last, writer_.WriteAfter(last, std::move(step), false, own_timing_));
     }
     editor_.result().set_input(0, WriteOptions(last.node));
     return labels_;
@@ -86,7 +83,7 @@ class Assembler {
     const Cut::Tail& tail = cut_.tail;
     Feed::Settings settings{.group_size = tail.opaque.empty() ? 1 : 0,
                             .ends_at_breaks = tail.batch.has_value(),
-                            .gives_keys = AnyDraws(tail.before_batch) || AnyDraws(tail.opaque)};
+                            .gives_keys = AnyDraws(tail.before_batch)};
     settings.takes_keys = settings.gives_keys || AnyDraws(tail.after_batch);
     if (tail.batch.has_value()) {
       const bool fixed = tail.batch->kind == Kind::kBatch;
@@ -116,7 +113,7 @@ class Assembler {
                                 .pass_size = input.pass_size,
                                 .seeks = input.pass_size > 0 && HasRandomAccess(input.source),
                                 .first_pass = task_.epoch * PassesInEpoch(input)};
-    if (keyed) layout.key_salt = index;
+    if (keyed) layout.key_salt = Mix(index, task_.shard);
     const Timing timing{.clock = std::make_shared<PassClock>()};
     running.cursor = std::make_shared<SourceCursor>(layout, timing.clock, task_.supply);
     running.bare = input.body.empty();

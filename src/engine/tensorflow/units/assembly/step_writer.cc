@@ -4,6 +4,7 @@
 
 #include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/random_stages.h"
+#include "engine/tensorflow/units/stages/sleep_stage.h"
 #include "reactor/macros.h"
 
 namespace feedline::tf_units {
@@ -78,8 +79,7 @@ absl::StatusOr<Written> StepWriter::WriteAfter(Written input, Step step, bool ke
   FL_RETURN_IF_ERROR(Prepare(std::move(input), step, keeps_key, timing));
   Written written{.keyed = keeps_key || (step.effects.draws && PassesComponentsOn(step))};
   const bool batches = step.kind == Kind::kBatch;
-  written.node = step.seeds.has_value() ? WriteSeeded(std::move(step), timing)
-                                        : editor_.Add(std::move(step.node));
+  written.node = WriteNode(std::move(step), timing);
   if (written.keyed && batches) written.node = WriteStage(FirstKeyStage(), {written.node});
   return WithKeys(std::move(written), keeps_key, timing);
 }
@@ -102,7 +102,10 @@ Seeds StepWriter::SeedsFor(const Step& step) const {
   return seeds;
 }
 
-std::string StepWriter::WriteSeeded(Step step, const Timing& timing) {
+std::string StepWriter::WriteNode(Step step, const Timing& timing) {
+  if (const std::optional<int64_t> pause = editor_.IntegerArgument(step.node, "sleep_microseconds"))
+    return WriteStage(SleepStage(absl::Microseconds(*pause)), {step.node.input(0)});
+  if (!step.seeds.has_value()) return editor_.Add(std::move(step.node));
   const Seeds seeds = SeedsFor(step);
   if (step.kind == Kind::kShuffle) {
     ShuffleSpec spec{step.count, seeds.seed, seeds.seed2, std::nullopt, seeds.use, seeds.uses};
@@ -122,7 +125,8 @@ std::string StepWriter::WriteSeeded(Step step, const Timing& timing) {
 std::string StepWriter::WriteReseeded(Step step, const Seeds& seeds, const Timing& timing) {
   tf::NodeDef pair =
       NewNode("TensorDataset", {editor_.AddInteger(seeds.seed), editor_.AddInteger(seeds.seed2)});
-  (*pair.mutable_attr())["Toutput_types"];
+  // Declare fills in the attribute that the node has.
+  (*pair.mutable_attr())["Toutput_types"].mutable_list();
   Declare(pair, {{tf::DT_INT64}, {tf::DT_INT64}});
   const std::string reseeded = WriteStage(ReseedStage(timing.NewTurns()), {editor_.Add(pair)});
   tf::NodeDef flat_map = NewNode("FlatMapDataset", {reseeded});

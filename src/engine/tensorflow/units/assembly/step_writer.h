@@ -45,8 +45,7 @@ class StepWriter {
   absl::StatusOr<Written> WriteAfter(Written input, Step step, bool keeps_key,
                                      const Timing& timing);
 
-  // Does all that but write the step's own node, which then has its input. It must be a map, a
-  // filter or an expansion to keep keys.
+  // Does all that WriteAfter does before it writes the step's own node.
   absl::Status Prepare(Written input, Step& step, bool keeps_key, const Timing& timing);
 
   std::string WriteStage(Stage stage, const std::vector<std::string>& inputs);
@@ -56,7 +55,7 @@ class StepWriter {
   Seeds SeedsFor(const Step& step) const;
 
  private:
-  std::string WriteSeeded(Step step, const Timing& timing);
+  std::string WriteNode(Step step, const Timing& timing);
   std::string WriteReseeded(Step step, const Seeds& seeds, const Timing& timing);
 
   GraphEditor& editor_;

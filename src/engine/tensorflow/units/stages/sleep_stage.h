@@ -1,0 +1,13 @@
+#pragma once
+
+#include "absl/time/time.h"
+#include "engine/tensorflow/units/stages/stage.h"
+
+namespace feedline::tf_units {
+
+// Stands in for TensorFlow's SleepDataset, which can deadlock when it is cancelled. That holds a
+// lock while its input runs, its cancellation waits for the lock, and an input that is ending a
+// function call or an iterator waits for the cancellation.
+Stage SleepStage(absl::Duration pause);
+
+}  // namespace feedline::tf_units
