@@ -21,6 +21,15 @@ bool HasRandomAccess(const Step& source) {
   return family == "RangeDataset" || family == "TensorSliceDataset" || family == "TensorDataset";
 }
 
+// Whether the source only rearranges constants, and so cannot fail.
+bool IsConstant(const Step& source) {
+  return !AnyStep(source, [](const Step& step) {
+    constexpr Kind kRearranging[] = {Kind::kShuffle, Kind::kRepeat, Kind::kTake, Kind::kSkip,
+                                     Kind::kZip};
+    return !HasRandomAccess(step) && std::ranges::count(kRearranging, step.kind) == 0;
+  });
+}
+
 class Assembler {
  public:
   Assembler(Cut cut, tf::data::Options options, const UnitTask& task, GraphEditor& editor,
@@ -112,12 +121,13 @@ class Assembler {
     SourceCursor::Layout layout{.passes = input.passes,
                                 .pass_size = input.pass_size,
                                 .seeks = input.pass_size > 0 && HasRandomAccess(input.source),
+                                .is_constant = IsConstant(input.source),
                                 .first_pass = task_.epoch * PassesInEpoch(input)};
     if (keyed) layout.key_salt = Mix(index, task_.shard);
     const Timing timing{.clock = std::make_shared<PassClock>()};
     running.cursor = std::make_shared<SourceCursor>(layout, timing.clock, task_.supply);
     running.bare = input.body.empty();
-    records_may_fail_ |= !running.bare || !layout.seeks;
+    records_may_fail_ |= !running.bare || !layout.is_constant;
     FL_ASSIGN_OR_RETURN(std::string source, writer_.WriteTree(std::move(input.source), timing));
     if (running.bare) return source;
     const Written unit{writer_.WriteStage(UnitStage(running.cursor, keyed), {source}), keyed};

@@ -1,5 +1,6 @@
 #include "engine/tensorflow/units/stages/feed.h"
 
+#include <algorithm>
 #include <utility>
 #include <variant>
 
@@ -35,6 +36,7 @@ class Feed::Iterator final : public StageIterator {
       : StageIterator(place), feed_(std::move(feed)) {}
 
   ~Iterator() override {
+    if (idle_node_ != nullptr) node_ = std::move(idle_node_);
     if (!attached_) return;
     for (IteratorPointer& body : feed_->bodies_) body.reset();
     feed_->Detach();
@@ -43,6 +45,9 @@ class Feed::Iterator final : public StageIterator {
   absl::Status Initialize(tf::data::IteratorContext* context) override {
     feed_->Attach(context);
     attached_ = true;
+    // With no body there is nothing below to tune, and to time each record would cost as much as
+    // to make it. The time then counts as the next stage's.
+    if (std::ranges::all_of(feed_->inputs_, &Input::bare)) idle_node_ = std::move(node_);
     const size_t inputs = feed_->inputs_.size();
     if (inputs == 1 || feed_->selector_ != nullptr) return absl::OkStatus();
     return input_dataset(inputs).MakeIterator(feed_->lasting_context_.get(), nullptr,
@@ -60,6 +65,8 @@ class Feed::Iterator final : public StageIterator {
   }
 
   const std::shared_ptr<Feed> feed_;
+  // The autotuner's node for this iterator, while that does not report to it.
+  std::shared_ptr<tf::data::model::Node> idle_node_;
   bool attached_ = false;
   bool ended_ = false;
 };

@@ -109,7 +109,9 @@ absl::Status SourceCursor::Read(Tensors* element, bool* ended) {
     if (IsPassing(status)) return Fail(std::move(status));
     if (!status.ok() || !*ended) {
       *ended = false;
-      last_checksum_ = status.ok() ? ChecksumOf(*element) : 0;
+      const bool by_contents = status.ok() && !layout_.is_constant;
+      last_checksum_ =
+          by_contents ? ChecksumOf(*element) : static_cast<uint32_t>(Scramble(position_));
       checksum_ = static_cast<uint32_t>(Mix(checksum_, last_checksum_));
       if (++position_ - pass_begin_ == layout_.pass_size) {
         EndPass();
@@ -145,7 +147,7 @@ void SourceCursor::EndPass() {
 std::optional<uint32_t> SourceCursor::ChecksumSoFar() const {
   const bool begins_pass =
       layout_.pass_size > 0 ? position_ % layout_.pass_size == 0 : position_ == 0;
-  if (layout_.seeks || exhausted_ || begins_pass) return std::nullopt;
+  if (layout_.is_constant || exhausted_ || begins_pass) return std::nullopt;
   return checksum_;
 }
 

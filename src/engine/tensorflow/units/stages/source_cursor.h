@@ -22,6 +22,9 @@ class SourceCursor {
     int64_t pass_size = kUnknownSize;
     // The source has random access, and is the same in every pass.
     bool seeks = false;
+    // The source only rearranges the graph's constants, so no worker can find it otherwise, and an
+    // element's position serves as its checksum. True of any that seeks.
+    bool is_constant = false;
     // What the clock shows in the epoch's first pass.
     uint64_t first_pass = 0;
     // If set, each element gets a key that follows from this and from its position.
@@ -44,7 +47,7 @@ class SourceCursor {
   // Ends where the unit does, or after a failure.
   absl::Status Next(Tensors* element, bool* ended);
 
-  // Of what Next gave last. Where the source seeks, the position says all about the element.
+  // Of what Next gave last.
   uint32_t last_checksum() const { return last_checksum_; }
 
   // The error that has cut the unit short, if any. A body may hide it. Any thread may call this.
