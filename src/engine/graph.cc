@@ -3,27 +3,19 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
-#include <algorithm>
-#include <initializer_list>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "engine/nesting.h"
 #include "engine/python_ops.h"
 #include "feedline/wire/graph.pb.h"
 #include "reactor/macros.h"
+#include "transfer/datasets/op_names.h"
+#include "transfer/datasets/split_hazard.h"
 
 namespace feedline {
 namespace {
-
-// Whether `op` is some version of one of `names`, as "ShuffleDatasetV3" is of "ShuffleDataset".
-bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> names) {
-  if (op.size() > 2 && op[op.size() - 2] == 'V' && absl::ascii_isdigit(op.back()))
-    op.remove_suffix(2);
-  return std::ranges::find(names, op) != names.end();
-}
 
 DatasetTraits Analyze(wire::GraphDef graph, DatasetKind kind) {
   DatasetTraits traits{.kind = kind, .keeps_cardinality = kind != DatasetKind::kCustom};
@@ -38,6 +30,7 @@ DatasetTraits Analyze(wire::GraphDef graph, DatasetKind kind) {
                       "ShuffleDataset", "PrefetchDataset", "OptionsDataset", kSyntheticOp}))
       traits.keeps_cardinality = false;
   }
+  traits.split_hazard = FindSplitHazard(graph);
   traits.fingerprints = FingerprintGraph(std::move(graph));
   return traits;
 }
