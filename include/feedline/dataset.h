@@ -24,7 +24,7 @@ struct DatasetInfo {
   Compression compression = Compression::kOff;
   int64_t cardinality = kUnknownSize;
   // From Describe: a dynamically sharded epoch has exactly `cardinality` elements, however many
-  // workers there are. A stage such as `batch` or `take` can change that number.
+  // workers there are. On TensorFlow's servers a stage such as `batch` can change that number.
   bool keeps_cardinality = false;
 };
 
@@ -39,7 +39,8 @@ struct CustomDataset {
 
   // Any bytes, which only the engine reads.
   std::string description;
-  // Whether a pipeline may Reset a source of splits, to make another pass over it.
+  // Whether a pipeline may Reset a source of splits, to make another pass over it. Such a dataset
+  // cannot have a lost worker's part of an epoch redone.
   bool repeats = false;
 };
 

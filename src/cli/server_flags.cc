@@ -126,7 +126,7 @@ void AddDispatcherFlags(CLI::App& command, DispatcherConfig& config) {
   flags.Switch("--gc_dynamic_sharding_jobs", config.gc_dynamic_sharding_jobs,
                "Has no effect: dynamically sharded epochs are always collected");
   flags.Switch("--allow_differing_replay", config.allow_differing_replay,
-               "Go on when redone work gives other records, which may lose or repeat some");
+               "Go on when work cannot be redone exactly, which may lose or repeat records");
   flags.Integer("--client_timeout_ms", config.client_timeout_ms,
                 "Release a trainer that has been silent for this long [5 min]");
   flags.Integer("--worker_timeout_ms", config.worker_timeout_ms,

@@ -17,10 +17,9 @@ struct DatasetTraits {
   bool may_repeat = false;
   // Whether it might end before its source does, as with `take`.
   bool may_stop_early = false;
-  // Whether it makes one element of each split, so that sharding cannot change their number.
+  // Whether it makes one element of each split, so that even splits cannot change their number.
   bool keeps_cardinality = false;
-  // Empty if workers that each run the whole pipeline on their own splits give its local records.
-  // Otherwise it says which stage would not.
+  // What FindSplitHazard says.
   std::string split_hazard;
 };
 

@@ -51,8 +51,6 @@ FL_METHOD(Worker, GetWorkerTasks, Empty, GetWorkerTasksResponse);
 
 inline constexpr Method<wire::ForecastEndRequest, wire::Empty> kForecastEnd{
     "/feedline.DispatcherExtension/ForecastEnd"};
-inline constexpr Method<wire::LeaseSplitsRequest, wire::LeaseSplitsResponse> kLeaseSplits{
-    "/feedline.DispatcherExtension/LeaseSplits"};
 inline constexpr Method<wire::TaskReport, wire::TaskReportResponse> kReportTask{
     "/feedline.DispatcherExtension/ReportTask"};
 inline constexpr Method<wire::AttendRequest, wire::Empty> kAttend{

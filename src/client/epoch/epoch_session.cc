@@ -6,6 +6,7 @@
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "transfer/datasets/split_hazard.h"
 #include "transfer/methods.h"
 
 namespace feedline {
@@ -83,15 +84,35 @@ void EpochSession::Ask(Method<Request, Response> method, const Request& request,
 void EpochSession::CheckDataset() {
   wire::DatasetId dataset;
   dataset.set_dataset_id(context_.options.dataset_id);
-  Ask(methods::kGetDataServiceMetadata, dataset, [this](const auto& response) {
+  Ask(methods::kGetDataServiceMetadata, dataset, [this, dataset](const auto& response) {
     const int64_t size = response.metadata().cardinality();
     if (context_.options.trainer_id.empty() || size == kEndlessSize || size == kUnknownSize) {
-      JoinJob();
+      const bool on_stock_splits =
+          context_.options.sharding == ShardingPolicy::kDynamic && !response.from_feedline();
+      on_stock_splits ? CheckSplitsAreSafe(dataset) : JoinJob();
       return;
     }
     Fail(absl::InvalidArgumentError(
         absl::StrCat("Cross-trainer caching requires the input dataset to be infinite, but it has ",
                      size, " elements. Add .repeat() before distributing it.")));
+  });
+}
+
+void EpochSession::CheckSplitsAreSafe(const wire::DatasetId& dataset) {
+  Ask(methods::kGetDatasetDef, dataset, [this](const auto& response) {
+    wire::GraphDef graph;
+    const std::string hazard = graph.ParseFromString(response.dataset_def().graph())
+                                   ? FindSplitHazard(graph)
+                                   : "its graph cannot be read";
+    if (hazard.empty()) {
+      JoinJob();
+      return;
+    }
+    Fail(absl::FailedPreconditionError(absl::StrCat(
+        "The dispatcher at ", context_.runtime.dispatcher_address(),
+        " is TensorFlow's, which would not give this pipeline's local result under dynamic "
+        "sharding: ",
+        hazard, ". Use Feedline's dispatcher and workers, or change that stage.")));
   });
 }
 

@@ -31,6 +31,7 @@ class EpochSession {
   void Ask(Method<Request, Response> method, const Request& request, Then then);
 
   void CheckDataset();
+  void CheckSplitsAreSafe(const wire::DatasetId& dataset);
   void JoinJob();
   void JoinEpoch(int64_t job_id);
   void OnJoined(int64_t client_id);

@@ -31,7 +31,7 @@ class FirstComeTasks final : public TaskSet {
         passes_over_some_ = true;
         continue;
       }
-      Connect(RouteTo(info, context_.runtime),
+      Connect(RouteTo(info, news, context_),
               /*unary=*/context_.options.transport == kUnaryTransport);
     }
     revoked_.assign(news.revoked_tasks().begin(), news.revoked_tasks().end());
@@ -101,6 +101,7 @@ class FirstComeTasks final : public TaskSet {
  private:
   struct Task {
     std::string address;
+    bool unguarded = false;
     // Null once it has ended.
     std::unique_ptr<Link> link;
     bool listed = true;
@@ -137,6 +138,7 @@ class FirstComeTasks final : public TaskSet {
   void Connect(TaskRoute route, bool unary) {
     Task& task = tasks_[route.task_id];
     task.address = route.address;
+    task.unguarded = route.unguarded;
     Link::Owner owner{
         .sharers = [this] { return std::max<size_t>(live_, 1); },
         .on_ended = scope_.Bind(
@@ -156,7 +158,7 @@ class FirstComeTasks final : public TaskSet {
     if (finished_ || !tasks_.contains(id) || tasks_.at(id).link == nullptr) return;
     Task& task = tasks_.at(id);
     if (absl::IsUnimplemented(status)) {
-      Connect({id, task.address, context_.runtime.WorkerChannel(task.address)}, /*unary=*/true);
+      Connect({id, task.address, context_.runtime.WorkerChannel(task.address), task.unguarded}, /*unary=*/true);
       task.link->SetListed(task.listed);
       return;
     }

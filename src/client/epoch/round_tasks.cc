@@ -32,6 +32,12 @@ class RoundTasks final : public TaskSet {
     }
     absl::flat_hash_map<int64_t, const wire::TaskInfo*> listed;
     for (const wire::TaskInfo& info : news.task_info()) listed[info.task_id()] = &info;
+    for (const auto& [place, task] : tasks_) {
+      if (const absl::Status whole = task.link->CheckWorker(listed.contains(task.id)); !whole.ok()) {
+        Stop(whole);
+        return;
+      }
+    }
     std::erase_if(tasks_, [&listed](const auto& entry) {
       const Task& task = entry.second;
       const auto info = listed.extract(task.id);
@@ -40,7 +46,7 @@ class RoundTasks final : public TaskSet {
     });
     for (const wire::TaskInfo& info : news.task_info()) {
       if (!listed.contains(info.task_id())) continue;
-      auto link = std::make_unique<RoundLink>(context_, RouteTo(info, context_.runtime));
+      auto link = std::make_unique<RoundLink>(context_, RouteTo(info, news, context_));
       link->SetAbsent(info.worker_is_absent());
       tasks_.emplace(places_++, Task{info.task_id(), info.starting_round(), std::move(link)});
     }

@@ -47,9 +47,13 @@ inline std::string GrpcAddressOf(const wire::TaskInfo& task) {
   return address;
 }
 
-inline TaskRoute RouteTo(const wire::TaskInfo& task, ClientRuntime& runtime) {
+// Only Feedline's dispatcher numbers its `news`. A cache owes no trainer any particular element.
+inline TaskRoute RouteTo(const wire::TaskInfo& task, const wire::ClientHeartbeatResponse& news,
+                         const ReaderContext& context) {
   const std::string address = GrpcAddressOf(task);
-  return {task.task_id(), address, runtime.WorkerChannel(address)};
+  return {task.task_id(), address, context.runtime.WorkerChannel(address),
+          news.edition() == 0 && context.options.sharding == ShardingPolicy::kDynamic &&
+              context.options.trainer_id.empty()};
 }
 
 }  // namespace feedline

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "client/delivery/inbox.h"
 #include "client/runtime/client_runtime.h"
 #include "feedline/client.h"
@@ -42,6 +43,23 @@ struct TaskRoute {
   int64_t task_id = 0;
   std::string address;
   Channel channel;
+  // What the worker holds is lost with it, and the dispatcher will not say so. The link then must.
+  bool unguarded = false;
 };
+
+// Gives an unguarded task a channel that stays closed after a fault, until its link calls again.
+inline TaskRoute Unshared(TaskRoute task, const ClientRuntime& runtime) {
+  if (task.unguarded) task.channel = runtime.UnsharedChannel(task.address);
+  return task;
+}
+
+// For an unguarded task whose worker went away before the task's end.
+inline absl::Status VanishedError(const TaskRoute& task) {
+  return absl::DataLossError(absl::StrCat(
+      "The worker at ", task.address,
+      " stopped, restarted or was cut off before its task had ended, so records of this epoch may "
+      "be lost. TensorFlow's dispatcher cannot have them redone. Read a new epoch, and use "
+      "Feedline's dispatcher and workers to go on through such faults."));
+}
 
 }  // namespace feedline

@@ -17,7 +17,7 @@ constexpr int kFailuresBeforeVote = 2;
 
 RoundLink::RoundLink(const ReaderContext& context, TaskRoute task)
     : context_(context),
-      task_(std::move(task)),
+      task_(Unshared(std::move(task), context.runtime)),
       unary_(context.options.transport == kUnaryTransport) {
   request_.set_task_id(task_.task_id);
   request_.set_consumer_index(context.options.consumer_index);
@@ -36,6 +36,11 @@ void RoundLink::SetAbsent(bool absent) {
   if (std::exchange(absent_, absent) != absent && trying_) LimitTry();
 }
 
+absl::Status RoundLink::CheckWorker(bool listed) const {
+  const bool whole = !task_.unguarded || !answered_ || retired_ || (listed && task_.connected());
+  return whole ? absl::OkStatus() : VanishedError(task_);
+}
+
 void RoundLink::Retire() {
   retired_ = true;
   stream_.reset();
@@ -45,6 +50,10 @@ void RoundLink::Retire() {
 void RoundLink::Try() {
   trying_ = true;
   LimitTry();
+  if (const absl::Status whole = CheckWorker(/*listed=*/true); !whole.ok()) {
+    Answer(whole);
+    return;
+  }
   if (unary_) {
     call_.emplace(context_.runtime)
         .Send(task_.channel, methods::kGetElement, request_, {},
@@ -121,10 +130,12 @@ void RoundLink::Fail(const absl::Status& status) {
   stream_.reset();
   if (!IsRetryable(status)) {
     Answer(status);
-  } else if (++failures_ >= kFailuresBeforeVote) {
-    VoteToRemove();
-  } else {
+  } else if (++failures_ < kFailuresBeforeVote) {
     RetrySoon();
+  } else if (task_.unguarded && answered_) {
+    Answer(VanishedError(task_));
+  } else {
+    VoteToRemove();
   }
 }
 

@@ -24,6 +24,9 @@ class RoundLink final : WorkerStream::Listener {
   // While the dispatcher presumes the worker dead, each try gets only a moment.
   void SetAbsent(bool absent);
 
+  // Fails if the task is unguarded, and its worker has gone away since it first answered.
+  absl::Status CheckWorker(bool listed) const;
+
   // Answers the round under way with a skip, and asks no more.
   void Retire();
 

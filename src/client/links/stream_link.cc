@@ -14,6 +14,8 @@ namespace {
 
 // The longest that a taken element goes unacknowledged, and so what a killed reader may repeat.
 constexpr absl::Duration kAcknowledgementDelay = absl::Milliseconds(5);
+// How long an unguarded task's worker may be out of reach before it counts as gone.
+constexpr absl::Duration kVanishedWorkerPatience = absl::Seconds(5);
 
 class StreamLink final : public Link, WorkerStream::Listener {
  public:
@@ -41,6 +43,7 @@ class StreamLink final : public Link, WorkerStream::Listener {
 
   // Every record has been delivered, so whatever is unacknowledged here has gone to others too.
   void Finish(const Scope::Hold& /*hold*/) override {
+    if (cut_off_since_.has_value()) context_.inbox.Finish(VanishedError(task_));
     if (!labels_.in_use()) return;
     if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
   }
@@ -63,6 +66,8 @@ class StreamLink final : public Link, WorkerStream::Listener {
 
   void StartAfresh() {
     phase_ = Phase::kReading;
+    watching_ = false;
+    cut_off_since_.reset();
     reader_id_ = RandomId();
     received_ = 0;
     window_ = {};
@@ -144,6 +149,9 @@ class StreamLink final : public Link, WorkerStream::Listener {
 
   void OnOpened(const wire::StreamResponse::Opened& opened) override {
     const bool same_worker = std::exchange(worker_uid_, opened.worker_uid()) == opened.worker_uid();
+    if (watching_ && !same_worker) context_.inbox.Finish(VanishedError(task_));
+    watching_ = task_.unguarded;
+    cut_off_since_.reset();
     opened_ = true;
     acknowledged_ = acknowledging_;
     if (opened.resumed()) {
@@ -187,9 +195,17 @@ class StreamLink final : public Link, WorkerStream::Listener {
     Acknowledge();
   }
 
+  void WaitForWorker() {
+    const absl::Time now = context_.loop().Now();
+    cut_off_since_ = cut_off_since_.value_or(now);
+    if (now - *cut_off_since_ >= kVanishedWorkerPatience)
+      context_.inbox.Finish(VanishedError(task_));
+  }
+
   void OnEnded(const absl::Status& status) override {
     stream_.reset();
     if (IsRetryable(status)) {
+      if (watching_) WaitForWorker();
       // While the worker hears nothing, it may give these elements to the job's other readers.
       if (labels_.in_use() && !context_.options.job_name.empty())
         context_.inbox.Withhold(queue_, true);
@@ -201,6 +217,7 @@ class StreamLink final : public Link, WorkerStream::Listener {
       retry_ = context_.loop().StartTimer(backoff_.Next(), [this] { Connect(); });
       return;
     }
+    cut_off_since_.reset();
     // All is acknowledged, so anything still here has gone to others.
     if (status.ok() && phase_ == Phase::kReading && labels_.in_use()) {
       if (const absl::Status used = DropForfeited(); !used.ok()) context_.inbox.Finish(used);
@@ -230,6 +247,9 @@ class StreamLink final : public Link, WorkerStream::Listener {
   int64_t acknowledged_ = 0;
   int64_t acknowledging_ = 0;
   bool opened_ = false;
+  // The task is unguarded, and its worker has opened a stream since the link last started afresh.
+  bool watching_ = false;
+  std::optional<absl::Time> cut_off_since_;
   LabelBook labels_;
   CreditWindow window_;
 

@@ -18,7 +18,7 @@ class UnaryLink final : public Link {
  public:
   UnaryLink(const ReaderContext& context, TaskRoute task, Owner owner)
       : context_(context),
-        task_(std::move(task)),
+        task_(Unshared(std::move(task), context.runtime)),
         owner_(std::move(owner)),
         scope_(context.runtime),
         queue_(
@@ -29,6 +29,8 @@ class UnaryLink final : public Link {
   void SetListed(bool listed) override {
     task_.SetListed(listed, context_.runtime);
     listed_ = listed;
+    // A reply that is on its way may still tell of the task's end.
+    if (watching_ && !asking_ && !task_.connected()) Vanish();
     Ask();
   }
 
@@ -52,29 +54,63 @@ class UnaryLink final : public Link {
   void Ask() {
     const int64_t waiting = received_ - context_.inbox.Report(*queue_);
     if (asking_ || pausing_ || ended_ || !listed_ || waiting >= kUnaryElementsAhead) return;
+    if (watching_ && !task_.connected()) {
+      Vanish();
+      return;
+    }
     asking_ = true;
+    if (task_.unguarded && !watching_) {
+      Knock();
+      return;
+    }
     wire::GetElementRequest request;
     request.set_task_id(task_.task_id);
     request.set_trainer_id(context_.options.trainer_id);
     scope_.Send(task_.channel, methods::kGetElement, request, {},
                 [this](absl::StatusOr<wire::GetElementResponse> response) {
-                  asking_ = false;
                   OnReply(std::move(response));
-                  if (std::exchange(finishing_, nullptr) != nullptr) timer_ = {};
-                  Ask();
+                  AskAgain();
                 });
   }
 
+  // The first read starts the pipeline, so the connection must be known to be open before that.
+  void Knock() {
+    scope_.Send(task_.channel, methods::kGetWorkerTasks, {}, {},
+                [this](const absl::StatusOr<wire::GetWorkerTasksResponse>& response) {
+                  watching_ = !IsRetryable(response.status());
+                  if (!watching_) Pause(response.status());
+                  AskAgain();
+                });
+  }
+
+  void AskAgain() {
+    asking_ = false;
+    if (std::exchange(finishing_, nullptr) != nullptr) timer_ = {};
+    Ask();
+  }
+
+  void Pause(const absl::Status& failure) {
+    if (!failure.ok() && context_.watcher.on_retry) context_.watcher.on_retry(failure);
+    if (!failure.ok() && backoff_.at_longest())
+      context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), failure);
+    pausing_ = true;
+    timer_ = context_.loop().StartTimer(backoff_.Next(), [this] {
+      pausing_ = false;
+      Ask();
+    });
+  }
+
+  void Vanish() {
+    if (!std::exchange(ended_, true)) context_.inbox.Finish(VanishedError(task_));
+  }
+
   void OnReply(absl::StatusOr<wire::GetElementResponse> response) {
-    if (IsRetryable(response.status()) || (response.ok() && response->skip_task())) {
-      if (!response.ok() && context_.watcher.on_retry) context_.watcher.on_retry(response.status());
-      if (!response.ok() && backoff_.at_longest())
-        context_.runtime.LogRetry(absl::StrCat("The worker at ", task_.address), response.status());
-      pausing_ = true;
-      timer_ = context_.loop().StartTimer(backoff_.Next(), [this] {
-        pausing_ = false;
-        Ask();
-      });
+    if (IsRetryable(response.status()) && watching_ && received_ > 0) {
+      // The task was running, so the reply that failed may have held an element.
+      ended_ = true;
+      context_.inbox.Finish(VanishedError(task_));
+    } else if (IsRetryable(response.status()) || (response.ok() && response->skip_task())) {
+      Pause(response.status());
     } else if (response.ok() && response->end_of_sequence()) {
       ended_ = true;
       owner_.on_ended(absl::OkStatus());
@@ -95,6 +131,8 @@ class UnaryLink final : public Link {
   const std::shared_ptr<Inbox::LinkQueue> queue_;
   int64_t received_ = 0;
   bool listed_ = true;
+  // The task is unguarded, and its worker has answered on this connection.
+  bool watching_ = false;
   bool asking_ = false;
   bool pausing_ = false;
   bool ended_ = false;

@@ -188,6 +188,8 @@ Channel Credentials::Connect(const std::string& address) const {
   // minutes.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10 * 60 * 1000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20 * 1000);
+  // A connection closes only for a fault, which is how a reader notices a stock worker's restart.
+  arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, INT32_MAX);
   // Retries are ours to make, and cluster traffic has no business with $http_proxy.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

@@ -31,9 +31,6 @@ inline constexpr int64_t kLargestTaskId = INT32_MAX;
 inline constexpr int64_t kSplitSources = 100'000;
 // Consumers of one coordinated read, and trainers of one cache.
 inline constexpr int64_t kConsumers = 100'000;
-// Splits in one lease, and those kept for a task that has served nothing.
-inline constexpr int64_t kLeaseSplits = 8192;
-inline constexpr int64_t kReclaimableSplits = 1 << 17;
 // Calls waiting on one task, one source of splits, one epoch's start, the dispatcher's loop or
 // its journal.
 inline constexpr size_t kParkedCalls = 100'000;

@@ -2,19 +2,19 @@
 
 #include <utility>
 
-#include "engine/units.h"
+#include "engine/custom_units.h"
 #include "reactor/macros.h"
 #include "units/wire_format.h"
 
 namespace feedline {
 namespace {
 
-absl::StatusOr<SourceBuilder::Built> Divide(Engine& engine, std::string_view graph,
+absl::StatusOr<SourceBuilder::Built> Divide(const std::shared_ptr<Engine>& engine, std::string_view graph,
                                             const std::string& split_hazard,
                                             const SourceBuilder::Wanted& wanted) {
   SourceBuilder::Built built;
   std::optional<UnitPlan> plan;
-  if (auto* planner = dynamic_cast<UnitEngine*>(&engine); planner != nullptr && wanted.units) {
+  if (const auto planner = UnitEngineFor(engine, graph); planner != nullptr && wanted.units) {
     FL_ASSIGN_OR_RETURN(plan, planner->PlanUnits({graph, wanted.consumers}));
   }
   if (plan.has_value()) {
@@ -26,7 +26,7 @@ absl::StatusOr<SourceBuilder::Built> Divide(Engine& engine, std::string_view gra
         "sharding: ",
         split_hazard, ". Read it from servers that have the default engine."));
   }
-  FL_ASSIGN_OR_RETURN(built.sources, engine.MakeSplitSources(graph));
+  FL_ASSIGN_OR_RETURN(built.sources, engine->MakeSplitSources(graph));
   return built;
 }
 
@@ -49,6 +49,14 @@ void SourceBuilder::Build(const RegisteredDataset& dataset, Wanted wanted, Done 
       if (!orders_.at(number).suspect || suspects_.size() == 1) Begin(number);
     });
   });
+}
+
+// A custom pipeline runs afresh for each unit, so one that batches its splits makes more elements.
+bool SourceBuilder::KeepsCardinality(const DatasetTraits& traits) const {
+  if (traits.keeps_cardinality || traits.kind == DatasetKind::kCustom)
+    return traits.keeps_cardinality;
+  return dynamic_cast<UnitEngine*>(engine_.get()) != nullptr &&
+         (!traits.split_hazard.empty() || !control_.state->workers().HasStock());
 }
 
 void SourceBuilder::Close() {
@@ -79,7 +87,7 @@ void SourceBuilder::Run(int64_t number) {
       dataset.id(), [this, number, engine = engine_, loops = control_.loops, graph = dataset.graph,
                      hazard = dataset.traits.split_hazard, wanted = orders_.at(number).wanted] {
         loops->control().Post(
-            [this, number, built = Divide(*engine, *graph, hazard, wanted)]() mutable {
+            [this, number, built = Divide(engine, *graph, hazard, wanted)]() mutable {
               const Outcome outcome = built.ok() ? Outcome::kBuilt : Outcome::kFailed;
               End(number, outcome, std::move(built));
             });

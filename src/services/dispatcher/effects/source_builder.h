@@ -34,6 +34,9 @@ class SourceBuilder {
   // `done` runs in a later turn, unless Close comes first.
   void Build(const RegisteredDataset& dataset, Wanted wanted, Done done);
 
+  // Whether a dynamically sharded epoch that began now would have as many elements as a local run.
+  bool KeepsCardinality(const DatasetTraits& traits) const;
+
   // Writes off the builds under way, so that a clean stop does not pass for a crash.
   void Close();
 

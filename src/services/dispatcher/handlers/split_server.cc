@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "services/dispatcher/effects/split_fetch.h"
+#include "services/dispatcher/splits/epoch_splits.h"
 
 namespace feedline {
 
@@ -20,40 +21,24 @@ void SplitServer::Open(int64_t epoch_id, SplitSources sources) {
 void SplitServer::GetSplit(const wire::GetSplitRequest& request,
                            Call<wire::GetSplitResponse> call) {
   const SplitRequestHandle handle{requests_taken_++, call.cancellation()};
-  parked_[handle.id] = [this, request, call = std::move(call)](
-                           absl::StatusOr<wire::LeaseSplitsResponse> dealt) mutable {
-    if (!dealt.ok()) {
-      control_.Reply(std::move(call), dealt.status());
-      return;
-    }
-    wire::GetSplitResponse response;
-    response.set_end_of_splits(dealt->splits().empty());
-    Callback undo;
-    if (!response.end_of_splits()) {
-      response.set_split(dealt->splits(0));
-      undo = [this, request, split = response.split()] {
-        if (SplitService* splits = control_.state->SplitsOf(request.iteration_id()))
-          splits->TakeBack(request.split_provider_index(), split, control_.Now());
-      };
-    }
-    control_.Reply(std::move(call), std::move(response), std::move(undo));
-  };
+  parked_.emplace(handle.id, Parked{request, std::move(call)});
   control_.state->GetSplit(request, handle, control_.Now());
 }
 
-void SplitServer::LeaseSplits(const wire::LeaseSplitsRequest& request,
-                              Call<wire::LeaseSplitsResponse> call) {
-  const SplitRequestHandle handle{requests_taken_++, call.cancellation()};
-  parked_[handle.id] =
-      [this, call = std::move(call)](absl::StatusOr<wire::LeaseSplitsResponse> lease) mutable {
-        control_.Reply(std::move(call), std::move(lease));
-      };
-  control_.state->LeaseSplits(request, handle, control_.Now());
-}
-
 void SplitServer::Answer(Effects::SplitAnswer answer) {
-  if (const auto parked = parked_.extract(answer.request_id))
-    std::move(parked.mapped())(std::move(answer.result));
+  const auto parked = parked_.extract(answer.request_id);
+  if (parked.empty()) return;
+  auto& [request, call] = parked.mapped();
+  Callback undo;
+  // Feedline's workers get a split again by asking again.
+  if (request.task_id() == EpochSplits::kStockTasks && answer.result.ok() &&
+      !answer.result->end_of_splits()) {
+    undo = [this, asked = request, split = answer.result->split()] {
+      if (SplitService* splits = control_.state->SplitsOf(asked.iteration_id()))
+        splits->TakeBack(asked.split_provider_index(), split, control_.Now());
+    };
+  }
+  control_.Reply(std::move(call), std::move(answer.result), std::move(undo));
 }
 
 void SplitServer::Fetch(Effects::SplitFetch fetch) {

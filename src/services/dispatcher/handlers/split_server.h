@@ -5,14 +5,13 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/functional/any_invocable.h"
 #include "feedline/engine.h"
 #include "services/dispatcher/effects/control.h"
 #include "services/dispatcher/effects/source_builder.h"
 
 namespace feedline {
 
-// Answers GetSplit and LeaseSplits. It keeps the calls that the state has yet to answer, and runs
+// Answers GetSplit. It keeps the calls that the state has yet to answer, and runs
 // the state's fetches on the pool, so that a source that blocks stalls only its own job. Used only
 // on the control loop.
 class SplitServer {
@@ -23,7 +22,6 @@ class SplitServer {
   void Open(int64_t epoch_id, SplitSources sources);
 
   void GetSplit(const wire::GetSplitRequest& request, Call<wire::GetSplitResponse> call);
-  void LeaseSplits(const wire::LeaseSplitsRequest& request, Call<wire::LeaseSplitsResponse> call);
 
   // These three carry out the effects of the same names.
   void Answer(Effects::SplitAnswer answer);
@@ -34,7 +32,10 @@ class SplitServer {
   void CloseAll();
 
  private:
-  using Reply = absl::AnyInvocable<void(absl::StatusOr<wire::LeaseSplitsResponse>) &&>;
+  struct Parked {
+    wire::GetSplitRequest request;
+    Call<wire::GetSplitResponse> call;
+  };
   // Shared with the fetches under way.
   using Sources = std::vector<std::shared_ptr<SplitSource>>;
 
@@ -44,7 +45,7 @@ class SplitServer {
 
   Control& control_;
   SourceBuilder& builder_;
-  absl::flat_hash_map<int64_t, Reply> parked_;
+  absl::flat_hash_map<int64_t, Parked> parked_;
   int64_t requests_taken_ = 0;
   absl::flat_hash_map<int64_t, Sources> open_;
   absl::flat_hash_map<int64_t, std::vector<Effects::SplitFetch>> waiting_for_rebuild_;

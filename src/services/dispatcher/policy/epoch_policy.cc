@@ -1,8 +1,8 @@
 #include "services/dispatcher/policy/epoch_policy.h"
 
 #include "services/dispatcher/policy/coordinated_reads.h"
-#include "services/dispatcher/policy/dynamic_sharding.h"
 #include "services/dispatcher/policy/no_sharding.h"
+#include "services/dispatcher/policy/split_sharding.h"
 #include "services/dispatcher/policy/static_sharding.h"
 #include "services/dispatcher/policy/unit_sharding.h"
 
@@ -24,7 +24,7 @@ constexpr EpochKind kKind = {Sharding::CheckWorkers, MakePolicy<Sharding>};
 EpochKind EpochKind::Of(const Job& job, const stored::Epoch& epoch) {
   if (epoch.units().has_plan()) return kKind<UnitSharding>;
   if (job.sharding() == wire::ProcessingModeDef::OFF) return kKind<NoSharding>;
-  if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<DynamicSharding>;
+  if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<SplitSharding>;
   return kKind<StaticSharding>;
 }
 

@@ -79,22 +79,25 @@ enum class TaskFate : uint8_t {
 
 enum class NextStep : uint8_t { kWait, kGiveEachWorkerAFreshTask, kFinish };
 
+// The answer to a request for splits from a task whose worker is absent.
+inline absl::Status PresumedDeadError() {
+  return absl::UnavailableError("The worker is presumed dead until its next heartbeat.");
+}
+
 // A kind of epoch that deals splits also implements this. A request that is not refused at once is
 // answered through the effects.
 class SplitService {
  public:
   virtual absl::Status GetSplit(const wire::GetSplitRequest& request, SplitRequestHandle handle,
                                 absl::Time now) = 0;
-  virtual absl::Status LeaseSplits(const TaskView& task, const wire::LeaseSplitsRequest& request,
-                                   SplitRequestHandle handle, absl::Time now) = 0;
 
   // The rest are for an unfinished epoch. The last two return whether the records fit together.
-  virtual void OnReport(const wire::TaskReport& report, absl::Time now) = 0;
-  // This undoes a GetSplit whose reply was never sent.
+  // This undoes a stock worker's GetSplit whose reply was never sent.
   virtual void TakeBack(int64_t source, Split split, absl::Time now) = 0;
   virtual void OnFetched(int64_t source, SplitDealer::Fetched part, absl::Time now) = 0;
   virtual bool Restore(const stored::Record& record) = 0;
-  virtual bool OnRestored(int64_t unfinished_stock_tasks) = 0;
+  // `stock_worker` is one of TensorFlow's that is running a task of the epoch, or null.
+  virtual bool OnRestored(const Worker* stock_worker) = 0;
 
  protected:
   ~SplitService() = default;
@@ -149,8 +152,7 @@ class EpochPolicy {
   virtual std::optional<TaskFate> OnTaskUnread(const TaskView& /*task*/, absl::Time /*now*/) {
     return std::nullopt;
   }
-  // `reported` is false if the worker sent a WorkerUpdate, which tells nothing but the task's id.
-  virtual void OnTaskFinished(const TaskView& /*task*/, bool /*reported*/, absl::Time /*now*/) {}
+  virtual void OnTaskFinished(const TaskView& /*task*/, absl::Time /*now*/) {}
   virtual void OnTaskErased(const TaskView& /*task*/, absl::Time /*now*/) {}
   // The epoch has finished, or is about to be freed. A finished epoch hears of both.
   virtual void OnClosed() {}

@@ -11,7 +11,7 @@ class UnitPolicy : public EpochPolicy {
 
   absl::Status failure() const override { return units_.failure(); }
 
-  void OnTaskFinished(const TaskView& task, bool /*reported*/, absl::Time /*now*/) override {
+  void OnTaskFinished(const TaskView& task, absl::Time /*now*/) override {
     units_.Release(task.id);
   }
   void OnTaskErased(const TaskView& task, absl::Time now) override {

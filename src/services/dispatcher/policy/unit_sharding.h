@@ -71,8 +71,8 @@ class UnitSharding : public UnitPolicy {
     return TaskFate::kWithdraw;
   }
 
-  void OnTaskFinished(const TaskView& task, bool reported, absl::Time now) override {
-    UnitPolicy::OnTaskFinished(task, reported, now);
+  void OnTaskFinished(const TaskView& task, absl::Time now) override {
+    UnitPolicy::OnTaskFinished(task, now);
     first_task_ended_ = std::min(first_task_ended_, now);
   }
 

@@ -170,7 +170,8 @@ void Dispatcher::AddCatalogHandlers(Service& service) {
                                      state().datasets().Find(request.dataset_id()));
                  wire::GetDataServiceMetadataResponse response;
                  *response.mutable_metadata() = dataset->record.metadata();
-                 response.set_keeps_cardinality(dataset->traits.keeps_cardinality);
+                 response.set_keeps_cardinality(builder_.KeepsCardinality(dataset->traits));
+                 response.set_from_feedline(true);
                  return response;
                });
   HandleOnLoop(service, methods::kDisableCompressionAtRuntime, [this](const auto& request) {
@@ -257,8 +258,6 @@ void Dispatcher::AddWorkerHandlers(Service& service) {
     return wire::Empty();
   });
   control_.Serve(service, methods::kGetSplit, std::bind_front(&SplitServer::GetSplit, &splits_));
-  control_.Serve(service, methods::kLeaseSplits,
-                 std::bind_front(&SplitServer::LeaseSplits, &splits_));
 }
 
 void Dispatcher::ScheduleHousekeeping() {

@@ -23,33 +23,33 @@ void SplitDealer::Save(stored::Source& saved) const {
   if (size_.has_value()) saved.set_size(*size_);
 }
 
-std::optional<absl::StatusOr<std::vector<Split>>> SplitDealer::Take(int64_t pass, int64_t count) {
-  if (pass < pass_) return std::vector<Split>();
-  // The longer input of a repeated zip starts over before it has run out.
+std::optional<absl::StatusOr<std::optional<Split>>> SplitDealer::Take(int64_t pass) {
+  const absl::StatusOr<std::optional<Split>> end_of_pass = std::optional<Split>();
+  if (pass < pass_) return end_of_pass;
+  // A pipeline with several sources may start one over before it has run out.
   if (pass > pass_) BeginPass(pass);
-  wanted_ = std::max({wanted_, kSmallestFetch, 4 * count});
+  wanted_ = true;
   if (hand_.empty()) {
     if (!error_.ok()) return std::exchange(error_, absl::OkStatus());
     if (!pass_ends_) return std::nullopt;
     BeginPass(pass_ + 1);
-    return std::vector<Split>();
+    return end_of_pass;
   }
-  const auto end = hand_.begin() + std::min(count, std::ssize(hand_));
-  std::vector<Split> splits(std::make_move_iterator(hand_.begin()), std::make_move_iterator(end));
-  hand_.erase(hand_.begin(), end);
-  position_ += std::ssize(splits);
+  absl::StatusOr<std::optional<Split>> split = std::move(hand_.front());
+  hand_.pop_front();
+  ++position_;
   while (bookmarks_.size() > 1 && std::next(bookmarks_.begin())->position <= position_)
     bookmarks_.pop_front();
-  return splits;
+  return split;
 }
 
 std::optional<FetchOrder> SplitDealer::TakeFetch() {
-  if (fetching_ || pass_ends_ || !error_.ok() || wanted_ == 0 || std::ssize(hand_) > wanted_ / 2)
+  if (fetching_ || pass_ends_ || !error_.ok() || !wanted_ || std::ssize(hand_) > kFetchSize / 2)
     return std::nullopt;
   fetching_ = true;
-  if (!std::exchange(reposition_due_, false)) return FetchOrder{.count = wanted_};
+  if (!std::exchange(reposition_due_, false)) return FetchOrder{.count = kFetchSize};
   const Bookmark& bookmark = bookmarks_.front();
-  return FetchOrder{wanted_, true, bookmark.bytes, position_ - bookmark.position};
+  return FetchOrder{kFetchSize, true, bookmark.bytes, position_ - bookmark.position};
 }
 
 void SplitDealer::OnFetched(Fetched part) {
@@ -65,7 +65,7 @@ void SplitDealer::OnFetched(Fetched part) {
   reposition_due_ = part.then == Then::kCouldNotReposition;
   error_ = std::move(part.error);
   // A source that fails is asked again only for another request.
-  if (!error_.ok()) wanted_ = 0;
+  if (!error_.ok()) wanted_ = false;
 }
 
 std::optional<int64_t> SplitDealer::remaining() const {
@@ -81,7 +81,7 @@ void SplitDealer::BeginPass(int64_t pass) {
   hand_.clear();
   pass_ends_ = false;
   error_ = absl::OkStatus();
-  wanted_ = 0;
+  wanted_ = false;
   reposition_due_ = true;
 }
 

@@ -19,7 +19,7 @@ namespace feedline {
 // what it wants fetched, and keeps some splits in hand to answer from.
 class SplitDealer {
  public:
-  static constexpr int64_t kSmallestFetch = 128;
+  static constexpr int64_t kFetchSize = 128;
 
   // The next part of the outcome of an order.
   struct Fetched {
@@ -38,9 +38,9 @@ class SplitDealer {
   explicit SplitDealer(const stored::Source& saved);
   void Save(stored::Source& saved) const;
 
-  // Returns up to `count` splits for a worker in `pass`, or none for the end of that pass, or
-  // nullopt if the answer has to be fetched first.
-  std::optional<absl::StatusOr<std::vector<Split>>> Take(int64_t pass, int64_t count);
+  // Returns what a SplitSource would give a worker in `pass`, or nullopt if that has to be fetched
+  // first.
+  std::optional<absl::StatusOr<std::optional<Split>>> Take(int64_t pass);
 
   // Returns an order if one is due. Call it after every event.
   std::optional<FetchOrder> TakeFetch();
@@ -71,8 +71,8 @@ class SplitDealer {
   bool pass_ends_ = false;
   absl::Status error_;
 
-  // The size of the hand to keep. 0 until somebody asks for a split of this pass.
-  int64_t wanted_ = 0;
+  // Somebody has asked for a split of this pass.
+  bool wanted_ = false;
   bool fetching_ = false;
   // While fetching, it also means that the order under way belongs to a pass that is over.
   bool reposition_due_ = false;

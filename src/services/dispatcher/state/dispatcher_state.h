@@ -119,8 +119,6 @@ class DispatcherState {
 
   void GetSplit(const wire::GetSplitRequest& request, const SplitRequestHandle& handle,
                 absl::Time now);
-  void LeaseSplits(const wire::LeaseSplitsRequest& request, const SplitRequestHandle& handle,
-                   absl::Time now);
 
   // Workers coming and going: state_workers.cc.
 

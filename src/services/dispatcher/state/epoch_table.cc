@@ -61,6 +61,7 @@ absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
   record.set_ordinal(request.repetition());
   if (request.has_epoch()) record.set_number(request.epoch());
   record.set_num_split_sources(num_split_sources);
+  record.set_fails_on_loss(num_split_sources > 0 && !division.allow_differing_replay);
   record.set_finished(job.finished.Contains(record.ordinal()));
   Epoch& epoch = Insert(std::move(record), job, std::move(dataset));
   epoch.clients_ever = 0;
@@ -246,13 +247,19 @@ void EpochTable::SetPresence(Worker& worker, Worker::Presence presence) {
   }
 }
 
-void EpochTable::FinishTask(Task& task, bool reported, absl::Time now) {
+void EpochTable::FinishTask(Task& task, absl::Time now) {
   Epoch& epoch = *task.epoch;
   SetStage(task, stored::Task::FINISHED);
-  epoch.policy->OnTaskFinished(task, reported, now);
+  epoch.policy->OnTaskFinished(task, now);
   epoch.end_watch.OnTaskEnded(now);
   epoch.Save(context_.changes);
   CheckForEnd(epoch, now);
+}
+
+auto EpochTable::Interrupt(Task& task, Interruption cause, absl::Time now, Worker* heir) -> Task* {
+  const TaskFate fate = task.epoch->policy->OnTaskInterrupted(task, cause, now);
+  if (!task.epoch->policy->failure().ok()) NotifyClients(*task.epoch);
+  return Apply(fate, task, now, heir);
 }
 
 void EpochTable::InterruptAll(Worker& worker, Interruption cause, absl::Time now, Worker* heir) {
@@ -270,7 +277,7 @@ auto EpochTable::Apply(TaskFate fate, Task& task, absl::Time now, Worker* heir) 
       CheckForEnd(epoch, now);
       break;
     case TaskFate::kFinish:
-      FinishTask(task, /*reported=*/true, now);
+      FinishTask(task, now);
       break;
     case TaskFate::kRetire:
       SetStage(task, stored::Task::RETIRED);

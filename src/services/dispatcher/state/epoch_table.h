@@ -89,13 +89,10 @@ class EpochTable {
   void StartPendingTasks(Epoch& epoch, int64_t round);
   void SetPresence(Worker& worker, Worker::Presence presence);
 
-  // `reported` is as in EpochPolicy::OnTaskFinished.
-  void FinishTask(Task& task, bool reported, absl::Time now);
+  void FinishTask(Task& task, absl::Time now);
   // These return the task that should now run in the place of `task`, or null if there is none. A
   // replay goes to `heir`, if that is given.
-  Task* Interrupt(Task& task, Interruption cause, absl::Time now, Worker* heir = nullptr) {
-    return Apply(task.epoch->policy->OnTaskInterrupted(task, cause, now), task, now, heir);
-  }
+  Task* Interrupt(Task& task, Interruption cause, absl::Time now, Worker* heir = nullptr);
   Task* Apply(TaskFate fate, Task& task, absl::Time now, Worker* heir = nullptr);
   void InterruptAll(Worker& worker, Interruption cause, absl::Time now, Worker* heir = nullptr);
 

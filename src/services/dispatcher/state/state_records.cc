@@ -35,7 +35,7 @@ absl::Status DispatcherState::Restore(const Records& records, absl::Time now) {
     if (record.has_dataset()) datasets.push_back(record.dataset());
     largest_id = std::max({largest_id, record.dataset().graph_id(), record.dataset().serial(),
                            record.job().id(), record.epoch().id(), record.client().id(),
-                           record.lease().id()});
+                           record.returned_splits().id()});
   }
   if (!saved.empty()) {
     if (header.next_id() <= largest_id || header.next_id() > limits::kLargestId ||
@@ -61,10 +61,12 @@ absl::Status DispatcherState::Restore(const Records& records, absl::Time now) {
         absl::StrCat("a record of type ", kind->name(), " does not fit the others"));
   }
   for (const auto& [id, epoch] : epochs_.all()) {
-    const int64_t stock_tasks = std::ranges::count_if(epoch.tasks, [this](int64_t task) {
-      return epochs_.task(task).unfinished() && !epochs_.task(task).worker->record.is_feedline();
-    });
-    if (SplitService* splits = epochs_.SplitsOf(id); splits && !splits->OnRestored(stock_tasks))
+    const Worker* stock_worker = nullptr;
+    for (const int64_t task_id : epoch.tasks) {
+      const Task& task = epochs_.task(task_id);
+      if (task.unfinished() && !task.worker->record.is_feedline()) stock_worker = task.worker;
+    }
+    if (SplitService* splits = epochs_.SplitsOf(id); splits && !splits->OnRestored(stock_worker))
       return absl::DataLossError("a record of splits does not fit the others");
     if (UnitService* units = epoch.policy->units(); units && !units->OnRestored(now))
       return absl::DataLossError("a record of units does not fit the others");
@@ -93,9 +95,9 @@ bool DispatcherState::RestoreRecord(const stored::Record& record, absl::Time now
     UnitService* units = epoch == nullptr ? nullptr : epoch->policy->units();
     return units != nullptr && units->Restore(record.units());
   }
-  // The record is of one of these kinds, and the other two read as zero.
+  // The record is of one of these kinds, and the others read as zero.
   SplitService* splits = epochs_.SplitsOf(
-      record.source().epoch_id() + record.task_leases().epoch_id() + record.lease().epoch_id());
+      record.source().epoch_id() + record.old_lease_holder().epoch_id() + record.returned_splits().epoch_id() + record.split_taker().epoch_id());
   return splits != nullptr && splits->Restore(record);
 }
 

@@ -1,24 +1,20 @@
 // This part of DispatcherState takes tasks' reports, and passes on their requests for splits.
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
-#include "services/dispatcher/splits/split_ledger.h"
+#include "services/dispatcher/splits/epoch_splits.h"
 #include "services/dispatcher/state/dispatcher_state.h"
 
 namespace feedline {
 namespace {
 
 absl::Status CheckReport(const wire::TaskReport& report) {
-  const bool counts =
-      report.elements_served() >= 0 &&
-      std::ranges::all_of(report.leases(), [](const auto& use) { return use.used() >= 0; });
-  if (counts && wire::TaskReport::Event_IsValid(report.event())) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("The report on task ", report.task_id(),
-                   " has a negative count or the unknown event ", static_cast<int>(report.event()),
-                   ". Run a dispatcher that is at least as new as the workers."));
+  if (report.event() != wire::TaskReport::UNSPECIFIED &&
+      wire::TaskReport::Event_IsValid(report.event()))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "The report on task ", report.task_id(), " has the unknown event ",
+      static_cast<int>(report.event()), ". Run the same release on the dispatcher and the workers."));
 }
 
 absl::Status DealsNoSplits(int64_t epoch_id) {
@@ -40,7 +36,7 @@ void DispatcherState::WorkerUpdate(const wire::WorkerUpdateRequest& request, abs
     if (!request.worker_address().empty() && request.worker_address() != task->worker->address())
       continue;
     task->epoch->record.set_some_task_ended(true);
-    epochs_.FinishTask(*task, /*reported=*/false, now);
+    epochs_.FinishTask(*task, now);
   }
 }
 
@@ -51,7 +47,6 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
   wire::TaskReportResponse response;
   response.set_revoked(task == nullptr);
   if (task == nullptr) return response;
-  if (SplitService* splits = task->epoch->policy->splits()) splits->OnReport(report, now);
   if (UnitService* units = task->epoch->policy->units()) {
     FL_ASSIGN_OR_RETURN(*response.mutable_units(), units->OnReport(*task, report.units(), now));
     // The task is unfinished, so this cannot free the epoch, unless its worker is absent.
@@ -69,8 +64,7 @@ absl::StatusOr<wire::TaskReportResponse> DispatcherState::ReportTask(const wire:
     epochs_.Interrupt(*task, flushed ? Interruption::kFlushed : Interruption::kAbandoned, now);
   } else if (report.event() == wire::TaskReport::ENDED && task->running()) {
     task->epoch->record.set_some_task_ended(true);
-    if (report.ran_dry()) task->epoch->record.set_some_task_ran_dry(true);
-    epochs_.FinishTask(*task, /*reported=*/true, now);
+    epochs_.FinishTask(*task, now);
   }
   return response;
 }
@@ -92,27 +86,25 @@ DispatcherState::Task* DispatcherState::FindOwnTask(int64_t task_id, int64_t wor
 void DispatcherState::GetSplit(const wire::GetSplitRequest& request,
                                const SplitRequestHandle& handle, absl::Time now) {
   const int64_t id = request.iteration_id();
+  if (request.task_id() != EpochSplits::kStockTasks) {
+    const Task* task = FindOwnTask(request.task_id(), request.worker_uid());
+    if (task == nullptr || task->epoch->id() != id) {
+      context_.AnswerSplit(handle, SplitsRevoked());
+      return;
+    }
+    if (task->worker->absent()) {
+      context_.AnswerSplit(handle, PresumedDeadError());
+      return;
+    }
+  }
   const Epoch* epoch = epochs_.Find(id);
   if (epoch == nullptr) {
-    context_.AnswerSplits(handle, UnknownId("Iteration id not found: ", id, "It has ended."));
+    context_.AnswerSplit(handle, UnknownId("Iteration id not found: ", id, "It has ended."));
     return;
   }
   SplitService* splits = epoch->policy->splits();
   const absl::Status status = splits ? splits->GetSplit(request, handle, now) : DealsNoSplits(id);
-  if (!status.ok()) context_.AnswerSplits(handle, status);
-}
-
-void DispatcherState::LeaseSplits(const wire::LeaseSplitsRequest& request,
-                                  const SplitRequestHandle& handle, absl::Time now) {
-  const Task* task = FindOwnTask(request.task_id(), request.worker_uid());
-  if (task == nullptr) {
-    context_.AnswerSplits(handle, RevokedLease());
-    return;
-  }
-  SplitService* splits = task->epoch->policy->splits();
-  const absl::Status status = splits != nullptr ? splits->LeaseSplits(*task, request, handle, now)
-                                                : DealsNoSplits(task->epoch->id());
-  if (!status.ok()) context_.AnswerSplits(handle, status);
+  if (!status.ok()) context_.AnswerSplit(handle, status);
 }
 
 }  // namespace feedline

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "feedline/wire/common.pb.h"
+#include "feedline/wire/dispatcher.pb.h"
 #include "feedline/wire/extension.pb.h"
 #include "feedline/wire/status.pb.h"
 #include "services/journal/records.h"
@@ -36,7 +37,7 @@ struct FetchOrder {
 struct Effects {
   struct SplitAnswer {
     int64_t request_id = 0;
-    absl::StatusOr<wire::LeaseSplitsResponse> result;
+    absl::StatusOr<wire::GetSplitResponse> result;
   };
 
   struct SplitFetch {
@@ -67,7 +68,7 @@ struct Effects {
   std::vector<std::string> warnings;
 };
 
-// Names a request for splits, so that its answer can be found in Effects::split_answers.
+// Names a request for a split, so that its answer can be found in Effects::split_answers.
 struct SplitRequestHandle {
   int64_t id = 0;
   std::stop_token cancel;
@@ -86,7 +87,7 @@ struct StateContext {
 
   void Log(const auto&... parts) { effects.log.push_back(absl::StrCat(parts...)); }
   void Warn(const auto&... parts) { effects.warnings.push_back(absl::StrCat(parts...)); }
-  void AnswerSplits(const SplitRequestHandle& to, absl::StatusOr<wire::LeaseSplitsResponse> with) {
+  void AnswerSplit(const SplitRequestHandle& to, absl::StatusOr<wire::GetSplitResponse> with) {
     effects.split_answers.push_back({to.id, std::move(with)});
   }
 

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "engine/custom_units.h"
 #include "engine/errors.h"
 #include "engine/graph.h"
-#include "engine/units.h"
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/worker/runtime/dispatcher_calls.h"
@@ -53,10 +53,10 @@ int64_t AutotuneBudget(const WorkerRuntime& runtime) {
   return static_cast<int64_t>(std::max<size_t>(share, 1));
 }
 
-absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(Engine& engine, PipelineSpec spec,
+absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(const std::shared_ptr<Engine>& engine, PipelineSpec spec,
                                                         const wire::TaskDef& task,
                                                         std::shared_ptr<UnitReporter> supply) {
-  auto* builder = dynamic_cast<UnitEngine*>(&engine);
+  const std::shared_ptr<UnitEngine> builder = UnitEngineFor(engine, spec.graph);
   wire::UnitPlan agreed = task.units().plan();
   if (!task.units().has_plan()) {
     std::optional<UnitPlan> own;
@@ -65,7 +65,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(Engine& engine, Pipeline
                                                    .shard = spec.shard,
                                                    .skip_compression = spec.skip_compression}));
     }
-    if (!own.has_value()) return engine.Build(std::move(spec));
+    if (!own.has_value()) return engine->Build(std::move(spec));
     supply->Announce(agreed = ToWire(*own));
   }
   if (builder == nullptr) {
@@ -147,7 +147,7 @@ absl::StatusOr<OpenPipeline> OpenTaskPipeline(
   }
   absl::StatusOr<std::unique_ptr<Pipeline>> built =
       units != nullptr
-          ? BuildForUnits(*runtime.options.engine, std::move(spec), task, std::move(units))
+          ? BuildForUnits(runtime.options.engine, std::move(spec), task, std::move(units))
           : runtime.options.engine->Build(std::move(spec));
   if (!built.ok()) return NamingWorker(built.status(), task);
   std::unique_ptr<Pipeline> pipeline = *std::move(built);

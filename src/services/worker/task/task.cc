@@ -153,10 +153,8 @@ void Task::ReportEnd() {
     EndUnits(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED);
     return;
   }
-  if (TaskSplits* splits = pipeline_->splits(); splits != nullptr && definition_->from_feedline()) {
-    TellDispatcher(
-        *runtime_, methods::kReportTask,
-        splits->Surrender(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED));
+  if (pipeline_->splits() != nullptr && definition_->from_feedline()) {
+    Report(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED);
     return;
   }
   wire::WorkerUpdateRequest request;
@@ -165,6 +163,14 @@ void Task::ReportEnd() {
   progress.set_task_id(definition_->task_id());
   progress.set_completed(true);
   TellDispatcher(*runtime_, methods::kWorkerUpdate, request);
+}
+
+void Task::Report(wire::TaskReport::Event event) {
+  wire::TaskReport report;
+  report.set_task_id(definition_->task_id());
+  report.set_worker_uid(runtime_->uid);
+  report.set_event(event);
+  TellDispatcher(*runtime_, methods::kReportTask, report);
 }
 
 void Task::EndUnits(wire::TaskReport::Event event) {
@@ -185,17 +191,10 @@ void Task::ReportAbandoned(size_t queued_elements) {
       << "Task " << definition_->task_id() << " stops after taking " << splits->taken()
       << " splits and serving " << producer_->meter()->served() << " elements. " << queued_elements
       << " queued elements are lost, and whatever its pipeline still held";
-  if (!definition_->from_feedline()) return;
-  if (splits != nullptr) {
-    TellDispatcher(*runtime_, methods::kReportTask, splits->Surrender(wire::TaskReport::ABANDONED));
-  } else if (lifecycle_.draining()) {
-    // After a plain stop the task stays this worker's for a while, so that a restart can replay it.
-    wire::TaskReport report;
-    report.set_task_id(definition_->task_id());
-    report.set_worker_uid(runtime_->uid);
-    report.set_event(wire::TaskReport::ABANDONED);
-    TellDispatcher(*runtime_, methods::kReportTask, report);
-  }
+  // Without splits, a task stays this worker's for a while after a plain stop, so that a restart can
+  // replay it.
+  if (definition_->from_feedline() && (splits != nullptr || lifecycle_.draining()))
+    Report(wire::TaskReport::ABANDONED);
 }
 
 }  // namespace feedline

@@ -60,6 +60,7 @@ class Task : public std::enable_shared_from_this<Task> {
   void Apply(TaskLifecycle::Effect effect,
              const absl::Status& reason = absl::UnavailableError("The worker is draining."));
   void ReportEnd();
+  void Report(wire::TaskReport::Event event);
   void EndUnits(wire::TaskReport::Event event);
   void ReportAbandoned(size_t queued_elements);
 

@@ -11,6 +11,7 @@
 #include "services/worker/production/task_estimate.h"
 #include "services/worker/runtime/dispatcher_calls.h"
 #include "transfer/methods.h"
+#include "units/retries.h"
 
 namespace feedline {
 
@@ -141,26 +142,24 @@ absl::StatusOr<bool> TaskPipeline::Admit(size_t graph_bytes) {
   return false;
 }
 
-// Ends a pipeline that would outlast a drain. With splits, it also holds back the first element
-// until the dispatcher knows of it.
+// Ends a pipeline that would outlast a drain.
 absl::StatusOr<std::optional<Element>> TaskPipeline::Next(Pipeline& pipeline) {
   cut_short_ = splits_ == nullptr && !others_take_over() && endless_ && drain_.stop_requested();
   if (cut_short_) return std::nullopt;
   absl::StatusOr<std::optional<Element>> next = pipeline.Next();
-  if (!next.ok()) {
-    cut_short_ = splits_ != nullptr && splits_->withheld().by_failing;
-    if (cut_short_) return std::nullopt;
-    next = NamingWorker(next.status(), *task_);
+  if (next.ok()) return next;
+  cut_short_ = splits_ != nullptr && splits_->withheld().by_failing;
+  if (cut_short_) return std::nullopt;
+  // A trainer would retry such an error, and never hear of the records that it took the place of.
+  if (splits_ != nullptr && !splits_->cancelled() && IsPassing(next.status())) {
+    next = absl::DataLossError(absl::StrCat(
+        "The pipeline runs on splits, so it cannot make again the records that failed with ",
+        next.status().ToString(), ". Feedline's dispatcher and workers together would retry them."));
   }
-  if (splits_ != nullptr && !serving_ && (!next.ok() || next->has_value())) {
-    FL_RETURN_IF_ERROR(splits_->AskToServe());
-    serving_ = true;
-  }
-  return next;
+  return NamingWorker(next.status(), *task_);
 }
 
 absl::Status TaskPipeline::OnEnded(const std::stop_token& stop) {
-  if (splits_ != nullptr) splits_->GiveBackUnused();
   const PipelineEnd end = JudgeEnd(stop);
   hooks_.on_ended(end);
   return end == PipelineEnd::kWhole || end == PipelineEnd::kFlushed
@@ -171,9 +170,6 @@ absl::Status TaskPipeline::OnEnded(const std::stop_token& stop) {
 PipelineEnd TaskPipeline::JudgeEnd(const std::stop_token& stop) const {
   const TaskSplits::Withheld withheld =
       splits_ != nullptr ? splits_->withheld() : TaskSplits::Withheld();
-  ABSL_LOG_IF(WARNING, withheld.by_drain && splits_->ended_uneven())
-      << "The sources of task " << task_->task_id()
-      << " were out of step when it drained. If they are zipped, the row that it had begun is lost";
   if (cut_short_) return PipelineEnd::kCutShort;
   if (!withheld.by_drain && !(others_take_over() && drain_.stop_requested()))
     return PipelineEnd::kWhole;

@@ -81,7 +81,6 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   std::optional<std::stop_callback<std::function<void()>>> stop_units_;
   bool endless_ = false;
   bool labelled_ = false;
-  bool serving_ = false;
   bool cut_short_ = false;
 };
 
