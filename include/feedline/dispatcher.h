@@ -55,7 +55,8 @@ struct DispatcherConfig {
   std::string address_file;
   Security security;
   // Lets an epoch go on when a unit gives other records as it is redone, which may lose or repeat
-  // some. The status counts such units. Also lets an epoch that cannot be redone, such as one with TensorFlow's workers, go on after a fault that may have lost records.
+  // some. The status counts such units. Also lets an epoch that cannot be redone, such as one with
+  // TensorFlow's workers, go on after a fault that may have lost records.
   bool allow_differing_replay = false;
 };
 

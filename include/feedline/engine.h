@@ -125,10 +125,13 @@ class Engine {
  public:
   virtual ~Engine() = default;
 
-  // On a worker, for each task. Its error goes to the task's readers. Under dynamic sharding, a CustomDataset that has one source and does not repeat is built for each run of its splits instead, and must give the same elements whenever it gets the same splits.
+  // On a worker, for each task. Its error goes to the task's readers. Under dynamic sharding, a
+  // CustomDataset that has one source and does not repeat is built for each run of its splits
+  // instead, and must give the same elements whenever it gets the same splits.
   virtual absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) = 0;
 
-  // On a dispatcher, for each epoch under dynamic sharding, and for a snapshot. For such a CustomDataset it is called on workers too, and all must get the same splits in the same order.
+  // On a dispatcher, for each epoch under dynamic sharding, and for a snapshot. For such a
+  // CustomDataset it is called on workers too, and all must get the same splits in the same order.
   virtual absl::StatusOr<SplitSources> MakeSplitSources(std::string_view /*graph*/) {
     return absl::UnimplementedError(
         "The dispatcher's engine cannot split a dataset. Read it without dynamic sharding.");

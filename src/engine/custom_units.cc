@@ -113,7 +113,8 @@ class CustomUnitPipeline final : public UnitPipeline, UnitBodies<Element> {
     if (source_ended_) summary.source_size = position_;
     summary.source_before = static_cast<uint32_t>(checksum_before_);
     summary.source_after = static_cast<uint32_t>(checksum_);
-    if (const size_t used = splits_->next; used < splits_->splits.size() && !task_.supply->stopping()) {
+    if (const size_t used = splits_->next;
+        used < splits_->splits.size() && !task_.supply->stopping()) {
       task_.supply->Fail(absl::FailedPreconditionError(absl::StrCat(
           "A pipeline of the CustomDataset ended after ", used, " of its ", splits_->splits.size(),
           " splits. Under dynamic sharding it must use all of spec.split_sources.")));

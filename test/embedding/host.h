@@ -79,16 +79,17 @@ std::unique_ptr<ServerType> Started(absl::StatusOr<std::unique_ptr<ServerType>> 
 }
 
 inline std::unique_ptr<Reader> OpenCount(const Server& dispatcher, int count,
-                                         ReadOptions options = {}, Compression compression = {}) {
+                                         ReadOptions options = {}, Compression compression = {},
+                                         bool repeats = false) {
   const std::unique_ptr<Client> client = Must(NewClient({dispatcher.BoundAddress()}));
-  options.dataset_id = Must(client->Register(CustomDataset{absl::StrCat(count)}.ToGraph(),
+  options.dataset_id = Must(client->Register(CustomDataset{absl::StrCat(count), repeats}.ToGraph(),
                                              {.compression = compression}, "", {}));
   return Must(client->Read(std::move(options)));
 }
 
-// Sorted.
-inline absl::StatusOr<std::vector<int>> ReadNumbers(const std::unique_ptr<Reader>& reader) {
-  std::vector<int> numbers;
+// Sorted, with those that were read before.
+inline absl::StatusOr<std::vector<int>> ReadNumbers(const std::unique_ptr<Reader>& reader,
+                                                    std::vector<int> numbers = {}) {
   for (Tensors element;;) {
     const absl::StatusOr<Reader::Step> step = reader->Next(element, absl::Minutes(1));
     if (!step.ok()) return step.status();

@@ -56,6 +56,24 @@ TEST(PrepareGraphTest, TraitsGoByWholeOpNames) {
   EXPECT_FALSE(traits("BatchDatasetV2").keeps_cardinality);
 }
 
+// test/python/faults/test_mixed_clusters.py tries real graphs on TensorFlow's servers.
+TEST(SplitHazardTest, AnyGraphThatDoesNotLeadToAKnownSourceHasOne) {
+  wire::GraphDef graph = Chain(100'000, "MapDataset");
+  const auto hazard = [&graph] { return TraitsOfGraph(graph.SerializeAsString()).split_hazard; };
+  EXPECT_EQ(hazard(), "");
+  graph.mutable_node(0)->set_op("_Retval");
+  wire::NodeDef& source = *graph.mutable_node()->rbegin();
+  EXPECT_THAT(hazard(), testing::HasSubstr("not known to work"));
+  source.set_input(0, "n5");
+  EXPECT_THAT(hazard(), testing::HasSubstr("feeds several stages"));
+  source.set_op("KafkaDatasetV2");
+  EXPECT_THAT(hazard(), testing::HasSubstr("its KafkaDataset is not known"));
+  source.set_op("RangeDataset");
+  EXPECT_EQ(hazard(), "");
+  (*source.mutable_attr())["replicate_on_split"].set_b(true);
+  EXPECT_THAT(hazard(), testing::HasSubstr("read whole by each worker"));
+}
+
 TEST(PrepareGraphTest, KnowsACustomDatasetOfAnySize) {
   const std::string graph = CustomDataset{std::string(size_t{1} << 20U, 'x')}.ToGraph();
   EXPECT_EQ(Must(PrepareGraph(graph)).kind, DatasetKind::kCustom);

@@ -11,7 +11,6 @@ namespace {
 // Fields that hold the same kind of id under another name.
 std::string KindOf(const google::protobuf::FieldDescriptor* field) {
   if (field->name() == "current_tasks") return "task_id";
-  if (field->name() == "previous_lease") return "lease_id";
   if (field->name() == "epoch_id") return "iteration_id";
   return std::string(field->name());
 }
@@ -47,7 +46,8 @@ void MessageMaker::FillField(google::protobuf::Message& message, const Field* fi
            : fields.SetInt64(&message, field, Integer(field));
       break;
     case Field::CPPTYPE_UINT64:
-      if (!many) fields.SetUInt64(&message, field, Integer(field));
+      many ? fields.AddUInt64(&message, field, Integer(field))
+           : fields.SetUInt64(&message, field, Integer(field));
       break;
     case Field::CPPTYPE_STRING:
       many ? fields.AddString(&message, field, Text(field))

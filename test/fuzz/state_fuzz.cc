@@ -1,5 +1,6 @@
 #include <functional>
 #include <iterator>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "fuzz/targets.h"
 #include "services/dispatcher/state/dispatcher_state.h"
 #include "support/parsed.h"
+#include "units/wire_format.h"
 
 namespace feedline::fuzz {
 namespace {
@@ -17,6 +19,7 @@ class StateFuzzer {
  public:
   explicit StateFuzzer(FuzzedDataProvider& input)
       : input_(input), maker_(input, {"", "a:1", "a:2", "b:1"}) {
+    options_.allow_differing_replay = input.ConsumeBool();
     if (input.ConsumeBool()) options_.worker_addresses = {"a", "b:1"};
     state_ = std::make_unique<DispatcherState>(options_);
     Register("../b");
@@ -44,7 +47,8 @@ class StateFuzzer {
         [this] { state_->WorkerUpdate(maker_.Make<wire::WorkerUpdateRequest>(), now_); },
         [this] { Learn(state_->ReportTask(maker_.Make<wire::TaskReport>(), now_)); },
         [this] { state_->GetSplit(maker_.Make<wire::GetSplitRequest>(), {}, now_); },
-        [this] { Lease(); },
+        [this] { ReportUnits(); },
+        [this] { Claim(); },
         [this] { Fetch(); },
         [this] { RemoveTask(); },
         [this] { PassTime(); },
@@ -101,11 +105,52 @@ class StateFuzzer {
     state_->Unpin(pinned->epoch_id, now_);
   }
 
-  void Lease() {
-    wire::LeaseSplitsRequest request;
-    request.set_count(3);
-    maker_.Fill(request);
-    state_->LeaseSplits(request, {}, now_);
+  // A report counts only in its turn, and a list of runs only with four numbers for each.
+  void ReportUnits() {
+    wire::TaskReport report;
+    report.set_task_id(maker_.Make<wire::MaybeRemoveTaskRequest>().task_id());
+    const EpochTable::Task* task = state_->epochs().FindTask(report.task_id());
+    if (task == nullptr) return;
+    report.set_worker_uid(task->worker->uid());
+    report.set_event(input_.PickValueInArray(
+        {wire::TaskReport::PROGRESS, wire::TaskReport::PROGRESS, wire::TaskReport::PROGRESS,
+         wire::TaskReport::ENDED, wire::TaskReport::FLUSHED, wire::TaskReport::ABANDONED}));
+    wire::UnitReport& units = *report.mutable_units();
+    if (input_.ConsumeBool()) maker_.Fill(units);
+    if (input_.ConsumeBool()) units.mutable_wish()->set_input(-1);
+    units.set_sequence(sequences_[report.task_id()] + 1);
+    MakeRuns(*units.mutable_delivered());
+    MakeRuns(*units.mutable_dropped());
+    for (auto& given_back : *units.mutable_given_back()) MakeRuns(*given_back.mutable_runs());
+    const auto response = state_->ReportTask(report, now_);
+    if (!response.ok()) return;
+    ++sequences_[report.task_id()];
+    if (response->units().has_unit()) units_.push_back(response->units().unit().id());
+  }
+
+  void Claim() {
+    wire::ClientHeartbeatRequest request;
+    request.set_iteration_client_id(maker_.Make<wire::IterationClientId>().iteration_client_id());
+    request.set_keeps_labels(true);
+    wire::RecordClaim& claim = *request.add_claims();
+    maker_.Fill(claim);
+    MakeRuns(*claim.mutable_runs());
+    if (input_.ConsumeBool()) {
+      state_->ClientHeartbeat(request, now_).IgnoreError();
+    } else {
+      state_->ReleaseClient(request.iteration_client_id(), now_, request.claims()).IgnoreError();
+    }
+  }
+
+  void MakeRuns(RunWords& words) {
+    Label runs;
+    for (int count = units_.empty() ? 0 : input_.ConsumeIntegralInRange(0, 2); count > 0; --count) {
+      runs.push_back({.unit = units_[input_.ConsumeIntegralInRange<size_t>(0, units_.size() - 1)],
+                      .first = input_.ConsumeIntegralInRange(0, 3),
+                      .count = input_.ConsumeIntegralInRange(1U, 3U)});
+    }
+    words.Clear();
+    PackRuns(runs, words);
   }
 
   void Fetch() {
@@ -177,6 +222,9 @@ class StateFuzzer {
   DispatcherState::Options options_{.stored = true};
   std::unique_ptr<DispatcherState> state_;
   std::vector<Effects::SplitFetch> fetches_;
+  // The last report that each task has had accepted, and the units that have been dealt.
+  std::map<int64_t, int64_t> sequences_;
+  std::vector<int64_t> units_;
   Records disk_;
   bool damaged_ = false;
   absl::Time now_;

@@ -158,7 +158,8 @@ class FirstComeTasks final : public TaskSet {
     if (finished_ || !tasks_.contains(id) || tasks_.at(id).link == nullptr) return;
     Task& task = tasks_.at(id);
     if (absl::IsUnimplemented(status)) {
-      Connect({id, task.address, context_.runtime.WorkerChannel(task.address), task.unguarded}, /*unary=*/true);
+      Connect({id, task.address, context_.runtime.WorkerChannel(task.address), task.unguarded},
+              /*unary=*/true);
       task.link->SetListed(task.listed);
       return;
     }

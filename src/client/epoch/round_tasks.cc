@@ -33,7 +33,8 @@ class RoundTasks final : public TaskSet {
     absl::flat_hash_map<int64_t, const wire::TaskInfo*> listed;
     for (const wire::TaskInfo& info : news.task_info()) listed[info.task_id()] = &info;
     for (const auto& [place, task] : tasks_) {
-      if (const absl::Status whole = task.link->CheckWorker(listed.contains(task.id)); !whole.ok()) {
+      if (const absl::Status whole = task.link->CheckWorker(listed.contains(task.id));
+          !whole.ok()) {
         Stop(whole);
         return;
       }

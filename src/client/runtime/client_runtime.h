@@ -78,7 +78,9 @@ class ClientRuntime {
   // Connections outlive their epoch, so that the next begins at once. Only on the loop.
   Channel WorkerChannel(const std::string& address);
   // Nobody else dials this one again once its connection has closed.
-  Channel UnsharedChannel(const std::string& address) const { return credentials_.Connect(address); }
+  Channel UnsharedChannel(const std::string& address) const {
+    return credentials_.Connect(address);
+  }
 
  private:
   absl::Status ContactAndWait(const std::stop_token& cancel);

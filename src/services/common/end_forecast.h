@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -18,16 +17,16 @@ class EndForecast {
   // A negative length is unknown or endless, and gives no forecasts.
   explicit EndForecast(int64_t length = -1) : remaining_(length) {}
 
-  // Counts some items. Returns the time left at the recent rate, if that is within kHorizon, and at
+  // Counts an item. Returns the time left at the recent rate, if that is within kHorizon, and at
   // most once in each kInterval.
-  std::optional<absl::Duration> Count(absl::Time now, int64_t items = 1) {
+  std::optional<absl::Duration> Count(absl::Time now) {
     if (remaining_ <= 0) return std::nullopt;
-    remaining_ -= std::min(items, remaining_);
+    --remaining_;
     if (since_ == absl::InfiniteFuture()) {
       since_ = now;
       return std::nullopt;
     }
-    recent_ += items;
+    ++recent_;
     if (now - since_ < kInterval) return std::nullopt;
     const absl::Duration left =
         (now - std::exchange(since_, now)) / std::exchange(recent_, 0) * remaining_;

@@ -1,5 +1,5 @@
-// One epoch for each seed, under a storm of faults and then in calm. FEEDLINE_SEEDS=FIRST-LAST runs
-// others.
+// One epoch without units for each seed, under a storm of faults and then in calm.
+// FEEDLINE_SEEDS=FIRST-LAST runs others.
 
 #include <deque>
 #include <string>
@@ -53,7 +53,7 @@ class History {
     std::string trace = world_.log;
     for (const auto& [key, value] : dispatcher_.disk()) {
       stored::Record record;
-      if (record.ParseFromString(*value) && !record.has_lease())
+      if (record.ParseFromString(*value) && !record.has_split_taker())
         absl::StrAppend(&trace, record.ShortDebugString(), "\n");
     }
     return trace;
@@ -61,7 +61,8 @@ class History {
 
  private:
   DispatcherState::Options Options() const {
-    DispatcherState::Options options{.worker_timeout = absl::Seconds(1)};
+    DispatcherState::Options options{.worker_timeout = absl::Seconds(1),
+                                     .allow_differing_replay = lenient_};
     if (sharding_ != Sharding::DATA) return options;
     for (int slot = 0; slot < slots_; ++slot)
       options.worker_addresses.push_back(absl::StrCat("host", slot));
@@ -161,10 +162,24 @@ class History {
     }
   }
 
+  // Returns whether the epoch has failed.
+  bool CheckFailure() {
+    if (std::ranges::none_of(trainers_, &ModelTrainer::failed)) return false;
+    Pass(absl::Seconds(10));
+    world_.Expect(std::ranges::all_of(trainers_, &ModelTrainer::failed),
+                  "only some trainers heard of the failure");
+    world_.Expect(sharding_ == Sharding::DYNAMIC && !lenient_ && (coordinated_ || MayHaveLost()),
+                  "the epoch failed for no reason");
+    return true;
+  }
+
+  bool MayHaveLost() const { return !gentle_ || mixed_ || dispatcher_.presumed_dead > 0; }
+
   void CheckRounds() {
     // A static shard's replacement is refused until the dispatcher gives up on the worker that had
     // it, which takes longest for one of TensorFlow's whose heartbeats it has not yet timed.
     Pass(absl::Seconds(sharding_ == Sharding::DATA ? 150 : 40));
+    if (CheckFailure()) return;
     const auto ids = [](const ModelTrainer& trainer) {
       std::vector<int64_t> in_order;
       for (const wire::TaskInfo& task : trainer.tasks()) in_order.push_back(task.task_id());
@@ -195,10 +210,15 @@ class History {
       world_.Expect(sharding_ != Sharding::DYNAMIC || times <= pipeline_.passes,
                     "a split was delivered twice");
     }
-    world_.Expect(missing <= counted,
+    if (CheckFailure()) {
+      CheckNothingIsLeft();
+      return;
+    }
+    world_.Expect(missing == 0 || lenient_, "the epoch was short, and did not fail");
+    // TensorFlow's worker may go on taking splits for a task that the dispatcher has written off.
+    world_.Expect(missing <= counted || mixed_,
                   absl::StrCat(missing, " splits vanished, and ", counted, " were counted"));
-    world_.Expect(missing == 0 || !gentle_ || mixed_ || dispatcher_.presumed_dead > 0,
-                  "a drain or a dispatcher's crash lost splits");
+    world_.Expect(missing == 0 || MayHaveLost(), "a drain or a dispatcher's crash lost splits");
     CheckNothingIsLeft();
   }
 
@@ -224,6 +244,8 @@ class History {
   const bool mixed_ = world_.OneIn(4);
   // Workers only drain.
   const bool gentle_ = world_.OneIn(3);
+  // A fault that may have lost splits is only a warning.
+  const bool lenient_ = world_.OneIn(2);
   const int slots_ = 1 + world_.Below(4);
   const ModelPipeline pipeline_{.size = world_.Below(world_.OneIn(3) ? 10 : 300),
                                 .passes = sharding_ == Sharding::DYNAMIC ? 1 + world_.Below(2) : 1,
@@ -236,7 +258,7 @@ class History {
   int64_t epoch_id_ = 0;
 };
 
-TEST(DispatcherSimulationTest, NoSplitIsRepeatedOrLostUncountedAndEveryEpochEnds) {
+TEST(DispatcherSimulationTest, NoSplitIsRepeatedOrLostSilentlyAndEveryEpochEnds) {
   for (const uint64_t seed : Seeds()) {
     History history(seed);
     ASSERT_EQ(history.Run(), "") << "seed " << seed << "\n" << history.Trace();

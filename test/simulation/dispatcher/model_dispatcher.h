@@ -19,7 +19,7 @@ namespace feedline::simulation {
 // them.
 class ModelDispatcher {
  public:
-  using SplitReply = std::function<void(const absl::StatusOr<wire::LeaseSplitsResponse>&)>;
+  using SplitReply = std::function<void(const absl::StatusOr<wire::GetSplitResponse>&)>;
 
   ModelDispatcher(World& world, DispatcherState::Options options, int64_t splits)
       : world_(world),

@@ -31,7 +31,8 @@ class ModelTrainer {
               state.ClientHeartbeat(request, world_.now()));
         },
         [this, beat = ++beats_](const auto& response) {
-          world_.Expect(response.ok(), response.status().ToString());
+          if (absl::IsDataLoss(response.status())) failed_ = true;
+          world_.Expect(response.ok() || failed_, response.status().ToString());
           if (response.ok() && beat == beats_) Hear(*response);
         });
   }
@@ -48,7 +49,8 @@ class ModelTrainer {
   }
 
   int64_t client_id() const { return client_id_; }
-  bool finished() const { return finished_; }
+  bool finished() const { return finished_ || failed_; }
+  bool failed() const { return failed_; }
   bool blocked() const { return stop_before_.has_value(); }
   const std::vector<wire::TaskInfo>& tasks() const { return tasks_; }
   const std::map<int64_t, int64_t>& starting_rounds() const { return starting_rounds_; }
@@ -75,6 +77,7 @@ class ModelTrainer {
   const bool coordinated_;
   int beats_ = 0;
   bool finished_ = false;
+  bool failed_ = false;
   std::vector<wire::TaskInfo> tasks_;
   std::set<int64_t> ended_;
 

@@ -10,7 +10,6 @@
 #include <utility>
 
 #include "feedline/wire/tensor.pb.h"
-#include "services/worker/task/split_lease.h"
 #include "simulation/dispatcher/model_dispatcher.h"
 
 namespace feedline::simulation {
@@ -58,7 +57,6 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
   void Drain() {
     if (!responsive() || !is_feedline_ || std::exchange(draining_, true)) return;
     for (const auto& [id, task] : tasks_) {
-      if (task->definition.num_split_providers() > 0) Report(task, wire::TaskReport::TAKES_NO_MORE);
       if (!task->started || task->definition.has_num_consumers())
         End(task, wire::TaskReport::ABANDONED);
     }
@@ -78,12 +76,6 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
       End(task, task->interrupted ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED);
       return kEnd;
     }
-    if (is_feedline_ && task->definition.num_split_providers() > 0 && !task->may_serve) {
-      if (!std::exchange(task->asked_to_serve, true))
-        Report(task, wire::TaskReport::ABOUT_TO_SERVE);
-      return kNothing;
-    }
-    ++task->served;
     std::swap(task->held.front(), task->held[world_.Below(static_cast<int>(task->held.size()))]);
     const int64_t element = task->held.front();
     task->held.pop_front();
@@ -96,20 +88,16 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
  private:
   struct Task {
     wire::TaskDef definition;
-    SplitLease lease;
     std::deque<int64_t> held;
     int64_t pass = 0;
     int64_t position = 0;
-    int64_t served = 0;
+    int64_t received = 0;
     // Replies to any other attempt are ignored.
     int attempt = 0;
     std::optional<absl::Time> asking_since;
     int asked_in_life = 0;
     bool started = false;
-    bool asked_to_serve = false;
-    bool may_serve = false;
     bool interrupted = false;
-    bool leasing = true;
     std::optional<wire::TaskReport::Event> ending;
   };
   using TaskPtr = std::shared_ptr<Task>;
@@ -126,6 +114,18 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
     return number;
   }
 
+  static void Receive(Task& task, const wire::GetSplitResponse& dealt) {
+    task.asking_since.reset();
+    if (dealt.revoked()) {
+      task.ending = wire::TaskReport::ABANDONED;
+    } else if (dealt.end_of_splits()) {
+      ++task.pass;
+    } else {
+      ++task.received;
+      task.held.push_back(NumberOf(dealt.split()));
+    }
+  }
+
   void Fill(const TaskPtr& task) {
     const wire::TaskDef& definition = task->definition;
     while (task->held.size() <= pipeline_.buffer && !input_ended(*task)) {
@@ -134,52 +134,42 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
                              definition.worker_index();
         if (next < pipeline_.size) task->held.push_back(next);
         if (next >= pipeline_.size) task->pass = pipeline_.passes;
-      } else if (const std::optional<Split> split = task->lease.Take()) {
-        task->held.push_back(NumberOf(*split));
-      } else if (!task->leasing) {
+      } else if (draining_ && !task->asking_since.has_value()) {
         task->interrupted = true;
       } else {
-        is_feedline_ ? AskForLease(task) : AskForSplit(task);
+        is_feedline_ ? AskRepeatably(task) : AskOnce(task);
         return;
       }
     }
   }
 
-  void AskForLease(const TaskPtr& task) {
+  void AskRepeatably(const TaskPtr& task) {
     if (task->asking_since.has_value() &&
         world_.now() - *task->asking_since < absl::Milliseconds(300))
       return;
     task->asking_since = world_.now();
-    wire::LeaseSplitsRequest request;
+    wire::GetSplitRequest request;
+    request.set_iteration_id(task->definition.iteration_id());
+    request.set_repetition(task->pass);
     request.set_task_id(task->definition.task_id());
     request.set_worker_uid(uid_);
-    request.set_pass(task->pass);
-    request.set_elements_served(task->served);
-    task->lease.AskForNext(request, world_.now());
-    // Larger than the real ones, so that a short history has many half-used leases.
-    request.set_count(request.count() + world_.Below(12));
-    const auto on_reply = [self = shared_from_this(), task,
-                           attempt = ++task->attempt](const auto& lease) {
-      if (attempt != task->attempt || !task->asking_since.has_value() || !task->leasing ||
-          !lease.ok())
-        return;
-      task->asking_since.reset();
-      if (lease->revoked()) task->ending = wire::TaskReport::ABANDONED;
-      if (lease->splits().empty()) ++task->pass;
-      if (!lease->splits().empty()) task->lease.OnGranted(*lease, self->world_.now());
+    request.set_splits_received(task->received);
+    const auto on_reply = [task, attempt = ++task->attempt](const auto& dealt) {
+      if (attempt == task->attempt && task->asking_since.has_value() && dealt.ok())
+        Receive(*task, *dealt);
     };
     world_.Send([&world = world_, &dispatcher = dispatcher_, request, on_reply] {
       dispatcher.Handle([&](DispatcherState& state) {
-        state.LeaseSplits(request, dispatcher.Park([&world, on_reply](const auto& lease) {
-          world.Send([on_reply, lease] { on_reply(lease); });
+        state.GetSplit(request, dispatcher.Park([&world, on_reply](const auto& dealt) {
+          world.Send([on_reply, dealt] { on_reply(dealt); });
         }),
-                          world.now());
+                       world.now());
       });
     });
   }
 
   // A stock worker waits on its connection, and asks again only if that breaks.
-  void AskForSplit(const TaskPtr& task) {
+  void AskOnce(const TaskPtr& task) {
     if (!dispatcher_.up() ||
         (task->asking_since.has_value() && task->asked_in_life == dispatcher_.life()))
       return;
@@ -191,9 +181,7 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
     dispatcher_.Handle([&](DispatcherState& state) {
       state.GetSplit(request, dispatcher_.Park([task](const auto& dealt) {
         task->asking_since.reset();
-        if (!dealt.ok()) return;
-        if (dealt->splits().empty()) ++task->pass;
-        for (const Split& split : dealt->splits()) task->held.push_back(NumberOf(split));
+        if (dealt.ok()) Receive(*task, *dealt);
       }),
                      world_.now());
     });
@@ -211,12 +199,10 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
     update.set_worker_address(address_);
     update.add_updates()->set_task_id(task->definition.task_id());
     update.mutable_updates(0)->set_completed(true);
-    Deliver(
-        [update, &world = world_](DispatcherState& state) {
-          state.WorkerUpdate(update, world.now());
-          return wire::TaskReportResponse();
-        },
-        task, event);
+    Deliver([update, &world = world_](DispatcherState& state) {
+      state.WorkerUpdate(update, world.now());
+      return wire::TaskReportResponse();
+    });
   }
 
   void Report(const TaskPtr& task, wire::TaskReport::Event event) {
@@ -224,31 +210,19 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
     report.set_task_id(task->definition.task_id());
     report.set_worker_uid(uid_);
     report.set_event(event);
-    report.set_elements_served(task->served);
-    report.set_ran_dry(task->pass == pipeline_.passes);
-    if (event != wire::TaskReport::ABOUT_TO_SERVE) {
-      task->leasing = false;
-      *report.add_leases() = task->lease.Surrender();
-    }
-    Deliver([report, &world = world_](
-                DispatcherState& state) { return Must(state.ReportTask(report, world.now())); },
-            task, event);
+    Deliver([report, &world = world_](DispatcherState& state) {
+      return Must(state.ReportTask(report, world.now()));
+    });
   }
 
-  void Deliver(const std::function<wire::TaskReportResponse(DispatcherState&)>& answer,
-               const TaskPtr& task, wire::TaskReport::Event event) {
+  void Deliver(const std::function<wire::TaskReportResponse(DispatcherState&)>& answer) {
     ++reports_under_way_;
-    world_.Every(absl::Milliseconds(400), [self = shared_from_this(), answer, task, event,
+    world_.Every(absl::Milliseconds(400), [self = shared_from_this(), answer,
                                            arrived = std::make_shared<bool>()] {
       if (*arrived || !self->responsive()) return !*arrived && self->alive;
-      self->dispatcher_.Call(
-          answer, [self, task, event, arrived](const wire::TaskReportResponse& response) {
-            if (std::exchange(*arrived, true)) return;
-            --self->reports_under_way_;
-            if (event != wire::TaskReport::ABOUT_TO_SERVE) return;
-            task->may_serve = !response.revoked();
-            if (response.revoked()) task->ending = wire::TaskReport::ABANDONED;
-          });
+      self->dispatcher_.Call(answer, [self, arrived](const wire::TaskReportResponse& /*response*/) {
+        if (!std::exchange(*arrived, true)) --self->reports_under_way_;
+      });
       return true;
     });
   }

@@ -9,8 +9,8 @@
 namespace feedline {
 namespace {
 
-absl::StatusOr<SourceBuilder::Built> Divide(const std::shared_ptr<Engine>& engine, std::string_view graph,
-                                            const std::string& split_hazard,
+absl::StatusOr<SourceBuilder::Built> Divide(const std::shared_ptr<Engine>& engine,
+                                            std::string_view graph, const std::string& split_hazard,
                                             const SourceBuilder::Wanted& wanted) {
   SourceBuilder::Built built;
   std::optional<UnitPlan> plan;
@@ -83,15 +83,15 @@ void SourceBuilder::Begin(int64_t number) {
 void SourceBuilder::Run(int64_t number) {
   if (closed_) return;
   const RegisteredDataset& dataset = *orders_.at(number).dataset;
-  control_.pool.RunInGroup(
-      dataset.id(), [this, number, engine = engine_, loops = control_.loops, graph = dataset.graph,
-                     hazard = dataset.traits.split_hazard, wanted = orders_.at(number).wanted] {
-        loops->control().Post(
-            [this, number, built = Divide(engine, *graph, hazard, wanted)]() mutable {
-              const Outcome outcome = built.ok() ? Outcome::kBuilt : Outcome::kFailed;
-              End(number, outcome, std::move(built));
-            });
-      });
+  control_.pool.RunInGroup(dataset.id(), [this, number, engine = engine_, loops = control_.loops,
+                                          graph = dataset.graph,
+                                          hazard = dataset.traits.split_hazard,
+                                          wanted = orders_.at(number).wanted] {
+    loops->control().Post([this, number, built = Divide(engine, *graph, hazard, wanted)]() mutable {
+      const Outcome outcome = built.ok() ? Outcome::kBuilt : Outcome::kFailed;
+      End(number, outcome, std::move(built));
+    });
+  });
 }
 
 void SourceBuilder::End(int64_t number, Outcome outcome, absl::StatusOr<Built> built) {

@@ -14,9 +14,8 @@ TaskFate SplitSharding::OnTaskInterrupted(const TaskView& task, Interruption cau
   if (cause == kFlushed && task.running()) return TaskFate::kFinish;
 
   if (!task.worker->record.is_feedline()) {
-    // A pipeline starts at its first read. One that is only presumed dead may yet take splits.
-    const bool may_hold = cause == kPresumedDead ? record_.read()
-                                                 : splits_->taken_by(EpochSplits::kStockTasks) > 0;
+    // Its pipeline starts at the first read, and may go on taking splits after a false alarm.
+    const bool may_hold = record_.read() || splits_->taken_by(EpochSplits::kStockTasks) > 0;
     if (may_hold && task.running()) OnLoss(Explain(task, cause), WriteOffStockSplits());
     if (cause == kMissing) return TaskFate::kReplay;
     return cause == kPresumedDead ? TaskFate::kSuspend : TaskFate::kWithdraw;
@@ -138,11 +137,11 @@ bool SplitSharding::Restore(const stored::Record& record) {
 
 bool SplitSharding::OnRestored(const Worker* stock_worker) {
   if (!splits_->IsConsistent()) return false;
-  const bool one_element_each = record_.num_split_sources() == 1 &&
-                                splits_->size_of(0) == epoch_.job->dataset->cardinality();
-  const int64_t leased = old_leases_.Settle(
-      *splits_, context_.changes,
-      one_element_each ? std::optional<int64_t>(epoch_.holders) : std::nullopt);
+  const bool one_element_each =
+      record_.num_split_sources() == 1 && splits_->size_of(0) == epoch_.job->dataset->cardinality();
+  const int64_t leased =
+      old_leases_.Settle(*splits_, context_.changes,
+                         one_element_each ? std::optional<int64_t>(epoch_.holders) : std::nullopt);
   if (leased > 0) OnLoss("Workers of an earlier release held leases", leased);
   // A stock worker cannot ask again for a split whose reply went down with the last dispatcher.
   if (stock_worker != nullptr && splits_->taken_by(EpochSplits::kStockTasks) > 0) {

@@ -39,8 +39,8 @@ void EpochSplits::Ask(const wire::GetSplitRequest& request, SplitRequestHandle h
   Source& source = sources_[request.split_provider_index()];
   source.index = request.split_provider_index();
   if (source.waiting.size() >= limits::kParkedCalls) {
-    context_.AnswerSplit(handle,
-                         limits::Busy(limits::kParkedCalls, "calls waiting for one source's splits"));
+    context_.AnswerSplit(
+        handle, limits::Busy(limits::kParkedCalls, "calls waiting for one source's splits"));
     return;
   }
   source.waiting.push_back({request, std::move(handle)});
@@ -169,9 +169,9 @@ auto EpochSplits::AnswerTask(Source& source, const wire::GetSplitRequest& reques
   if (known != nullptr && request.splits_received() == taken - 1)
     return AnswerWith(known->last_split());
   if (request.splits_received() != taken) {
-    return absl::DataLossError(absl::StrCat(
-        "Task ", request.task_id(), " has received ", request.splits_received(),
-        " splits, but the dispatcher knows of ", taken, ". Start the epoch again."));
+    return absl::DataLossError(
+        absl::StrCat("Task ", request.task_id(), " has received ", request.splits_received(),
+                     " splits, but the dispatcher knows of ", taken, ". Start the epoch again."));
   }
 
   std::optional<Answer> dealt = Deal(source, request, now);

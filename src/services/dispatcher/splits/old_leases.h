@@ -38,7 +38,8 @@ class OldLeases {
     for (auto& [id, lease] : std::exchange(leases_, {})) {
       changes.Erase("lease", id);
       const int64_t source = lease.source();
-      if (!holders_.at(lease.leased_to()).may_have_served()) splits.Return(source, std::move(lease));
+      if (!holders_.at(lease.leased_to()).may_have_served())
+        splits.Return(source, std::move(lease));
     }
     int64_t at_risk = 0;
     for (const auto& [task_id, holder] : std::exchange(holders_, {})) {

@@ -96,8 +96,9 @@ bool DispatcherState::RestoreRecord(const stored::Record& record, absl::Time now
     return units != nullptr && units->Restore(record.units());
   }
   // The record is of one of these kinds, and the others read as zero.
-  SplitService* splits = epochs_.SplitsOf(
-      record.source().epoch_id() + record.old_lease_holder().epoch_id() + record.returned_splits().epoch_id() + record.split_taker().epoch_id());
+  SplitService* splits =
+      epochs_.SplitsOf(record.source().epoch_id() + record.old_lease_holder().epoch_id() +
+                       record.returned_splits().epoch_id() + record.split_taker().epoch_id());
   return splits != nullptr && splits->Restore(record);
 }
 

@@ -12,9 +12,10 @@ absl::Status CheckReport(const wire::TaskReport& report) {
   if (report.event() != wire::TaskReport::UNSPECIFIED &&
       wire::TaskReport::Event_IsValid(report.event()))
     return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "The report on task ", report.task_id(), " has the unknown event ",
-      static_cast<int>(report.event()), ". Run the same release on the dispatcher and the workers."));
+  return absl::InvalidArgumentError(
+      absl::StrCat("The report on task ", report.task_id(), " has the unknown event ",
+                   static_cast<int>(report.event()),
+                   ". Run the same release on the dispatcher and the workers."));
 }
 
 absl::Status DealsNoSplits(int64_t epoch_id) {

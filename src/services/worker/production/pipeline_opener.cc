@@ -53,7 +53,8 @@ int64_t AutotuneBudget(const WorkerRuntime& runtime) {
   return static_cast<int64_t>(std::max<size_t>(share, 1));
 }
 
-absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(const std::shared_ptr<Engine>& engine, PipelineSpec spec,
+absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(const std::shared_ptr<Engine>& engine,
+                                                        PipelineSpec spec,
                                                         const wire::TaskDef& task,
                                                         std::shared_ptr<UnitReporter> supply) {
   const std::shared_ptr<UnitEngine> builder = UnitEngineFor(engine, spec.graph);

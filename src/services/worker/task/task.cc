@@ -191,8 +191,8 @@ void Task::ReportAbandoned(size_t queued_elements) {
       << "Task " << definition_->task_id() << " stops after taking " << splits->taken()
       << " splits and serving " << producer_->meter()->served() << " elements. " << queued_elements
       << " queued elements are lost, and whatever its pipeline still held";
-  // Without splits, a task stays this worker's for a while after a plain stop, so that a restart can
-  // replay it.
+  // Without splits, a task stays this worker's for a while after a plain stop, so that a restart
+  // can replay it.
   if (definition_->from_feedline() && (splits != nullptr || lifecycle_.draining()))
     Report(wire::TaskReport::ABANDONED);
 }

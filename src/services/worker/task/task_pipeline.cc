@@ -154,7 +154,8 @@ absl::StatusOr<std::optional<Element>> TaskPipeline::Next(Pipeline& pipeline) {
   if (splits_ != nullptr && !splits_->cancelled() && IsPassing(next.status())) {
     next = absl::DataLossError(absl::StrCat(
         "The pipeline runs on splits, so it cannot make again the records that failed with ",
-        next.status().ToString(), ". Feedline's dispatcher and workers together would retry them."));
+        next.status().ToString(),
+        ". Feedline's dispatcher and workers together would retry them."));
   }
   return NamingWorker(next.status(), *task_);
 }

@@ -19,7 +19,9 @@ constexpr int64_t kEmptyPassesIfUnknown = 10'000;
 class TaskSplits::Source final : public SplitSource {
  public:
   Source(std::shared_ptr<TaskSplits> splits, size_t index, const std::stop_token& stop)
-      : splits_(std::move(splits)), index_(index), on_stop_(stop, [this] { splits_->cancelled_.request_stop(); }) {}
+      : splits_(std::move(splits)),
+        index_(index),
+        on_stop_(stop, [this] { splits_->cancelled_.request_stop(); }) {}
 
   absl::StatusOr<std::optional<Split>> Next() override { return splits_->NextSplit(index_); }
 
@@ -94,7 +96,8 @@ absl::StatusOr<wire::GetSplitResponse> TaskSplits::Fetch(wire::GetSplitRequest r
   const TaskMeter::Wait wait = hooks_.meter->WaitForSplits();
   // No attempt has a deadline, since the split in the reply that it gave up on would be lost.
   if (!task_->from_feedline())
-    return AskDispatcher(*runtime_, methods::kGetSplit, request, {.cancel = cancelled_.get_token()});
+    return AskDispatcher(*runtime_, methods::kGetSplit, request,
+                         {.cancel = cancelled_.get_token()});
   request.set_task_id(task_->task_id());
   request.set_worker_uid(runtime_->uid);
   absl::StatusOr<wire::GetSplitResponse> response =

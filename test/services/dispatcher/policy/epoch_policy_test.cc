@@ -28,23 +28,23 @@ class EpochPolicyTest : public testing::Test {
     if (consumers > 0) job_.spec.set_num_consumers(consumers);
     epoch_ = {.job = &job_, .tasks = {task_.id}};
     epoch_.record.set_read(true);
-    epoch_.record.set_num_split_sources(EpochKind::Of(job_).needs_split_sources ? 1 : 0);
-    policy_ = EpochKind::Of(job_).make_policy(epoch_, workers_, context_);
+    epoch_.record.set_num_split_sources(sharding == Mode::DYNAMIC ? 1 : 0);
+    epoch_.record.set_fails_on_loss(true);
+    policy_ = EpochKind::Of(job_, epoch_.record).make_policy(epoch_, workers_, context_);
     return *policy_;
   }
 
   TaskFate Interrupt(Interruption cause) { return policy_->OnTaskInterrupted(task_, cause, now_); }
   std::string Warnings() { return absl::StrJoin(std::exchange(context_.effects, {}).warnings, ""); }
 
-  // Leases the only split of the source to the task.
-  void Lease() {
-    wire::LeaseSplitsRequest request;
-    request.set_count(1);
-    epoch_.unfinished_tasks = 1;
-    ASSERT_TRUE(IsOk(policy_->splits()->LeaseSplits(task_, request, {}, now_)));
+  // Deals the only split of the source to the task.
+  void DealSplit() {
+    wire::GetSplitRequest request;
+    request.set_task_id(task_.id);
+    ASSERT_TRUE(IsOk(policy_->splits()->GetSplit(request, {}, now_)));
     policy_->splits()->OnFetched(
         0, {.splits = {"s"}, .then = SplitDealer::Fetched::Then::kEndOfPass}, now_);
-    ASSERT_EQ(Must(context_.effects.split_answers.back().result).splits_size(), 1);
+    ASSERT_EQ(Must(context_.effects.split_answers.back().result).split(), "s");
   }
 
   StateContext context_;
@@ -90,21 +90,23 @@ TEST_F(EpochPolicyTest, OnlyADynamicTaskIsFinishedByAFlush) {
   }
 }
 
-TEST_F(EpochPolicyTest, DynamicTaskThatServedNothingGivesItsSplitsToFreshTasks) {
-  EpochPolicy& policy = Begin(Mode::DYNAMIC);
-  Lease();
-  EXPECT_EQ(Interrupt(Interruption::kLeft), TaskFate::kWithdraw);
-  EXPECT_EQ(context_.splits.returned(), 1);
-  EXPECT_EQ(context_.splits.lost(), 0);
-  EXPECT_EQ(policy.OnIdle(), NextStep::kGiveEachWorkerAFreshTask);
+TEST_F(EpochPolicyTest, TaskThatLeavesWithASplitFailsEvenACoordinatedEpoch) {
+  for (const int consumers : {0, 2}) {
+    EpochPolicy& policy = Begin(Mode::DYNAMIC, consumers);
+    DealSplit();
+    Interrupt(Interruption::kRestarted);
+    EXPECT_TRUE(Fails(policy.failure(), Code::kDataLoss, "Worker a:1 is gone"));
+    EXPECT_EQ(policy.OnIdle(), NextStep::kWait);
+  }
 }
 
-TEST_F(EpochPolicyTest, CoordinatedDynamicTaskNeverHasItsSplitsTakenBack) {
-  Begin(Mode::DYNAMIC, 2);
-  Lease();
-  EXPECT_EQ(Interrupt(Interruption::kRestarted), TaskFate::kKeep);
-  EXPECT_EQ(context_.splits.returned(), 0);
-  EXPECT_EQ(context_.splits.lost(), 1);
+TEST_F(EpochPolicyTest, CacheGoesOnWithoutATasksSplits) {
+  EpochPolicy& policy = Begin(Mode::DYNAMIC);
+  job_.spec.set_use_cross_trainer_cache(true);
+  DealSplit();
+  Interrupt(Interruption::kLeft);
+  EXPECT_TRUE(IsOk(policy.failure()));
+  EXPECT_THAT(Warnings(), HasSubstr("may be lost"));
 }
 
 TEST_F(EpochPolicyTest, CoordinatedTaskLeavesOnlyByVoteUnderEverySharding) {

@@ -79,9 +79,11 @@ TEST_F(RestartTest, RepliesWaitForTheirCommitAndShareOne) {
 }
 
 TEST_F(RestartTest, FullDiskFailsRetryablyAndKeepsTheSplitThatItCouldNotSend) {
-  cluster_.AddWorker();
-  const wire::GetSplitRequest request =
-      SplitOf(cluster_.Poll(cluster_.Begin({.count = 2}, true)).task_info(0));
+  wire::WorkerHeartbeatRequest stock_worker;
+  stock_worker.set_worker_address("localhost:1");
+  const wire::IterationClientId client = cluster_.Begin({.count = 2}, true);
+  Must(cluster_.client().Call(methods::kWorkerHeartbeat, stock_worker));
+  const wire::GetSplitRequest request = SplitOf(cluster_.Poll(client).task_info(0));
   const std::string first = Must(cluster_.client().Call(methods::kGetSplit, request)).split();
   disk_.full = true;
   for (int i = 0; i < 3; ++i)

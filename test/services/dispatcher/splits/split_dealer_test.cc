@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_cat.h"
 #include "support/testing.h"
 
 namespace feedline {
@@ -13,12 +13,12 @@ class SplitDealerTest : public testing::Test {
  protected:
   using Then = SplitDealer::Fetched::Then;
 
-  // The splits, or "end", "error" or "wait".
-  std::string Take(int64_t pass, int64_t count = 1) {
-    const auto taken = dealer_.Take(pass, count);
+  // The split, or "end", "error" or "wait".
+  std::string Take(int64_t pass) {
+    const auto taken = dealer_.Take(pass);
     if (!taken.has_value()) return "wait";
     if (!taken->ok()) return "error";
-    return (*taken)->empty() ? "end" : absl::StrJoin(**taken, " ");
+    return (*taken)->value_or("end");
   }
 
   // "none", "read", or where to go first.
@@ -44,9 +44,10 @@ TEST_F(SplitDealerTest, FetchesOnlyOnceAskedAndEndsThePassForEveryone) {
   EXPECT_EQ(TakeFetch(), "read");
   EXPECT_EQ(TakeFetch(), "none");
   Supply({"a", "b", "c"}, Then::kEndOfPass);
-  EXPECT_EQ(Take(0, 2), "a b");
+  EXPECT_EQ(Take(0), "a");
+  EXPECT_EQ(Take(0), "b");
   EXPECT_EQ(dealer_.remaining(), 1);
-  EXPECT_EQ(Take(0, 2), "c");
+  EXPECT_EQ(Take(0), "c");
   EXPECT_EQ(Take(0), "end");
   EXPECT_EQ(Take(0), "end");
   EXPECT_EQ(TakeFetch(), "none");
@@ -57,8 +58,8 @@ TEST_F(SplitDealerTest, FetchesOnlyOnceAskedAndEndsThePassForEveryone) {
 TEST_F(SplitDealerTest, RefillsWhenHalfTheHandIsDealt) {
   Take(0);
   TakeFetch();
-  Supply(std::vector<Split>(SplitDealer::kSmallestFetch, "s"), Then::kDone);
-  for (int i = 0; i < SplitDealer::kSmallestFetch / 2; ++i) {
+  Supply(std::vector<Split>(SplitDealer::kFetchSize, "s"), Then::kDone);
+  for (int i = 0; i < SplitDealer::kFetchSize / 2; ++i) {
     EXPECT_EQ(TakeFetch(), "none");
     Take(0);
   }
@@ -94,7 +95,7 @@ TEST_F(SplitDealerTest, RestartGoesToTheLastBookmarkThatItHasPassed) {
     TakeFetch();
     Supply({"s", "s", "s"}, Then::kDone, bookmark);
   }
-  Take(0, 5);
+  for (int i = 0; i < 5; ++i) Take(0);
   stored::Source saved;
   dealer_.Save(saved);
   dealer_ = SplitDealer(saved);
