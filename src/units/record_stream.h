@@ -59,7 +59,7 @@ class RecordStream {
         return *std::move(record);
       } else {
         ended_ = input.reader->failed();
-        Retire(input);
+        Retire(input, *input.reader);
         RetryAnEmptyInput();
       }
     }
@@ -136,17 +136,17 @@ class RecordStream {
   }
 
   // Sizes the next unit from this one's pace, and from how many records a position gave.
-  void Retire(Input& input) {
+  void Retire(Input& input, const UnitReader<Record>& reader) {
     constexpr double kFastestGrowth = 16;
     constexpr double kMostPositions = 1e9;
-    const Unit& unit = input.reader->unit();
+    const Unit& unit = reader.unit();
     if (unit.skip.empty()) {
       const auto positions = static_cast<double>(unit.end - unit.begin);
       const auto scaled = [&](double factor) {
         return static_cast<int64_t>(std::clamp(
             std::ceil(positions * std::min(factor, kFastestGrowth)), 1.0, kMostPositions));
       };
-      const auto records = static_cast<double>(std::max<int64_t>(input.reader->records_read(), 1));
+      const auto records = static_cast<double>(std::max<int64_t>(reader.records_read(), 1));
       input.positions = scaled(absl::FDivDuration(kUnitTime, supply_.Now() - input.opened));
       input.least_positions =
           std::max(input.plan.least_positions,

@@ -91,22 +91,25 @@ class UnitReader {
       StartOver(made.status());
       return std::nullopt;
     }
-    ended_ = made.ok() && !made->has_value();
+    std::optional<typename UnitBodies<Record>::Made> none;
+    auto& record = made.ok() ? *made : none;
+    ended_ = made.ok() && !record.has_value();
     if (ended_) return std::nullopt;
 
-    const RecordRun name{
-        .unit = unit_.id,
-        .first = offset_++,
-        .count = 1,
-        .checksum = made.ok() ? (*made)->checksum : static_cast<uint32_t>(made.status().code())};
+    const RecordRun name{.unit = unit_.id,
+                         .first = offset_++,
+                         .count = 1,
+                         .checksum = record.has_value()
+                                         ? record->checksum
+                                         : static_cast<uint32_t>(made.status().code())};
     checksum_ += name.checksum;
     if (!verified_ && unit_.skip.ContainsAll(name.first, name.end())) {
       skipped_checksum_ += name.checksum;
       return std::nullopt;
     }
     if (verified_) failures_ = 0;
-    if (!made.ok()) return NamedRecord<Record>{made.status(), name};
-    return NamedRecord<Record>{std::move((*made)->record), name};
+    if (!record.has_value()) return NamedRecord<Record>{made.status(), name};
+    return NamedRecord<Record>{std::move(record->record), name};
   }
 
   void Verify() {

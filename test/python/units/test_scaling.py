@@ -116,6 +116,9 @@ UNUSUAL = {
     "`flat_map` cannot be divided.*finite": lambda f: files(f).flat_map(
         lambda name: tf.data.TextLineDataset(name).repeat()
     ),
+    "`interleave` cannot be divided.*finite": lambda f: (
+        files(f).map(lambda name: tf.data.TextLineDataset(name).repeat()).interleave(lambda d: d, 2)
+    ),
     "`map` changes state with AssignAddVariableOp.*one worker": counted,
     "`filter` depends on Timestamp.*one worker": lambda f: (
         lines(f).filter(lambda _: tf.timestamp() > 0).batch(2)

@@ -48,6 +48,10 @@ def fail_on_tens(number):
         return tf.identity(number)
 
 
+def with_idle_draw(number):
+    return number + tf.random.uniform([], 0, 1, tf.int64)
+
+
 def paced(dataset):
     """Slow enough that every worker takes part."""
     return dataset.apply(testing.sleep(300))
@@ -172,6 +176,20 @@ def test_ignored_error_after_the_batch_costs_that_batch(three_workers, batch):
     groups = [range(first, min(first + 4, SIZE + 1)) for first in range(1, SIZE + 1, 4)]
     expected = [tuple(group) for group in groups if all(number % 10 for number in group)]
     assert records(read_epoch(three_workers, dataset)) == Counter(expected)
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_users_options_leave_the_records_as_they_are(three_workers, tuned):
+    options = tf.data.Options()
+    options.deterministic = False
+    options.autotune.enabled = tuned
+    options.experimental_slack = True
+    options.threading.private_threadpool_size = 2
+    for rewrite in ["map_fusion", "filter_parallelization", "seq_interleave_prefetch"]:
+        setattr(options.experimental_optimization, rewrite, True)
+    dataset = paced(RECORDS).filter(is_odd).map(double, AUTOTUNE).map(with_idle_draw, AUTOTUNE)
+    dataset = dataset.batch(4).prefetch(1)
+    assert rows(read_epoch(three_workers, dataset.with_options(options))) == rows(dataset)
 
 
 def test_wrong_cardinality_is_an_error(three_workers):

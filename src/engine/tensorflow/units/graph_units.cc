@@ -132,7 +132,7 @@ absl::StatusOr<std::unique_ptr<UnitPipeline>> RunGraphOnUnits(tensorflow::GraphD
                                                               const UnitTask& task,
                                                               GraphRunner run) {
   const std::optional<tf_units::Details> details = tf_units::Details::Decode(task.plan.details);
-  const absl::Status foreign_plan = absl::FailedPreconditionError(
+  absl::Status foreign_plan = absl::FailedPreconditionError(
       "The dispatcher divided the pipeline otherwise than this worker would. Run the same version "
       "of Feedline on both.");
   if (!details.has_value()) return foreign_plan;

@@ -46,6 +46,16 @@ bool HasSeparatePasses(const Chain& chain, size_t repeat) {
   });
 }
 
+// Whether an expansion may give records without end for one element. The endless dataset may be its
+// function's, or come to it as an element.
+bool MayNeverEnd(const Chain& chain, size_t expansion) {
+  const Step& step = chain[expansion];
+  return !step.effects.truncates && AnyUpTo(chain, expansion, [&](const Step& other) {
+    return other.effects.loops && !other.effects.truncates &&
+           (&other == &step || other.kind != Kind::kExpand);
+  });
+}
+
 // Removes the maps that only stages which let them pass follow, and returns them.
 Chain TakeLastMaps(Chain& chain) {
   Chain maps;
@@ -165,13 +175,7 @@ class Cutter {
     if (static_shard_ && !IsMovable(step) && !AnyUpTo(chain, index, IsEndlessRepeat)) return false;
     switch (step.kind) {
       case Kind::kExpand:
-        return (step.effects.truncates || !AnyUpTo(chain, index,
-                                                   [&](const Step& other) {
-                                                     return other.effects.loops &&
-                                                            (&other == &step ||
-                                                             !other.captured.empty());
-                                                   })) &&
-               !AnyUpTo(chain, index, CapturesRandomDataset);
+        return !MayNeverEnd(chain, index) && !AnyUpTo(chain, index, CapturesRandomDataset);
       case Kind::kRepeat:
         return HasSeparatePasses(chain, index);
       case Kind::kBatch:

@@ -33,7 +33,12 @@ Step Rechain(Chain chain) {
 std::string NameOf(const Step& step) {
   std::string_view family = absl::StripSuffix(FamilyOf(step.node), "Dataset");
   family = absl::StripPrefix(absl::StripPrefix(family, "Legacy"), "Parallel");
-  if (family == "DirectedInterleave") return "sample_from_datasets or choose_from_datasets";
+  if (family == "DirectedInterleave" && !step.inputs.empty()) {
+    const bool draws = AnyStep(step.inputs.front(), [](const Step& other) {
+      return FamilyOf(other.node) == "RandomDataset";
+    });
+    return draws ? "sample_from_datasets" : "choose_from_datasets";
+  }
   if (step.kind == Kind::kZip && !step.inputs.empty() &&
       Attribute(step.inputs.front().node, "replicate_on_split").b())
     return "enumerate";

@@ -30,16 +30,19 @@ absl::Status CheckSeededBelow(const Step& step, const Step* selection) {
 }
 
 bool ReadsFiles(const Step& step) {
-  const std::string_view family = FamilyOf(step.node);
-  return step.kind == Kind::kCachedFile || family == "LoadDataset" ||
-         (step.inputs.empty() && !InputOf(step.node, "filenames").empty());
+  return step.inputs.empty() && !InputOf(step.node, "filenames").empty();
 }
 
 // Whether the step would have been divided, had no later one needed its whole output.
 bool IsDivisible(const Step& step) {
   if (step.frozen && step.effects.draws) return false;
   if (step.kind == Kind::kExpand)
-    return (!step.effects.loops || step.effects.truncates) && !AnyStep(step, CapturesRandomDataset);
+    return (step.effects.truncates || !AnyStep(step,
+                                               [](const Step& other) {
+                                                 return other.effects.loops &&
+                                                        !other.effects.truncates;
+                                               })) &&
+           !AnyStep(step, CapturesRandomDataset);
   return IsMovable(step) || step.kind == Kind::kFilter || step.kind == Kind::kUnbatch ||
          step.kind == Kind::kIgnoreErrors || step.kind == Kind::kShuffle ||
          step.kind == Kind::kRepeat;
@@ -75,9 +78,10 @@ std::string_view RemedyFor(const Step& step) {
 
 // `later` holds the steps that follow `step`, the nearest last.
 std::string Blame(const Step& step, std::vector<const Step*>& later) {
-  if (step.kind == Kind::kCachedFile) {
-    return "Every worker reads the whole of the file that `cache` wrote. Remove the cache, or save "
-           "the dataset and load that.";
+  if (step.kind == Kind::kCachedFile || FamilyOf(step.node) == "LoadDataset") {
+    return absl::StrCat(
+        "Every worker reads all that `", step.kind == Kind::kCachedFile ? "cache" : "Dataset.save",
+        "` wrote. Write it with feedline.save and load that, which workers can share.");
   }
   if (ReadsFiles(step)) {
     return absl::StrCat("Every worker reads all the files of `", NameOf(step),

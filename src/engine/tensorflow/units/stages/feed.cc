@@ -149,10 +149,9 @@ absl::StatusOr<std::optional<Feed::Made>> Feed::Next(int64_t input) {
   SourceCursor& cursor = *inputs_[input].cursor;
   Tensors record;
   bool ended = false;
-  const absl::Status status = inputs_[input].bare
-                                  ? cursor.Next(&record, &ended)
-                                  : bodies_[input]->GetNext(context_, &record, &ended);
-  if (const absl::Status failure = cursor.failure(); !failure.ok()) {
+  absl::Status status = inputs_[input].bare ? cursor.Next(&record, &ended)
+                                            : bodies_[input]->GetNext(context_, &record, &ended);
+  if (absl::Status failure = cursor.failure(); !failure.ok()) {
     if (IsPassing(failure)) return failure;
     supply_->Fail(failure);
     return absl::CancelledError("The epoch has failed.");

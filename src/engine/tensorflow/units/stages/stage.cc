@@ -145,8 +145,8 @@ REGISTER_OP(kStageOp)
     .Output("handle: variant")
     .Attr("N: int >= 1")
     .Attr("stage: int")
-    .Attr("output_types: list(type) >= 0 = []")
-    .Attr("output_shapes: list(shape) >= 0 = []")
+    .Attr("output_types: list(type)")
+    .Attr("output_shapes: list(shape)")
     .SetIsStateful()
     .SetShapeFn(tf::shape_inference::ScalarShape);
 REGISTER_KERNEL_BUILDER(Name(kStageOp).Device(tf::DEVICE_CPU), StageOp);
@@ -185,8 +185,8 @@ tf::NodeDef StageSet::Add(Stage stage, const std::vector<std::string>& inputs,
   auto& attributes = *node.mutable_attr();
   attributes["N"].set_i(static_cast<int64_t>(inputs.size()));
   attributes["stage"].set_i(ids_.emplace_back(StageRegistry::Get().Add(std::move(stage))));
-  attributes["output_types"].mutable_list();
-  attributes["output_shapes"].mutable_list();
+  attributes["output_types"].mutable_list()->add_type(tf::DT_VARIANT);
+  attributes["output_shapes"].mutable_list()->add_shape()->set_unknown_rank(true);
   return node;
 }
 
