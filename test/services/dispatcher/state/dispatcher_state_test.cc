@@ -97,8 +97,8 @@ TEST_F(DispatcherStateTest, LateReaderOfAFreedEpochGetsAnEmptyOne) {
   Release(early);
   EXPECT_EQ(state_->num_records(), 1);
 
-  EXPECT_EQ(state_->DatasetToSplit(EpochRequest("job", Policy::DYNAMIC)), nullptr);
-  EXPECT_NE(state_->DatasetToSplit(EpochRequest("job", Policy::DYNAMIC, 2)), nullptr);
+  EXPECT_EQ(state_->JobToDivide(EpochRequest("job", Policy::DYNAMIC)), nullptr);
+  EXPECT_NE(state_->JobToDivide(EpochRequest("job", Policy::DYNAMIC, 2)), nullptr);
   const Joined late = Join("job", Policy::DYNAMIC);
   EXPECT_THAT(Beat("b").new_tasks(), IsEmpty());
   EXPECT_TRUE(Must(Poll(late)).iteration_finished());

@@ -16,7 +16,6 @@ class UnreadTaskTest : public DispatcherStateTest {
     wire::TaskReport report;
     report.set_task_id(client_.new_tasks[1].task_id());
     report.set_event(wire::TaskReport::ENDED);
-    report.set_ran_dry(true);
     Must(state_->ReportTask(report, now_));
   }
 
