@@ -178,6 +178,12 @@ void EpochSession::Heartbeat() {
   tasks_->Describe(request);
   CallOptions options = context_.runtime.Persistently();
   options.attempt_timeout = kHeartbeatTimeout;
+  if (watching_dispatcher_) {
+    if (!context_.runtime.dispatcher()->connected()) OnDispatcherLost();
+    options.on_retry = scope_.Bind([this](const absl::Status& failure) {
+      if (!absl::IsDeadlineExceeded(failure)) OnDispatcherLost();
+    });
+  }
   heartbeat_.emplace(context_.runtime)
       .Send(context_.runtime.dispatcher(), methods::kClientHeartbeat, request, std::move(options),
             [this](const absl::StatusOr<wire::ClientHeartbeatResponse>& news) {
@@ -187,6 +193,7 @@ void EpochSession::Heartbeat() {
 
 void EpochSession::OnNews(const wire::ClientHeartbeatResponse& news) {
   edition_ = news.edition();
+  if (IsUnguarded(news, context_.options) && !news.task_info().empty()) watching_dispatcher_ = true;
   tasks_->Update(news);
   if (news.iteration_finished()) return;
   const bool pushed = edition_ != 0 && !news.has_block_round();
@@ -200,6 +207,16 @@ void EpochSession::OnNews(const wire::ClientHeartbeatResponse& news) {
   if (news.has_block_round()) pause = kVotingPause;
   pausing_ = true;
   pause_ = context_.loop().StartTimer(pause, [this] { Heartbeat(); });
+}
+
+// Its journal counts a split as dealt even if the reply never left.
+void EpochSession::OnDispatcherLost() {
+  Fail(absl::DataLossError(absl::StrCat("TensorFlow's dispatcher at ",
+                                        context_.runtime.dispatcher_address(),
+                                        " stopped or was cut off in the middle of the epoch, so "
+                                        "splits on their way to workers may be "
+                                        "lost. Read a new epoch, and use Feedline's dispatcher and "
+                                        "workers to go on through restarts.")));
 }
 
 void EpochSession::OnIdle() {

@@ -37,6 +37,7 @@ class EpochSession {
   void OnJoined(int64_t client_id);
   void Heartbeat();
   void OnNews(const wire::ClientHeartbeatResponse& news);
+  void OnDispatcherLost();
   void OnIdle();
   // Now and then, says why the trainer gets nothing, or gives up.
   void WatchForStall();
@@ -53,6 +54,8 @@ class EpochSession {
 
   // Zero with TensorFlow's dispatcher, which must be polled.
   int64_t edition_ = 0;
+  // The epoch is unguarded, and has had tasks.
+  bool watching_dispatcher_ = false;
   bool pausing_ = false;
   Backoff idle_pause_;
   EventLoop::Timer pause_;

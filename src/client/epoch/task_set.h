@@ -47,13 +47,18 @@ inline std::string GrpcAddressOf(const wire::TaskInfo& task) {
   return address;
 }
 
-// Only Feedline's dispatcher numbers its `news`. A cache owes no trainer any particular element.
+// Whether the epoch can lose records without its dispatcher saying so. Only Feedline's numbers its
+// `news`. A cache owes no trainer any particular element.
+inline bool IsUnguarded(const wire::ClientHeartbeatResponse& news, const ReadOptions& options) {
+  return news.edition() == 0 && options.sharding == ShardingPolicy::kDynamic &&
+         options.trainer_id.empty();
+}
+
 inline TaskRoute RouteTo(const wire::TaskInfo& task, const wire::ClientHeartbeatResponse& news,
                          const ReaderContext& context) {
   const std::string address = GrpcAddressOf(task);
   return {task.task_id(), address, context.runtime.WorkerChannel(address),
-          news.edition() == 0 && context.options.sharding == ShardingPolicy::kDynamic &&
-              context.options.trainer_id.empty()};
+          IsUnguarded(news, context.options)};
 }
 
 }  // namespace feedline

@@ -121,11 +121,12 @@ def test_allow_differing_replay_lets_the_epoch_go_on():
         assert "may be lost" in cluster.dispatcher.log()
 
 
-def test_a_dispatchers_restart_under_a_stock_worker_is_an_error(tmp_path):
-    with MIXED.start(2, work_dir=str(tmp_path)) as cluster:
+@pytest.mark.parametrize("servers", [STOCK, MIXED], ids=str)
+def test_a_dispatchers_restart_under_a_stock_worker_is_an_error(tmp_path, servers):
+    with servers.start(2, work_dir=str(tmp_path), fault_tolerant_mode=True) as cluster:
         reader, _ = begin(cluster)
         cluster.restart_dispatcher()
-        with fails("DATA_LOSS", "dispatcher restarted"):
+        with fails("DATA_LOSS", "dispatcher (restarted|at .* stopped)"):
             numbers(reader)
 
 

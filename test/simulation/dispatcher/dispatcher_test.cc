@@ -1,4 +1,4 @@
-// One epoch without units for each seed, under a storm of faults and then in calm.
+// One epoch whose workers run no units for each seed, under a storm of faults and then in calm.
 // FEEDLINE_SEEDS=FIRST-LAST runs others.
 
 #include <deque>

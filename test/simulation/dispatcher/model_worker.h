@@ -190,8 +190,9 @@ class ModelWorker : public std::enable_shared_from_this<ModelWorker> {
   void End(const TaskPtr& task, wire::TaskReport::Event event) {
     if (task->ending.has_value()) return;
     task->ending = event;
-    if (event != wire::TaskReport::ENDED ||
-        (is_feedline_ && task->definition.num_split_providers() > 0)) {
+    // A static shard is offered units. This worker's engine has none, so it announces no plan.
+    const bool reports = task->definition.num_split_providers() > 0 || task->definition.has_units();
+    if (event != wire::TaskReport::ENDED || (is_feedline_ && reports)) {
       Report(task, event);
       return;
     }

@@ -1,4 +1,5 @@
 #include <future>
+#include <optional>
 #include <vector>
 
 #include "support/test_cluster.h"
@@ -27,13 +28,15 @@ class DrainTest : public testing::Test {
 
   wire::IterationClientId BeginAndRead(const SyntheticDataset& dataset, bool dynamic, int count) {
     const wire::IterationClientId client = cluster_.Begin(dataset, dynamic);
-    TaskReader reader(cluster_.Poll(client).task_info(0));
+    TaskReader& reader = first_reader_.emplace(cluster_.Poll(client).task_info(0));
     for (int i = 0; i < count; ++i) seen_.push_back(reader.Next());
     return client;
   }
 
   TestCluster cluster_;
   WorkerServer& worker_ = cluster_.AddWorker({.drain_timeout_ms = 600'000});
+  // Its connection stays open, since a task of units would otherwise send its last element again.
+  std::optional<TaskReader> first_reader_;
   std::vector<int64_t> seen_;
 };
 
