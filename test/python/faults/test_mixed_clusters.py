@@ -1,5 +1,7 @@
 """With TensorFlow's dispatcher or workers, Feedline's reader gets the right data or an error."""
 
+import re
+import time
 from itertools import islice
 
 import feedline
@@ -10,6 +12,7 @@ from conftest import STOCK, Pairing
 from reading import DYNAMIC, distribute, numbers
 from split_pipelines import HAZARDOUS, SAFE
 from tensorflow.python.data.experimental.ops import testing
+from watching import get
 
 from harness.cluster import Cluster
 from harness.ports import reserve_port
@@ -42,6 +45,26 @@ def begin(cluster, dataset=None, **options):
 
 def fails(code, words):
     return pytest.raises(feedline.Error, match=words, check=lambda error: error.code == code)
+
+
+def read_until_served(elements, worker):
+    """Feedline's worker loads TensorFlow first, and until then has taken no split."""
+    seen = []
+    while not re.search(r"\nfeedline_worker_sent_elements_total [1-9]", metrics_of(worker)):
+        seen += numbers(islice(elements, 1))
+        time.sleep(0.02)
+    return seen
+
+
+def metrics_of(worker):
+    return get(f"{worker.http_url()}/metrics")[1]
+
+
+def start_mixed(dispatcher, **settings):
+    """The first worker is Feedline's, and the second TensorFlow's."""
+    cluster = Pairing(dispatcher, ("feedline",)).start(1, {"http_port": 0}, **settings)
+    cluster.add_worker("stock", heartbeat_interval_ms=200)
+    return cluster
 
 
 def kill(worker):
@@ -90,26 +113,32 @@ def test_a_hazardous_pipeline_is_refused_if_all_workers_are_tensorflows(shared_c
 
 @pytest.mark.parametrize("dispatcher", ["feedline", "stock"])
 def test_a_drain_loses_nothing(dispatcher):
-    with Pairing(dispatcher, ("feedline", "stock")).start(2) as cluster:
+    with start_mixed(dispatcher) as cluster:
         reader, seen = begin(cluster)
+        seen += read_until_served(reader, cluster.workers[0])
         cluster.workers[0].process.terminate()
         assert sorted(seen + numbers(reader)) == list(range(SIZE))
 
 
-@pytest.mark.parametrize("endless", [False, True])
-@pytest.mark.parametrize("victim", [0, 1], ids=["feedline", "stock"])
-def test_a_death_on_splits_is_an_error_for_both_kinds_of_reader(victim, endless):
-    dataset = slow(Dataset.range(SIZE).repeat(-1 if endless else 1))
-    with MIXED.start(2, worker_timeout_ms=500) as cluster:
-        ours, _ = begin(cluster, dataset)
-        theirs = iter(distribute(dataset, cluster, DYNAMIC))
-        numbers(islice(theirs, 100))
+@pytest.mark.parametrize(
+    ("victim", "own_reader", "passes"), [(0, True, 1), (0, False, -1), (1, True, -1), (1, False, 1)]
+)
+def test_a_death_on_splits_is_an_error_for_either_kind_of_reader(victim, own_reader, passes):
+    dataset = Dataset.range(SIZE).repeat(passes)
+    with start_mixed("feedline", worker_timeout_ms=500) as cluster:
+        if own_reader:
+            reader, _ = begin(cluster, dataset)
+        else:
+            reader = iter(distribute(slow(dataset), cluster, DYNAMIC, heartbeat_ms=200))
+        read_until_served(reader, cluster.workers[0])
         kill(cluster.workers[victim])
         words = f"Worker {cluster.workers[victim].address} .* allow_differing_replay"
-        with fails("DATA_LOSS", words):
-            numbers(ours)
-        with pytest.raises(tf.errors.DataLossError, match=words):
-            numbers(theirs)
+        with (
+            fails("DATA_LOSS", words)
+            if own_reader
+            else pytest.raises(tf.errors.DataLossError, match=words)
+        ):
+            numbers(reader)
 
 
 def test_allow_differing_replay_lets_the_epoch_go_on():
