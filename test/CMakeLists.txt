@@ -63,6 +63,7 @@ feedline_test(admin FOLDERS services/admin services/common services/profiler ser
 feedline_test(snapshot FOLDERS services/snapshot LINKS feedline_client feedline_services)
 feedline_test(dispatcher FOLDERS services/dispatcher services/journal LINKS feedline_services)
 feedline_test(worker FOLDERS services/worker LINKS feedline_client feedline_services)
+feedline_test(units LINKS feedline_services)
 feedline_test(simulation LINKS feedline_client feedline_services)
 if(FEEDLINE_SANITIZE STREQUAL "thread")
   # It has one thread, so more seeds would show nothing more.
@@ -70,7 +71,8 @@ if(FEEDLINE_SANITIZE STREQUAL "thread")
 elseif(FEEDLINE_SANITIZE)
   set_tests_properties(simulation PROPERTIES ENVIRONMENT FEEDLINE_SEEDS=401-500)
 else()
-  target_compile_options(simulation_test PRIVATE -O1)
+  # At this level GCC takes the value of a StatusOr<int64_t> that holds an error for uninitialized.
+  target_compile_options(simulation_test PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_subdirectory(simulation/planted)
 endif()
 feedline_test(cli LINKS feedline_flag_values absl::absl_check)

@@ -49,6 +49,11 @@ class World {
     return true;
   }
 
+  // Forgets what has yet to happen.
+  void DropEvents() {
+    while (!events_.empty()) std::exchange(events_, {});
+  }
+
   void Note(const std::string& line) {
     absl::StrAppend(&log, absl::ToUnixMillis(now_), " ms: ", line, "\n");
   }
@@ -59,6 +64,8 @@ class World {
   }
 
   bool storm = false;
+  // Whether to note each message too, which takes time.
+  bool verbose = false;
   std::string violation;
   std::string log;
 

@@ -1,8 +1,9 @@
-# Builds the stream simulation on copies of the real sources with bugs planted in them. Each bug is
-# off until planted_bugs.cc turns it on.
+# Builds the simulations of streams and units on copies of the real sources with bugs planted in
+# them. Each bug is off until planted_bugs.cc turns it on.
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-  ${PROJECT_SOURCE_DIR}/src/client/*.cc ${PROJECT_SOURCE_DIR}/src/services/worker/streams/*.cc)
+  ${PROJECT_SOURCE_DIR}/src/client/*.cc ${PROJECT_SOURCE_DIR}/src/services/worker/streams/*.cc
+  ${PROJECT_SOURCE_DIR}/src/units/*.cc)
 
 # While the bug NAME is on, the expression RIGHT in the source FILE gives way to WRONG.
 function(plant name file right wrong)
@@ -35,6 +36,15 @@ plant(WorkerEndsBeforeAllIsAcknowledged services/worker/streams/first_come_strea
   "unacknowledged_ == 0" "true")
 plant(WorkerNeverRecalls services/worker/streams/first_come_stream_server.cc
   "now - standing.last_dealt < kRecallDelay" "true")
+plant(WorkerForgivesAForfeit services/worker/streams/stream_server.cc "used > 0" "false")
+plant(WorkerReclaimsAtOnce services/worker/streams/first_come_stream_server.cc
+  "!needed && now - since < kLongestAbsence" "false")
+plant(WorkerDealsASilentReadersRecordsByItself services/worker/streams/first_come_stream_server.cc
+  "context().reporter != nullptr" "false")
+plant(ReaderHidesAForfeit client/epoch/first_come_tasks.cc "records > 0" "false")
+plant(LedgerIgnoresClaims units/ledger.cc "claim.runs().empty()" "true")
+plant(LedgerLetsEveryTaskFlush units/ledger_wishes.cc
+  "MembersOf(holder.record.batch_group()) == 1" "true")
 
 list(REMOVE_DUPLICATES files)
 foreach(file ${files})

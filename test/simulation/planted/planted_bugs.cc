@@ -1,27 +1,32 @@
-// Shows that the stream simulation can fail: it must catch each bug that CMakeLists.txt plants in
-// the real reader and the real worker.
+// Shows that the simulations of streams and units can fail: they must catch each bug that
+// CMakeLists.txt plants in the real reader, worker and ledger.
 
 #include <string>
 #include <string_view>
 
 #include "simulation/planted/planted_bug.h"
 #include "simulation/streams/stream_history.h"
+#include "simulation/units/unit_history.h"
 
 namespace feedline::simulation {
 namespace {
 
 // Returns the first seed that breaks a promise with those words, or 0.
-uint64_t FirstSeedThatShows(std::string_view bug, std::string_view violation,
-                            uint64_t seeds = 400) {
+template <typename History = StreamHistory, typename... Options>
+uint64_t FirstSeedThatShows(std::string_view bug, std::string_view violation, uint64_t seeds = 2000,
+                            const Options&... options) {
   planted_bug = bug;
   for (uint64_t seed = 1; seed <= seeds; ++seed) {
-    const std::string found = StreamHistory(seed).Run();
-    if (!found.empty() && absl::StrContains(found, violation)) return seed;
+    const std::string found = History(seed, options...).Run();
+    if (!found.empty() && absl::StrContains(found, violation)) { std::cout << bug << " SEED " << seed << std::endl; return seed; }
   }
   return 0;
 }
 
-TEST(PlantedBugTest, TheCopiesPassWithEveryBugOff) { EXPECT_EQ(FirstSeedThatShows("", "", 50), 0); }
+TEST(PlantedBugTest, TheCopiesPassWithEveryBugOff) {
+  EXPECT_EQ(FirstSeedThatShows("", "", 50), 0);
+  EXPECT_EQ(FirstSeedThatShows<UnitHistory>("", "", 50), 0);
+}
 
 TEST(PlantedBugTest, BugsInTheReaderAreCaught) {
   EXPECT_GT(FirstSeedThatShows("ReaderAcknowledgesOnArrival", "was lost"), 0);
@@ -37,6 +42,20 @@ TEST(PlantedBugTest, BugsInTheWorkersResumingAreCaught) {
 TEST(PlantedBugTest, BugsInTheWorkersSharingAreCaught) {
   EXPECT_GT(FirstSeedThatShows("WorkerEndsBeforeAllIsAcknowledged", "was lost"), 0);
   EXPECT_GT(FirstSeedThatShows("WorkerNeverRecalls", "never ended"), 0);
+}
+
+TEST(PlantedBugTest, BugsAroundASilentReaderAreCaught) {
+  EXPECT_GT(FirstSeedThatShows("WorkerForgivesAForfeit", "got no error"), 0);
+  EXPECT_GT(FirstSeedThatShows("WorkerReclaimsAtOnce", "while there were more"), 0);
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("WorkerDealsASilentReadersRecordsByItself", "repeated"), 0);
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("ReaderHidesAForfeit", "was repeated"), 0);
+}
+
+TEST(PlantedBugTest, BugsInTheDispatcherAreCaught) {
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("LedgerIgnoresClaims", "was repeated"), 0);
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("LedgerLetsEveryTaskFlush", "short batch"), 0);
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("LedgerLetsEveryTaskFlush", "was lost"), 0);
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("", "", 2000, UnitHistory::Options{.replies_before_commit = true}), 0);
 }
 
 }  // namespace

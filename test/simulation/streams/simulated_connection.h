@@ -41,6 +41,9 @@ class Pipe : public std::enable_shared_from_this<Pipe<Message>> {
   // Nothing more gets through, and neither end is told.
   void Cut() { cut_ = true; }
 
+  // What leaves the queue from now on arrives no sooner than `time`.
+  void Stall(absl::Time time) { last_arrival_ = std::max(last_arrival_, time); }
+
   // The receiver gets `end` in place of the messages that it has not read.
   void Fail(const absl::Status& end) {
     arrived_.clear();
@@ -108,6 +111,12 @@ class SimulatedConnection {
   std::unique_ptr<ConnectionToReader> WorkerEnd() const {
     return std::make_unique<Endpoint<wire::StreamRequest, wire::StreamResponse>>(requests_,
                                                                                  responses_);
+  }
+
+  // Holds back messages until `time`, and neither end is told.
+  void Stall(absl::Time time) const {
+    requests_->Stall(time);
+    responses_->Stall(time);
   }
 
   // Loses all that is on its way. Each end finds out after its own delay.

@@ -21,6 +21,8 @@ class SimulatedLoop final : public Clock {
   }
   ~SimulatedLoop() override {
     loop_->Stop();
+    // What they hold may read this clock as it goes.
+    world_.DropEvents();
     uv_run(&uv_, UV_RUN_DEFAULT);
     ABSL_CHECK_EQ(uv_loop_close(&uv_), 0);
   }
@@ -39,6 +41,12 @@ class SimulatedLoop final : public Clock {
           return done();
         },
         limit);
+  }
+
+  void Pass(absl::Duration time) {
+    bool passed = false;
+    world_.After(time, [&passed] { passed = true; });
+    RunUntil([&passed] { return passed; }, absl::InfiniteDuration());
   }
 
  private:

@@ -1,77 +1,46 @@
 #pragma once
 
-#include <list>
-#include <map>
 #include <memory>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "feedline/wire/tensor.pb.h"
 #include "services/worker/streams/first_come_stream_server.h"
-#include "simulation/streams/simulated_loop.h"
+#include "simulation/streams/paced_source.h"
+#include "simulation/streams/simulated_port.h"
 
 namespace feedline::simulation {
 
 // Stands in for a pipeline. It makes the numbers from `first` to before `last`, each as an element
 // or, now and then, as an error whose message is the number.
-class NumberSource final : public ElementSource, public std::enable_shared_from_this<NumberSource> {
+class NumberSource final : public PacedSource {
  public:
   NumberSource(World& world, const Clock& clock, const std::shared_ptr<MemoryBudget>& budget,
                int64_t first, int64_t last)
-      : ElementSource(std::make_shared<TaskMeter>(first, clock, std::make_shared<WorkTotals>()),
-                      /*max_bytes=*/1 + world.Below(2) * world.Below(200'000)),
-        world_(world),
-        account_(std::make_shared<MemoryBudget::Account>(budget)),
+      : PacedSource(
+            world,
+            {.meter = std::make_shared<TaskMeter>(first, clock, std::make_shared<WorkTotals>()),
+             .budget = budget,
+             .max_bytes = 1 + static_cast<size_t>(world.OneIn(2) ? 0 : world.Below(200'000)),
+             .slowest_us = world.OneIn(2) ? 100 : 30'000}),
         next_(first),
         last_(last) {}
 
-  void Demand() override { MakeNextSoon(); }
-  void Hasten() override { MakeNextSoon(); }
-
  private:
-  void OnRoom() override { MakeNextSoon(); }
-
-  void MakeNextSoon() {
-    if (queue().level().full || std::exchange(making_, true)) return;
-    world_.After(absl::Microseconds(world_.Below(slowest_us_)), [weak = weak_from_this()] {
-      if (const auto self = weak.lock()) self->MakeNext();
-    });
-  }
-
-  void MakeNext() {
-    if (!queue().end().ok()) return;
+  void MakeNext() override {
     if (next_ == last_) {
       queue().Close(absl::OutOfRangeError(""));
       return;
     }
-    making_ = false;
-    Item item{world_.OneIn(50)
-                  ? absl::StatusOr<EncodedElement>(absl::DataLossError(absl::StrCat(next_)))
-                  : Encode(next_)};
-    ++next_;
-    const size_t bytes = item.element.ok() ? item.element->memory_bytes() : 1;
-    if (queue().Push(std::move(item), bytes)) MakeNextSoon();
+    std::string text = absl::StrCat(next_++);
+    const bool as_error = world_.OneIn(50);
+    if (!as_error) text.resize(text.size() + world_.Below(most_padding_), ' ');
+    Give(std::move(text), as_error);
   }
 
-  EncodedElement Encode(int64_t number) {
-    const auto text = std::make_shared<std::string>(absl::StrCat(number));
-    text->resize(text->size() + world_.Below(most_padding_), ' ');
-    const auto size = static_cast<int64_t>(text->size());
-    return {BareElement{{.components = {{wire::DT_UINT8, {size}, {*text}}}, .owner = text},
-                        ElementFormat::kUncompressed,
-                        number,
-                        text->size()},
-            account_->Overdraw(0)};
-  }
-
-  World& world_;
-  const int slowest_us_ = world_.OneIn(2) ? 100 : 30'000;
   const int most_padding_ = world_.OneIn(4) ? 20'000 : 10;
-  const std::shared_ptr<MemoryBudget::Account> account_;
   int64_t next_;
   const int64_t last_;
-  bool making_ = false;
 };
 
 // One run of a worker process with one first-come task. All that serves its streams is real.
@@ -80,30 +49,14 @@ class SimulatedWorker {
   SimulatedWorker(World& world, const SimulatedLoop& loop, int64_t first, int64_t last)
       : first(first),
         last(last),
-        worker_{.uid = first,
-                .clock = &loop,
-                .pool = std::make_shared<BlockingPool>(BlockingPool::Options()),
-                .budget = std::make_shared<MemoryBudget>(world.OneIn(4) ? 50'000 : 1 << 30)},
-        source_(std::make_shared<NumberSource>(world, loop, worker_.budget, first, last)),
+        port_(world, loop, /*uid=*/first,
+              [this](const auto& stream, auto open) { server_->Accept(stream, std::move(open)); }),
+        source_(std::make_shared<NumberSource>(world, loop, port_.budget(), first, last)),
         server_(std::make_shared<FirstComeStreamServer>(
-            TaskContext{loop.loop(), worker_.budget, source_}, [this] { completed = true; })) {
-    // Only large frames and shared memory need the pool, whose threads no seed could repeat.
-    worker_.pool->Stop(absl::ZeroDuration());
-  }
+            TaskContext{loop.loop(), port_.budget(), source_}, [this] { completed = true; })) {}
 
   void Accept(std::unique_ptr<ConnectionToReader> connection) {
-    const auto place = unopened_.insert(
-        unopened_.end(), std::make_shared<ReaderStream>(worker_, std::move(connection)));
-    std::shared_ptr(*place)->Listen([this, place](absl::StatusOr<wire::StreamRequest> request) {
-      const std::shared_ptr<ReaderStream> stream = std::move(*place);
-      unopened_.erase(place);
-      if (!request.ok()) return;
-      // Readers draw their ids from the system, and the server visits them in the order of their
-      // ids.
-      wire::StreamRequest::Open& open = *request->mutable_open();
-      open.set_reader_id(reader_ids_.emplace(open.reader_id(), reader_ids_.size()).first->second);
-      server_->Accept(stream, *std::move(request));
-    });
+    port_.Accept(std::move(connection));
   }
 
   void Stop() {
@@ -111,7 +64,13 @@ class SimulatedWorker {
     server_->Cancel(absl::CancelledError());
   }
 
-  size_t bytes_held() const { return worker_.budget->used(); }
+  size_t bytes_held() const { return port_.budget()->used(); }
+  // Whether it has room for all its elements, and some that it has never dealt.
+  bool has_more() const {
+    const ElementSource::Queue::Level level = source_->queue().level();
+    return port_.budget()->limit() == SimulatedPort::kAmpleMemory &&
+           (!level.closed || level.items > 0);
+  }
 
   const int64_t first;
   const int64_t last;
@@ -119,12 +78,9 @@ class SimulatedWorker {
   bool completed = false;
 
  private:
-  const ReaderStream::Worker worker_;
+  SimulatedPort port_;
   const std::shared_ptr<NumberSource> source_;
   const std::shared_ptr<FirstComeStreamServer> server_;
-  std::map<uint64_t, uint64_t> reader_ids_;
-  // A stream that its own read kept would leak, since a run may end before that read does.
-  std::list<std::shared_ptr<ReaderStream>> unopened_;
 };
 
 }  // namespace feedline::simulation

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/log/globals.h"
+#include "absl/strings/numbers.h"
 #include "simulation/streams/simulated_connection.h"
 #include "simulation/streams/simulated_reader.h"
 #include "simulation/streams/simulated_worker.h"
@@ -17,20 +19,18 @@ namespace feedline::simulation {
 // One epoch that real readers take from real stream servers, under a storm of faults and then in
 // calm. Each element must reach exactly one trainer, with two exceptions. A worker that is killed
 // loses what it has not delivered. A reader that goes silent cannot say what its trainer has taken,
-// so those elements may be repeated.
+// so those elements may be repeated, once the worker has nothing else. Only such a reader may get
+// an error, and it must if it comes back to the worker having used one that another has.
 class StreamHistory {
  public:
-  explicit StreamHistory(uint64_t seed) : world_(seed) {
-    // gRPC would otherwise start and stop with each history's channels.
-    static const Channel kept = Credentials().Connect("127.0.0.1:1");
-  }
+  explicit StreamHistory(uint64_t seed) : world_(seed) {}
 
   ~StreamHistory() {
     for (const Link& link : links_) link.connection.Break({}, {});
     for (Trainer& trainer : trainers_) trainer.finished = true;
     for (auto& reader : readers_) reader.reset();
     for (SimulatedWorker& worker : runs_) worker.Stop();
-    Pass(absl::Seconds(1));
+    loop_.Pass(absl::Seconds(1));
   }
 
   // Returns the first broken promise, or nothing.
@@ -47,11 +47,11 @@ class StreamHistory {
     world_.Every(absl::Milliseconds(5 + world_.Below(world_.OneIn(2) ? 50 : 1000)),
                  [this] { return world_.storm && Strike(); });
     // With the delays below, a mild fault keeps no reader away for as long as a worker waits.
-    Pass(absl::Milliseconds(world_.Below(5000)));
+    loop_.Pass(absl::Milliseconds(world_.Below(5000)));
     world_.storm = false;
     const auto over = [this] { return std::ranges::all_of(trainers_, &Trainer::finished); };
     world_.Expect(loop_.RunUntil(over, absl::Minutes(3)), "the epoch never ended");
-    Pass(absl::Seconds(2));
+    loop_.Pass(absl::Seconds(2));
     absl::SetMinLogLevel(log_level);
     Check();
     return world_.violation;
@@ -75,12 +75,6 @@ class StreamHistory {
     SimulatedConnection connection;
   };
 
-  void Pass(absl::Duration time) {
-    bool passed = false;
-    world_.After(time, [&passed] { passed = true; });
-    loop_.RunUntil([&passed] { return passed; }, absl::InfiniteDuration());
-  }
-
   absl::Duration UpTo(int most_ms) { return absl::Milliseconds(world_.Below(most_ms)); }
   static std::string Address(int slot) { return absl::StrCat("127.0.0.1:", slot + 1); }
 
@@ -102,18 +96,37 @@ class StreamHistory {
       if (world_.now() < trainer.cut_off_until) {
         connection.Break(UpTo(100), {});
       } else {
+        if (!world_.storm && reader == trainer.reader && HasUsedForfeited(reader, *workers_[slot]))
+          owed_errors_.try_emplace(reader, world_.now());
         workers_[slot]->Accept(connection.WorkerEnd());
         links_.push_back({reader, slot, connection});
       }
       return connection.ReaderEnd();
     };
-    readers_.push_back(std::make_unique<SimulatedReader>(world_, loop_, dial));
+    readers_.push_back(
+        std::make_unique<SimulatedReader>(world_, loop_, NewSimulatedRuntime(loop_, dial)));
+  }
+
+  // Whether the reader has used an element of this worker that went to a reader in good standing.
+  bool HasUsedForfeited(size_t reader, const SimulatedWorker& worker) const {
+    const auto is_heard = [this](size_t taker) { return !silent_.contains(taker); };
+    return silent_.contains(reader) &&
+           std::any_of(takers_.begin() + worker.first, takers_.begin() + worker.last,
+                       [&](const std::vector<size_t>& takers) {
+                         return std::ranges::count(takers, reader) > 0 &&
+                                std::ranges::any_of(takers, is_heard);
+                       });
   }
 
   // Stands in for the dispatcher.
   bool SendNews() {
     wire::ClientHeartbeatResponse news;
-    news.set_iteration_finished(std::ranges::all_of(workers_, &SimulatedWorker::completed));
+    // The end could overtake a worker's error, which only an epoch of units rules out.
+    const bool errors_under_way = std::ranges::any_of(owed_errors_, [this](const auto& owed) {
+      return world_.now() < owed.second + absl::Seconds(1);
+    });
+    news.set_iteration_finished(!errors_under_way &&
+                                std::ranges::all_of(workers_, &SimulatedWorker::completed));
     for (int slot = 0; slot < std::ssize(workers_); ++slot) {
       wire::TaskInfo& task = *news.add_task_info();
       task.set_task_id(slot);
@@ -127,19 +140,39 @@ class StreamHistory {
 
   void Train(Trainer& trainer) {
     world_.Every(absl::Milliseconds(2 + world_.Below(40)), [this, &trainer] {
-      for (int burst = world_.Below(5); burst > 0 && !trainer.finished && MayStep(trainer);
-           --burst) {
-        const int64_t number = readers_[trainer.reader]->Take();
-        trainer.finished = number == SimulatedReader::kEnd;
-        if (number < 0) break;
-        world_.Note(absl::StrCat("reader ", trainer.reader, " hands over ", number));
-        takers_.at(number).push_back(trainer.reader);
-        ++trainer.steps;
-        longest_gap_ =
-            std::max(longest_gap_, world_.now() - std::exchange(last_step_, world_.now()));
-      }
+      int burst = world_.Below(5);
+      while (burst-- > 0 && !trainer.finished && MayStep(trainer) && Step(trainer)) continue;
       return !trainer.finished;
     });
+  }
+
+  // Returns whether the trainer got an element.
+  bool Step(Trainer& trainer) {
+    std::string text;
+    const absl::StatusOr<Reader::Step> step = readers_[trainer.reader]->Take(text);
+    if (!step.ok()) {
+      world_.Expect(absl::IsDataLoss(step.status()) && silent_.contains(trainer.reader) &&
+                        absl::StrContains(step.status().message(), "has used too"),
+                    absl::StrCat("a reader failed: ", step.status().ToString()));
+      owed_errors_.erase(trainer.reader);
+      trainer.finished = !world_.violation.empty();
+      if (!trainer.finished) CloseReader(trainer);
+      return false;
+    }
+    trainer.finished = *step == Reader::Step::kEnd;
+    if (*step != Reader::Step::kElement) return false;
+    int64_t number = 0;
+    ABSL_CHECK(absl::SimpleAtoi(text, &number));
+    world_.Note(absl::StrCat("reader ", trainer.reader, " hands over ", number));
+    for (const SimulatedWorker* worker : workers_) {
+      world_.Expect(number < worker->first || number >= worker->last || takers_[number].empty() ||
+                        !worker->has_more(),
+                    "a silent reader's element went to another while there were more");
+    }
+    takers_.at(number).push_back(trainer.reader);
+    ++trainer.steps;
+    longest_gap_ = std::max(longest_gap_, world_.now() - std::exchange(last_step_, world_.now()));
+    return true;
   }
 
   // Trainers in lockstep wait for each other at each step, as in an all-reduce.
@@ -198,10 +231,12 @@ class StreamHistory {
   void CloseReader(Trainer& trainer) {
     const size_t old = trainer.reader;
     world_.Note(absl::StrCat("reader ", old, " closes"));
-    world_.After(absl::Seconds(1), [this, old, giving_back = readers_[old]->Close()] {
+    const Scope::Hold hold = std::make_shared<int>();
+    readers_[old]->Close(hold);
+    world_.After(absl::Milliseconds(500), [this, old, giving_back = std::weak_ptr(hold)] {
       if (!giving_back.expired()) silent_.insert(old);
-      readers_[old].reset();
     });
+    world_.After(absl::Seconds(1), [this, old] { readers_[old].reset(); });
     ReplaceReader(trainer);
   }
 
@@ -227,6 +262,7 @@ class StreamHistory {
   }
 
   void Check() {
+    world_.Expect(owed_errors_.empty(), "a reader that used what others were given got no error");
     world_.Expect(harsh_ || !silent_.empty() || longest_gap_ < StreamServer::kResumePatience,
                   "the epoch stalled until a worker lost patience with a reader that was in reach");
     for (const SimulatedWorker& worker : runs_) {
@@ -258,6 +294,8 @@ class StreamHistory {
   std::vector<Link> links_;
   // The readers that were out of reach for longer than a worker need wait.
   std::set<size_t> silent_;
+  // Since when each of these readers has had an error coming.
+  std::map<size_t, absl::Time> owed_errors_;
   // For each number, the readers that handed it to their trainers.
   std::vector<std::vector<size_t>> takers_;
   // The last time that any trainer got an element, and the longest wait for one.
