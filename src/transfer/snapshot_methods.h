@@ -15,8 +15,8 @@ inline constexpr Method<wire::SnapshotPath, wire::GetSnapshotStreamsResponse> kG
 inline constexpr Method<wire::Empty, wire::GetSnapshotTaskProgressesResponse>
     kGetSnapshotTaskProgresses{"/tensorflow.data.WorkerService/GetSnapshotTaskProgresses"};
 
-inline constexpr Method<wire::LeaseSnapshotSplitsRequest, wire::LeaseSnapshotSplitsResponse>
-    kLeaseSnapshotSplits{"/feedline.DispatcherExtension/LeaseSnapshotSplits"};
+inline constexpr Method<wire::SnapshotLedgerRequest, wire::SnapshotLedgerResponse>
+    kUseSnapshotLedger{"/feedline.DispatcherExtension/UseSnapshotLedger"};
 inline constexpr Method<wire::SyncSnapshotSplitsRequest, wire::Empty> kSyncSnapshotSplits{
     "/feedline.DispatcherExtension/SyncSnapshotSplits"};
 inline constexpr Method<wire::SnapshotPath, wire::SnapshotStatus> kDescribeSnapshot{

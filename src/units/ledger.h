@@ -53,6 +53,7 @@ class UnitLedger {
   absl::Status failure() const;
   const wire::UnitCounts& counts() const { return totals_.counts(); }
   std::optional<double> progress() const { return dealer_.progress(); }
+  const stored::UnitCursor& cursor() const { return cursor_; }
   bool all_dealt() const { return dealer_.done(); }
 
   // Names each record that has changed since the last call. `fill` is null for one that is erased.

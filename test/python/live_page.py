@@ -162,5 +162,5 @@ def worker(address, state="PRESENT", tags=(), **load):
 
 
 def snapshot(path, state, **fields):
-    counts = ["streams_open", "streams_done", "splits_dealt", "elements", "bytes"]
+    counts = ["streams_open", "streams_done", "splits_dealt", "units_redone", "elements", "bytes"]
     return {"path": path, "state": state, "note": ""} | dict.fromkeys(counts, 0) | fields

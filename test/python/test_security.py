@@ -185,7 +185,7 @@ def test_outsiders_are_told_what_they_lack(guarded, secrets, tmp_path):
 def test_no_method_answers_without_the_token(secrets):
     assert len(METHODS) > 20
     names = {method.rpartition("/")[2] for method in METHODS}
-    assert {"RegisterTask", "Snapshot", "LeaseSnapshotSplits", "GetSnapshotTaskProgresses"} <= names
+    assert {"RegisterTask", "Snapshot", "UseSnapshotLedger", "GetSnapshotTaskProgresses"} <= names
     with Cluster(token_file=secrets["token_file"]) as cluster:
         worker = cluster.add_worker(token_file=secrets["token_file"])
         with (

@@ -171,6 +171,7 @@ std::string DescribeSnapshot(const wire::SnapshotStatus& snapshot) {
       Plural(snapshot.elements(), "element"), ", ",
       FormatBytes(static_cast<double>(snapshot.bytes())), "; ", snapshot.streams_done(), " of ",
       Plural(snapshot.streams_done() + snapshot.streams_open(), "stream"), " done",
+      snapshot.units_redone() > 0 ? "; " + Plural(snapshot.units_redone(), "unit") + " redone" : "",
       snapshot.note().empty() ? "" : ". " + Printable(snapshot.note(), kSentenceBytes), "\n");
 }
 

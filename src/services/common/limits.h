@@ -59,7 +59,6 @@ inline constexpr size_t kElementSpecBytes = size_t{1} << 20U;
 // Each pass over a source is a folder in every stream. One request may skip only so many.
 inline constexpr int64_t kSnapshotPasses = 1'000'000;
 inline constexpr int64_t kSkippedPasses = 1000;
-inline constexpr int64_t kSnapshotLeaseSplits = 1024;
 inline constexpr size_t kSnapshotErrorBytes = 3072;
 
 // The most of a worker's memory that one reader's window may take, and its transport again.

@@ -343,6 +343,7 @@ function snapshotRow(snapshot) {
   const figures = phrase(
     `${total > 0 ? `${whole(dealt)} of ${count(total, "split")}` : count(dealt, "split")} dealt`,
     `${count(snapshot.streams_open, "stream")} open, ${whole(snapshot.streams_done)} done`,
+    snapshot.units_redone > 0 && `${count(snapshot.units_redone, "unit")} redone`,
     snapshot.elements > 0 && `${count(snapshot.elements, "element")} in ${bytes(snapshot.bytes)}`);
   return h("li", { key: path },
     h(`span.dot.${snapshotTone(snapshot)}`, {}, words(state)),

@@ -83,8 +83,14 @@ Dispatcher::Dispatcher(const DispatcherConfig& config, const Environment& enviro
       attendance_(control_),
       waiting_room_(control_),
       rendezvous_(control_, service, config, loaded.cluster),
-      snapshots_(control_, service, config, environment.engine, loaded.snapshots,
-                 [this](auto& address) { return state().workers().IsAbsentOrUnknown(address); }),
+      snapshots_(
+          control_, service, config, environment.engine, loaded.snapshots,
+          [this](auto& address) { return state().workers().IsAbsentOrUnknown(address); },
+          [this] {
+            const WorkerTable& workers = state().workers();
+            return snapshot::Workforce{static_cast<int64_t>(workers.present()),
+                                       workers.HasFeedline(), workers.HasStock()};
+          }),
       watch_(
           control_, MethodTable::Of(service).credentials(),
           MillisecondsOr(config.exit_when_idle_ms, absl::InfiniteDuration()),

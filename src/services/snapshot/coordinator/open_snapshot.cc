@@ -1,5 +1,6 @@
 #include "services/snapshot/coordinator/open_snapshot.h"
 
+#include <random>
 #include <tuple>
 #include <utility>
 
@@ -9,12 +10,16 @@
 #include "absl/strings/numbers.h"
 #include "engine/files.h"
 #include "engine/graph.h"
+#include "engine/units.h"
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/snapshot/coordinator/confinement.h"
+#include "services/snapshot/coordinator/split_log.h"
+#include "services/snapshot/coordinator/unit_log.h"
 #include "services/snapshot/format/record_format.h"
 #include "services/snapshot/format/snapshot_folder.h"
 #include "transfer/datasets/element_spec.h"
+#include "units/wire_format.h"
 
 namespace feedline::snapshot {
 namespace {
@@ -96,6 +101,53 @@ absl::StatusOr<bool> ClearPath(const OpenPlan& plan, Files& files) {
   return false;
 }
 
+// Returns nullopt for splits. Only TensorFlow's workers, and engines that give no plan, need those.
+absl::StatusOr<std::optional<wire::UnitTerms>> ChooseTerms(const OpenPlan& plan, Engine& engine,
+                                                           const PreparedGraph& graph) {
+  const bool splits_are_safe = graph.split_hazard.empty();
+  if (plan.workers.has_stock && splits_are_safe) return std::nullopt;
+  if (plan.workers.only_stock()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "All workers are TensorFlow's, which would not save this pipeline's local result: ",
+        graph.split_hazard, ". Start a Feedline worker, and save it again."));
+  }
+  absl::StatusOr<std::optional<UnitPlan>> units = std::nullopt;
+  if (auto* planner = dynamic_cast<UnitEngine*>(&engine); planner != nullptr)
+    FL_RETURN_IF_ERROR(plan.guard_build([&] { units = planner->PlanUnits({graph.bytes}); }));
+  FL_RETURN_IF_ERROR(units.status());
+  if (const std::optional<UnitPlan>& division = *units; division.has_value()) {
+    wire::UnitTerms terms;
+    *terms.mutable_plan() = ToWire(*division);
+    std::random_device device;
+    terms.set_entropy(std::uniform_int_distribution<uint64_t>()(device));
+    terms.set_allow_differing_replay(plan.allow_differing_replay);
+    return terms;
+  }
+  if (splits_are_safe) return std::nullopt;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "The dispatcher's engine would not save this pipeline's local result: ", graph.split_hazard,
+      ". Save it on servers that have the default engine."));
+}
+
+absl::StatusOr<SplitSources> MakeSources(const OpenPlan& plan, Engine& engine,
+                                         const PreparedGraph& graph) {
+  absl::StatusOr<SplitSources> sources;
+  FL_RETURN_IF_ERROR(plan.guard_build([&] { sources = engine.MakeSplitSources(graph.bytes); }));
+  if (!sources.ok() || std::ssize(*sources) <= limits::kSplitSources) return sources;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "The dataset has ", sources->size(), " sources. Use at most ", limits::kSplitSources, "."));
+}
+
+// Until a snapshot has a stream, nothing relies on its log, which is made afresh.
+absl::Status RecoverLog(Files& files, const Layout& layout,
+                        const std::optional<wire::UnitTerms>& terms, const OpenedSnapshot& opened) {
+  if (opened.streams.empty()) {
+    FL_RETURN_IF_ERROR(RemoveLogs(files, layout));
+    if (terms.has_value()) FL_RETURN_IF_ERROR(UnitLog::Create(files, layout, *terms));
+  }
+  return opened.log->Recover(opened.streams);
+}
+
 }  // namespace
 
 absl::StatusOr<CheckedRequest> InspectRequest(wire::SnapshotRequest request, Engine& engine,
@@ -153,24 +205,26 @@ absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine
     }
     FL_ASSIGN_OR_RETURN(*opened.definition.mutable_metadata(), ReadMetadata(*files, layout));
     FL_ASSIGN_OR_RETURN(stored_graph, ReadGraph(*files, layout));
+    FL_ASSIGN_OR_RETURN(opened.streams, FindStreams(*files, layout));
   }
   FL_ASSIGN_OR_RETURN(const PreparedGraph graph,
                       PrepareGraph(request != nullptr ? request->dataset().graph() : stored_graph));
   engine.WarmUp(graph.bytes);
-  absl::StatusOr<SplitSources> sources;
-  FL_RETURN_IF_ERROR(plan.guard_build([&] { sources = engine.MakeSplitSources(graph.bytes); }));
-  FL_RETURN_IF_ERROR(sources.status());
-  if (std::ssize(*sources) > limits::kSplitSources) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "The dataset has ", sources->size(), " sources. Use at most ", limits::kSplitSources, "."));
+  FL_ASSIGN_OR_RETURN(const std::optional<wire::UnitTerms> terms,
+                      opened.streams.empty() ? ChooseTerms(plan, engine, graph)
+                                             : UnitLog::ReadTerms(*files, layout));
+  if (terms.has_value()) {
+    opened.definition.set_has_units(true);
+    opened.log = std::make_shared<UnitLog>(files, layout, *terms);
+  } else {
+    FL_ASSIGN_OR_RETURN(SplitSources sources, MakeSources(plan, engine, graph));
+    opened.definition.set_num_sources(std::ssize(sources));
+    opened.log = std::make_shared<SplitLog>(files, layout, std::move(sources), !graph.may_repeat);
   }
-  opened.definition.set_num_sources(std::ssize(*sources));
   if (request != nullptr) FL_RETURN_IF_ERROR(CreateSnapshot(*files, layout, *request));
-  opened.log = std::make_shared<SplitLog>(files, layout, *std::move(sources));
-  const absl::Status recovered = opened.log->Recover(opened.streams);
+  const absl::Status recovered = RecoverLog(*files, layout, terms, opened);
   if (!recovered.ok() && create) RemoveTree(*files, plan.path).IgnoreError();
   FL_RETURN_IF_ERROR(recovered);
-  if (!graph.may_repeat) opened.splits_total = opened.log->splits_in_a_pass();
   return opened;
 }
 

@@ -10,9 +10,9 @@
 
 #include "feedline/engine.h"
 #include "feedline/wire/snapshot.pb.h"
-#include "services/snapshot/coordinator/split_log.h"
+#include "services/snapshot/coordinator/deal_log.h"
 
-// The dispatcher's blocking steps towards a snapshot that it can deal splits of.
+// The dispatcher's blocking steps towards a snapshot that it can deal the work of.
 namespace feedline::snapshot {
 
 // A request that is well formed, for a path that is allowed.
@@ -31,6 +31,15 @@ absl::StatusOr<CheckedRequest> InspectRequest(wire::SnapshotRequest request, Eng
 // Refuses to resume. `only_by_chance` says that the unseeded fingerprints are equal.
 absl::Status AnotherPipeline(std::string_view path, bool only_by_chance = false);
 
+// The workers that are present.
+struct Workforce {
+  bool only_stock() const { return has_stock && !has_feedline; }
+
+  int64_t size = 0;
+  bool has_feedline = false;
+  bool has_stock = false;
+};
+
 struct OpenPlan {
   std::string path;
   // Absent to carry on with what is there.
@@ -39,6 +48,9 @@ struct OpenPlan {
   bool interrupted_before = false;
   // Must run its argument, which builds the dataset and so could crash the process.
   std::function<absl::Status(absl::FunctionRef<void()>)> guard_build;
+  // These two decide how the snapshot is divided, until it has a stream.
+  Workforce workers;
+  bool allow_differing_replay = false;
 };
 
 struct OpenedSnapshot {
@@ -49,8 +61,7 @@ struct OpenedSnapshot {
   Tally total;
   wire::SnapshotTaskDef definition;
   std::vector<FoundStream> streams;
-  std::shared_ptr<SplitLog> log;
-  std::optional<int64_t> splits_total;
+  std::shared_ptr<DealLog> log;
 };
 
 absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine);

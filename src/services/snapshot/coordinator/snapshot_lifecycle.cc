@@ -39,6 +39,13 @@ absl::Status AwaitDurable(EventLoop& loop, Journal* journal, Callback change) {
   return *outcome;
 }
 
+absl::StatusOr<snapshot::Tally> Complete(const snapshot::DealLog& log, Engine& engine,
+                                         const std::string& path) {
+  FL_RETURN_IF_ERROR(log.CheckWhole());
+  FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, path));
+  return snapshot::MarkSnapshotDone(*files, {path});
+}
+
 }  // namespace
 
 void SnapshotManager::Start() {
@@ -130,6 +137,8 @@ void SnapshotManager::Open(snapshot::OpenPlan plan) {
   assignments_.Suspend(plan.path);
   if (!ticking_) Tick();
   plan.guard_build = GuardFor(plan.path);
+  plan.workers = workforce_();
+  plan.allow_differing_replay = allow_differing_replay_;
   Live& live = live_.at(plan.path);
   live.opened = true;
   live.files.Run(
@@ -172,7 +181,7 @@ void SnapshotManager::OnOpened(const std::string& path,
   Live& live = live_.at(path);
   if (opened.ok()) live.log = std::move(opened->log);
   if (stopping_) {
-    CloseSplitLog(live);
+    CloseLog(live);
     return;
   }
   stored::Snapshot& record = records_.at(path);
@@ -191,7 +200,6 @@ void SnapshotManager::OnOpened(const std::string& path,
       ABSL_LOG(INFO) << (opened->existed ? "Resuming" : "Beginning") << " the snapshot at " << path;
       *record.mutable_metadata() = opened->definition.metadata();
       Store(path);
-      live.splits_total = opened->splits_total;
       live.sources = std::deque<SerialExecutor>(opened->definition.num_sources());
       const absl::Time patient_until =
           record.taken_over() ? control_.Now() + takeover_patience_ : absl::InfinitePast();
@@ -228,11 +236,15 @@ void SnapshotManager::OnFault(const std::string& path, const absl::Status& fault
     return;
   }
   ABSL_LOG(WARNING) << "Will read the snapshot at " << path << " again, after: " << fault;
-  CloseSplitLog(live);
+  Reopen(path, kFirstReopeningPause * (1 << live.reopenings++));
+}
+
+void SnapshotManager::Reopen(const std::string& path, absl::Duration pause) {
+  Live& live = live_.at(path);
+  CloseLog(live);
   live.steady = false;
   assignments_.Suspend(path);
-  control_.loop().PostAfter(kFirstReopeningPause * (1 << live.reopenings++),
-                            [this, path] { Open({.path = path}); });
+  control_.loop().PostAfter(pause, [this, path] { Open({.path = path}); });
 }
 
 void SnapshotManager::Finish(const std::string& path, const Waiter& waiter) {
@@ -241,9 +253,7 @@ void SnapshotManager::Finish(const std::string& path, const Waiter& waiter) {
   live.files.Run(control_.pool,
                  [this, path, waiter, log = live.log, engine = engine_, loops = control_.loops] {
                    log->Close();
-                   const auto files = FilesFor(*engine, path);
-                   const absl::StatusOr<snapshot::Tally> total =
-                       files.ok() ? snapshot::MarkSnapshotDone(**files, {path}) : files.status();
+                   const absl::StatusOr<snapshot::Tally> total = Complete(*log, *engine, path);
                    loops->control().Post([this, path, waiter, log, total] {
                      if (!IsCurrent(path, log)) return;
                      if (total.ok()) {
@@ -313,7 +323,7 @@ void SnapshotManager::Retire(const std::string& path, const absl::Status& outcom
   Store(path);
   ABSL_LOG_IF(INFO, outcome.ok()) << "The snapshot at " << path << " is done";
   ABSL_LOG_IF(WARNING, !outcome.ok()) << "The snapshot at " << path << " has failed: " << outcome;
-  CloseSplitLog(live_.at(path));
+  CloseLog(live_.at(path));
   Remove(path);
   while (ended_.size() > limits::kEndedSnapshots) Forget(ended_.extract(ended_.begin()).mapped());
 }
@@ -324,7 +334,7 @@ void SnapshotManager::Remove(const std::string& path) {
   live_.erase(path);
 }
 
-void SnapshotManager::CloseSplitLog(Live& live) {
+void SnapshotManager::CloseLog(Live& live) {
   if (live.log != nullptr)
     live.files.Run(control_.pool, [log = std::exchange(live.log, nullptr)] { log->Close(); });
 }

@@ -7,6 +7,8 @@
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/common/settings.h"
+#include "services/snapshot/coordinator/split_log.h"
+#include "services/snapshot/coordinator/unit_log.h"
 #include "transfer/snapshot_methods.h"
 
 namespace feedline {
@@ -14,6 +16,7 @@ namespace {
 
 using snapshot::SplitLog;
 using snapshot::StreamAssignments;
+using snapshot::UnitLog;
 
 constexpr int64_t kDefaultStreamsPerWorker = 3;
 // Three heartbeats of TensorFlow's workers.
@@ -53,10 +56,13 @@ absl::StatusOr<StreamAssignments::Heartbeat> DecodeHeartbeat(
 
 SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
                                  const DispatcherConfig& config, std::shared_ptr<Engine> engine,
-                                 const Records& saved, StreamAssignments::IsAbsent is_absent)
+                                 const Records& saved, StreamAssignments::IsAbsent is_absent,
+                                 std::function<snapshot::Workforce()> workforce)
     : control_(control),
       engine_(std::move(engine)),
       root_(config.snapshot_root),
+      allow_differing_replay_(config.allow_differing_replay),
+      workforce_(std::move(workforce)),
       takeover_patience_(MillisecondsOr(config.worker_timeout_ms, kDefaultTakeoverPatience)),
       assignments_(config.worker_max_concurrent_snapshots > 0
                        ? config.worker_max_concurrent_snapshots
@@ -81,20 +87,30 @@ SnapshotManager::SnapshotManager(ControlLoop& control, Service& service,
   AddHandlers(service);
 }
 
-template <typename Response, typename Work>
-void SnapshotManager::AskSplitLog(const std::string& path, std::optional<int64_t> source,
-                                  Call<Response> call, Work work) {
+template <typename Log>
+absl::StatusOr<std::shared_ptr<Log>> SnapshotManager::FindLog(const std::string& path) const {
+  const auto live = live_.find(path);
+  if (live == live_.end()) {
+    if (!DescribeOne(path).ok()) return UnknownSnapshot(path);
+    return absl::InternalError(absl::StrCat(
+        "The snapshot at ", path, " has ended, so the assignment is no longer available."));
+  }
+  if (live->second.log == nullptr)
+    return absl::UnavailableError(
+        absl::StrCat("The dispatcher is still reading the snapshot at ", path, "."));
+  if (auto log = std::dynamic_pointer_cast<Log>(live->second.log)) return log;
+  return absl::FailedPreconditionError(
+      absl::StrCat("The snapshot at ", path,
+                   " is not divided as the worker expects. Run the same release everywhere."));
+}
+
+template <typename Log, typename Response, typename Work>
+void SnapshotManager::AskLog(const std::string& path, std::optional<int64_t> source,
+                             Call<Response> call, Work work) {
+  const absl::StatusOr<std::shared_ptr<Log>> found = FindLog<Log>(path);
   const auto executor = [&]() -> absl::StatusOr<SerialExecutor*> {
-    const auto found = live_.find(path);
-    if (found == live_.end()) {
-      if (!DescribeOne(path).ok()) return UnknownSnapshot(path);
-      return absl::InternalError(absl::StrCat(
-          "The snapshot at ", path, " has ended, so the assignment is no longer available."));
-    }
-    Live& live = found->second;
-    if (live.log == nullptr)
-      return absl::UnavailableError(
-          absl::StrCat("The dispatcher is still reading the snapshot at ", path, "."));
+    FL_RETURN_IF_ERROR(found.status());
+    Live& live = live_.at(path);
     if (source.has_value() && (*source < 0 || *source >= std::ssize(live.sources))) {
       return absl::InvalidArgumentError(absl::StrCat(
           "source_index is ", *source, ", but the dataset has ", live.sources.size(), " sources."));
@@ -108,8 +124,8 @@ void SnapshotManager::AskSplitLog(const std::string& path, std::optional<int64_t
     std::move(call).Fail(executor.status());
     return;
   }
-  // The split log's files are its own journal, so the answer need not come back to the loop.
-  (*executor)->Run(control_.pool, [this, path, loops = control_.loops, log = live_.at(path).log,
+  // The log's files are its own journal, so the answer need not come back to the loop.
+  (*executor)->Run(control_.pool, [this, path, loops = control_.loops, log = *found,
                                    call = std::move(call), work = std::move(work)]() mutable {
     if (call.cancelled()) return;
     const absl::StatusOr<Response> response = work(*log);
@@ -121,8 +137,24 @@ void SnapshotManager::AskSplitLog(const std::string& path, std::optional<int64_t
   });
 }
 
+// Requests are taken here and stored on the pool, so those that come during one write share the
+// next.
+void SnapshotManager::UseLedger(const wire::SnapshotLedgerRequest& request,
+                                Call<wire::SnapshotLedgerResponse> call) {
+  const auto found = FindLog<UnitLog>(request.base_path());
+  absl::StatusOr<UnitLog::Answer> answer =
+      found.ok() ? (*found)->Take(request, workforce_().size) : found.status();
+  AskLog<UnitLog>(
+      request.base_path(), std::nullopt, std::move(call),
+      [answer = std::move(answer)](UnitLog& log) -> absl::StatusOr<wire::SnapshotLedgerResponse> {
+        FL_RETURN_IF_ERROR(answer.status());
+        FL_RETURN_IF_ERROR(log.Store(answer->revision));
+        return answer->response;
+      });
+}
+
 bool SnapshotManager::IsCurrent(const std::string& path,
-                                const std::shared_ptr<SplitLog>& log) const {
+                                const std::shared_ptr<snapshot::DealLog>& log) const {
   const auto live = live_.find(path);
   return live != live_.end() && live->second.log == log;
 }
@@ -133,31 +165,17 @@ void SnapshotManager::AddHandlers(Service& service) {
     Inspect(std::move(request), std::move(call), is_new);
   });
   control_.Serve(service, methods::kGetSnapshotSplit, [this](const auto& wanted, auto call) {
-    wire::LeaseSnapshotSplitsRequest request;
-    *request.mutable_wanted() = wanted;
-    AskSplitLog(wanted.base_path(), wanted.source_index(), std::move(call),
-                [request](SplitLog& log) -> absl::StatusOr<wire::GetSnapshotSplitResponse> {
-                  FL_ASSIGN_OR_RETURN(const auto lease, log.Deal(request));
-                  wire::GetSnapshotSplitResponse response;
-                  response.set_local_split_index(lease.first_index());
-                  if (lease.splits().empty()) {
-                    response.set_end_of_splits(true);
-                  } else {
-                    response.set_split(lease.splits(0));
-                  }
-                  return response;
-                });
+    AskLog<SplitLog>(wanted.base_path(), wanted.source_index(), std::move(call),
+                     [wanted](SplitLog& log) { return log.Deal(wanted); });
   });
-  control_.Serve(service, methods::kLeaseSnapshotSplits, [this](const auto& request, auto call) {
-    AskSplitLog(request.wanted().base_path(), request.wanted().source_index(), std::move(call),
-                [request](SplitLog& log) { return log.Deal(request); });
-  });
+  control_.Serve(service, methods::kUseSnapshotLedger,
+                 std::bind_front(&SnapshotManager::UseLedger, this));
   control_.Serve(service, methods::kSyncSnapshotSplits, [this](const auto& request, auto call) {
-    AskSplitLog(request.base_path(), std::nullopt, std::move(call),
-                [request](SplitLog& log) -> absl::StatusOr<wire::Empty> {
-                  FL_RETURN_IF_ERROR(log.Sync(request));
-                  return wire::Empty();
-                });
+    AskLog<SplitLog>(request.base_path(), std::nullopt, std::move(call),
+                     [request](SplitLog& log) -> absl::StatusOr<wire::Empty> {
+                       FL_RETURN_IF_ERROR(log.Sync(request));
+                       return wire::Empty();
+                     });
   });
   control_.Serve(service, methods::kGetSnapshotStreams, [this](const auto& request, auto call) {
     WhenSteady(request.path(), std::move(call), &SnapshotManager::ListStreams);
@@ -176,6 +194,11 @@ void SnapshotManager::Answer(const wire::WorkerHeartbeatRequest& request,
   if (live_.empty()) {
     control_.Reply(std::move(call), std::move(response));
     return;
+  }
+  // These were divided before any worker was there, and must now be divided another way.
+  if (workforce_().only_stock()) {
+    for (const std::string& path : assignments_.AwaitingFeedlineWorkers())
+      Reopen(path, absl::ZeroDuration());
   }
   absl::StatusOr<StreamAssignments::Heartbeat> worker = DecodeHeartbeat(request);
   const absl::StatusOr<bool> eager =
@@ -248,9 +271,7 @@ absl::StatusOr<wire::SnapshotStatus> SnapshotManager::DescribeOne(const std::str
   const auto live = live_.find(path);
   if (live == live_.end()) return record->second.status();
   wire::SnapshotStatus status = assignments_.Describe(path);
-  if (live->second.log != nullptr) status.set_splits_dealt(live->second.log->dealt());
-  if (const auto& total = live->second.splits_total; total.has_value())
-    status.set_splits_total(*total);
+  if (live->second.log != nullptr) live->second.log->Describe(status);
   return status;
 }
 
@@ -324,7 +345,7 @@ void SnapshotManager::CancelWaits() {
   for (auto& [path, live] : live_) {
     live.begin_calls.clear();
     live.waiting.clear();
-    CloseSplitLog(live);
+    CloseLog(live);
   }
 }
 

@@ -26,7 +26,7 @@
 namespace feedline {
 
 // The dispatcher's side of distributed snapshots. It carries requests to the stream assignments and
-// to each snapshot's split log, and their file work to the pool. Used only on the control loop,
+// to each snapshot's log, and their file work to the pool. Used only on the control loop,
 // once constructed.
 class SnapshotManager {
  public:
@@ -36,7 +36,8 @@ class SnapshotManager {
   // Adds its methods to `service`. `saved` holds its own records.
   SnapshotManager(ControlLoop& control, Service& service, const DispatcherConfig& config,
                   std::shared_ptr<Engine> engine, const Records& saved,
-                  snapshot::StreamAssignments::IsAbsent is_absent);
+                  snapshot::StreamAssignments::IsAbsent is_absent,
+                  std::function<snapshot::Workforce()> workforce);
 
   // Call it once peers can be heard.
   void Start();
@@ -61,8 +62,7 @@ class SnapshotManager {
   // This is what the manager keeps for a snapshot that is being written.
   struct Live {
     // Null while the folder is being read.
-    std::shared_ptr<snapshot::SplitLog> log;
-    std::optional<int64_t> splits_total;
+    std::shared_ptr<snapshot::DealLog> log;
     // Sources have an executor each, since one may block for any time.
     SerialExecutor files;
     std::deque<SerialExecutor> sources;
@@ -74,7 +74,7 @@ class SnapshotManager {
     std::vector<Callback> waiting;
     // Open has been called.
     bool opened = false;
-    // Since a split was last dealt.
+    // Since work was last dealt.
     int reopenings = 0;
     int64_t dealt_at_fault = 0;
   };
@@ -89,6 +89,7 @@ class SnapshotManager {
   std::function<absl::Status(absl::FunctionRef<void()>)> GuardFor(const std::string& path);
   void OnOpened(const std::string& path, absl::StatusOr<snapshot::OpenedSnapshot> opened);
   void OnFault(const std::string& path, const absl::Status& fault, const Waiter& waiter = nullptr);
+  void Reopen(const std::string& path, absl::Duration pause);
   void Finish(const std::string& path, const Waiter& waiter);
   void Fail(const std::string& path, const absl::Status& failure, const Waiter& waiter = nullptr);
   void WriteErrorFile(const std::string& path, SerialExecutor executor, int tries_left,
@@ -96,7 +97,7 @@ class SnapshotManager {
   void Retire(const std::string& path, const absl::Status& outcome,
               std::optional<snapshot::Tally> total);
   void Remove(const std::string& path);
-  void CloseSplitLog(Live& live);
+  void CloseLog(Live& live);
   void Store(const std::string& path);
   void Forget(const std::string& path);
 
@@ -109,19 +110,26 @@ class SnapshotManager {
   template <typename Response, typename Take>
   void WhenSteady(const std::string& path, Call<Response> call, Take take);
   void WakeWaiting(Live& live);
-  // `work` takes the split log, and returns the response or an error. It runs on the source's
-  // executor, or without one on that of the files.
-  template <typename Response, typename Work>
-  void AskSplitLog(const std::string& path, std::optional<int64_t> source, Call<Response> call,
-                   Work work);
-  // Whether news from a job that used `split log` still applies.
-  bool IsCurrent(const std::string& path, const std::shared_ptr<snapshot::SplitLog>& log) const;
+  // Fails unless the snapshot is being written, and its log is of this kind.
+  template <typename Log>
+  absl::StatusOr<std::shared_ptr<Log>> FindLog(const std::string& path) const;
+  // `work` takes the log, and returns the response or an error. It runs on the source's executor,
+  // or without one on that of the files.
+  template <typename Log, typename Response, typename Work>
+  void AskLog(const std::string& path, std::optional<int64_t> source, Call<Response> call,
+              Work work);
+  void UseLedger(const wire::SnapshotLedgerRequest& request,
+                 Call<wire::SnapshotLedgerResponse> call);
+  // Whether news from a job that used `log` still applies.
+  bool IsCurrent(const std::string& path, const std::shared_ptr<snapshot::DealLog>& log) const;
   absl::StatusOr<wire::SnapshotStatus> DescribeOne(const std::string& path) const;
   void ListStreams(const std::string& path, Call<wire::GetSnapshotStreamsResponse> call);
 
   ControlLoop& control_;
   const std::shared_ptr<Engine> engine_;
   const std::string root_;
+  const bool allow_differing_replay_;
+  const std::function<snapshot::Workforce()> workforce_;
   // For the workers of another dispatcher to show themselves.
   const absl::Duration takeover_patience_;
   snapshot::VersionRequests version_requests_;

@@ -10,7 +10,7 @@
 namespace feedline::snapshot {
 namespace {
 
-// Of splits in one lease, and of those waiting for the log.
+// Of the splits that wait for the log.
 constexpr size_t kBatchBytes = size_t{4} << 20U;
 
 // Not a code that clients retry: the caller must go back to its last commit.
@@ -28,31 +28,29 @@ absl::Status CheckPass(int64_t wanted, int64_t current) {
                    ". Save the data once, and repeat it after loading."));
 }
 
-}  // namespace
-
-absl::Status NotTheOwner(std::string_view path, int64_t stream, std::string_view worker) {
-  return absl::InternalError(absl::StrCat("Worker ", worker, " asked about stream ", stream,
-                                          " of the snapshot at ", path,
-                                          ", but that assignment is no longer available."));
-}
-
-SplitLog::SplitLog(std::shared_ptr<Files> files, Layout layout, SplitSources sources)
-    : files_(std::move(files)), layout_(std::move(layout)) {
-  for (std::unique_ptr<SplitSource>& source : sources) {
-    const int64_t size = source->size();
-    sources_.push_back({std::move(source), size});
-  }
-}
-
-std::optional<int64_t> SplitLog::splits_in_a_pass() const {
-  MutexLock lock(mutex_);
+std::optional<int64_t> SplitsInAPass(const SplitSources& sources) {
   int64_t total = 0;
-  for (const Source& source : sources_) {
+  for (const std::unique_ptr<SplitSource>& source : sources) {
+    const int64_t size = source->size();
     // The second is the counter of an enumerate, which stands for endless.
-    if (source.size < 0 || source.size > limits::kLargestId - total) return std::nullopt;
-    total += source.size;
+    if (size < 0 || size > limits::kLargestId - total) return std::nullopt;
+    total += size;
   }
   return total;
+}
+
+}  // namespace
+
+SplitLog::SplitLog(std::shared_ptr<Files> files, Layout layout, SplitSources sources, bool one_pass)
+    : files_(std::move(files)),
+      layout_(std::move(layout)),
+      total_(one_pass ? SplitsInAPass(sources) : std::nullopt) {
+  for (std::unique_ptr<SplitSource>& source : sources) sources_.push_back({std::move(source)});
+}
+
+void SplitLog::Describe(wire::SnapshotStatus& status) const {
+  status.set_splits_dealt(dealt_);
+  if (total_.has_value()) status.set_splits_total(*total_);
 }
 
 absl::Status SplitLog::Assign(int64_t stream, const std::string& owner) {
@@ -76,18 +74,17 @@ absl::Status SplitLog::MakeStream(int64_t stream) {
   return files_->SyncFolder(layout_.Streams());
 }
 
-absl::StatusOr<wire::LeaseSnapshotSplitsResponse> SplitLog::Deal(
-    const wire::LeaseSnapshotSplitsRequest& request) {
-  const wire::GetSnapshotSplitRequest& wanted = request.wanted();
+absl::StatusOr<wire::GetSnapshotSplitResponse> SplitLog::Deal(
+    const wire::GetSnapshotSplitRequest& wanted) {
   MutexLock lock(mutex_);
   FL_ASSIGN_OR_RETURN(Account * account, AccountOf(wanted.stream_index(), wanted.worker_address()));
   Source& source = sources_[wanted.source_index()];
   int64_t& count = account->counts[wanted.source_index()];
   FL_RETURN_IF_ERROR(CheckPass(wanted.repetition_index(), source.pass));
-  wire::LeaseSnapshotSplitsResponse response;
-  response.set_first_index(count);
-  if (request.has_received() && request.received() != count) {
-    if (request.received() > count) return Forgotten(count, request.received());
+  wire::GetSnapshotSplitResponse response;
+  response.set_local_split_index(count);
+  if (wanted.has_received() && wanted.received() != count) {
+    if (wanted.received() > count) return Forgotten(count, wanted.received());
     return response;
   }
   if (wanted.repetition_index() < source.pass) {
@@ -96,31 +93,24 @@ absl::StatusOr<wire::LeaseSnapshotSplitsResponse> SplitLog::Deal(
   }
   const bool reset = wanted.repetition_index() > source.pass;
   if (reset) FL_RETURN_IF_ERROR(Guard(Advance(wanted.source_index(), wanted.repetition_index())));
-  // Leases shrink towards the end, so that streams finish together. A source of unknown size may
-  // block before its next split, so none waits for another.
-  const int64_t share =
-      (std::max<int64_t>(source.size, 0) - source.dealt_in_pass) / (2 * std::ssize(accounts_));
-  const int64_t size =
-      std::clamp<int64_t>(std::min(request.count(), share), 1, limits::kSnapshotLeaseSplits);
   std::shared_ptr<SplitSource> from = source.splits;
   lock.unlock();
   absl::Status fetched = reset ? from->Reset() : absl::OkStatus();
-  if (fetched.ok()) fetched = source.Fetch(*from, size);
+  if (fetched.ok()) fetched = source.Fetch(*from);
   from.reset();
   lock.lock();
   FL_RETURN_IF_ERROR(Guard(fetched));
   FL_RETURN_IF_ERROR(AccountOf(wanted.stream_index(), wanted.worker_address()).status());
 
-  for (; response.splits_size() < size && !source.ready.empty(); source.ready.pop_front()) {
+  if (std::optional<Split> split = std::exchange(source.ready, std::nullopt)) {
     const SplitId id{wanted.stream_index(), wanted.source_index(), source.pass, count, dealt_};
-    FL_RETURN_IF_ERROR(Guard(WriteSplit(id, source.ready.front())));
-    FL_RETURN_IF_ERROR(Guard(Remember(id, source.ready.front())));
-    response.add_splits(std::move(source.ready.front()));
+    FL_RETURN_IF_ERROR(Guard(WriteSplit(id, *split)));
+    FL_RETURN_IF_ERROR(Guard(Remember(id, *split)));
+    response.set_split(*std::move(split));
     ++count;
     ++dealt_;
-    ++source.dealt_in_pass;
+    return response;
   }
-  if (!response.splits().empty()) return response;
   // The caller will never ask for this pass again, so none of its splits may come back.
   if (unlogged_.deals_size() > 0) FL_RETURN_IF_ERROR(Guard(WriteLog()));
   response.set_end_of_splits(true);
@@ -134,18 +124,15 @@ absl::Status SplitLog::Advance(int64_t source, int64_t pass) {
       FL_RETURN_IF_ERROR(EnsureFolder(*files_, layout_.Pass(stream, source, next)));
   }
   sources_[source].pass = pass;
-  sources_[source].dealt_in_pass = 0;
-  sources_[source].ready.clear();
+  sources_[source].ready.reset();
   sources_[source].exhausted = false;
   return absl::OkStatus();
 }
 
-absl::Status SplitLog::Source::Fetch(SplitSource& from, int64_t count) {
-  for (size_t bytes = 0; !exhausted && std::ssize(ready) < count && bytes < kBatchBytes;) {
-    FL_ASSIGN_OR_RETURN(std::optional<Split> split, from.Next());
-    exhausted = !split.has_value();
-    if (split.has_value()) bytes += ready.emplace_back(*std::move(split)).size();
-  }
+absl::Status SplitLog::Source::Fetch(SplitSource& from) {
+  if (exhausted || ready.has_value()) return absl::OkStatus();
+  FL_ASSIGN_OR_RETURN(ready, from.Next());
+  exhausted = !ready.has_value();
   return absl::OkStatus();
 }
 
@@ -170,8 +157,7 @@ absl::Status SplitLog::WriteLog() {
   unlogged_.set_format_version(kLogFormatVersion);
   const std::string record = std::exchange(unlogged_, {}).SerializeAsString();
   unlogged_bytes_ = 0;
-  return Publish(*files_, absl::StrCat(LogFolder(), "/deals_", log_files_++),
-                 EncodeRecords({&record, 1}, Codec::kSnappy), Durability::kSynced);
+  return PublishRecord(*files_, layout_.SplitLogFile(log_files_++), record);
 }
 
 absl::Status SplitLog::Sync(const wire::SyncSnapshotSplitsRequest& request) {
@@ -207,16 +193,13 @@ absl::StatusOr<SplitLog::Account*> SplitLog::AccountOf(int64_t stream, const std
   return &found->second;
 }
 
-// Callers try again, and by then find the snapshot either reopened or failed.
 absl::Status SplitLog::Guard(const absl::Status& outcome) {
   if (!closed_) fault_.Update(outcome);
   return WhyUnusable();
 }
 
 absl::Status SplitLog::WhyUnusable() const {
-  if (!closed_ && fault_.ok()) return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat("The snapshot at ", layout_.base, " deals no splits now. ", fault_.message()));
+  return !closed_ && fault_.ok() ? absl::OkStatus() : NotDealing(layout_.base, fault_);
 }
 
 absl::Status SplitLog::fault() const {

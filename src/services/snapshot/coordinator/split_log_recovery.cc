@@ -7,16 +7,17 @@
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/snapshot/coordinator/split_log.h"
-#include "services/snapshot/format/record_format.h"
 
 namespace feedline::snapshot {
 
-absl::Status SplitLog::Recover(std::vector<FoundStream>& streams) {
+absl::Status SplitLog::Recover(const std::vector<FoundStream>& streams) {
   MutexLock lock(mutex_);
-  FL_RETURN_IF_ERROR(ReadStreams(streams));
+  for (const FoundStream& stream : streams)
+    accounts_[stream.index] = {stream.owner, std::vector<int64_t>(sources_.size())};
   FL_ASSIGN_OR_RETURN(const int64_t logged, RestoreFromLog());
   FL_ASSIGN_OR_RETURN(std::vector<SplitId> splits, ListAllSplits());
   if (log_files_ > 0) FL_RETURN_IF_ERROR(DropTornTail(streams, splits, logged));
+  std::vector<int64_t> dealt_in_pass(sources_.size());
   for (const SplitId& id : splits) {
     if (id.global != dealt_) {
       return Damaged(absl::StrCat("Found ", id.global < dealt_ ? "duplicate" : "missing",
@@ -26,22 +27,22 @@ absl::Status SplitLog::Recover(std::vector<FoundStream>& streams) {
     ++dealt_;
     if (id.local != accounts_.at(id.stream).counts[id.source]++)
       return Damaged(layout_.SplitFile(id) + " is out of sequence");
-    Source& source = sources_[id.source];
-    if (id.pass == source.pass) ++source.dealt_in_pass;
+    if (id.pass == sources_[id.source].pass) ++dealt_in_pass[id.source];
   }
   for (const FoundStream& stream : streams) FL_RETURN_IF_ERROR(MakeStream(stream.index));
-  for (const Source& source : sources_) {
+  for (size_t index = 0; index < sources_.size(); ++index) {
+    const Source& source = sources_[index];
     if (source.pass > 0) FL_RETURN_IF_ERROR(source.splits->Reset());
-    for (int64_t skipped = 0; skipped < source.dealt_in_pass; ++skipped) {
+    for (int64_t skipped = 0; skipped < dealt_in_pass[index]; ++skipped) {
       FL_ASSIGN_OR_RETURN(const std::optional<Split> split, source.splits->Next());
       if (split.has_value()) continue;
-      return Damaged(absl::StrCat(layout_.Streams(), " holds ", source.dealt_in_pass,
+      return Damaged(absl::StrCat(layout_.Streams(), " holds ", dealt_in_pass[index],
                                   " splits of a source that now has only ", skipped));
     }
   }
 
   if (log_files_ == 0) FL_RETURN_IF_ERROR(RemoveTree(*files_, layout_.Scratch()));
-  for (const std::string& folder : {layout_.Scratch(), LogFolder()}) {
+  for (const std::string& folder : {layout_.Scratch(), layout_.SplitLogFolder()}) {
     FL_RETURN_IF_ERROR(EnsureFolder(*files_, folder));
     FL_RETURN_IF_ERROR(files_->SyncFolder(ParentOf(folder)));
   }
@@ -53,51 +54,16 @@ absl::Status SplitLog::Recover(std::vector<FoundStream>& streams) {
   return WriteLog();
 }
 
-absl::Status SplitLog::ReadStreams(std::vector<FoundStream>& streams) {
-  for (const std::string& folder : {layout_.Streams(), layout_.Chunks()}) {
-    FL_ASSIGN_OR_RETURN(const bool exists, files_->Exists(folder));
-    if (!exists) return Damaged(folder + " is missing");
-  }
-  FL_ASSIGN_OR_RETURN(const auto indices, ListNumbered(*files_, layout_.Streams(), "stream"));
-  // Only for show, and a listing may catch a writer in the middle of a commit.
-  auto tallies = TallyChunks(*files_, layout_).value_or(std::map<int64_t, Tally>());
-  std::set<std::string> owners;
-  for (const int64_t index : indices) {
-    absl::StatusOr<std::string> owner = files_->Read(layout_.Owner(index));
-    // Nobody was told of such a stream.
-    if (absl::IsNotFound(owner.status()) && !tallies.contains(index)) continue;
-    FL_RETURN_IF_ERROR(owner.status());
-    if (!owners.insert(*owner).second) {
-      return Damaged(absl::StrCat(layout_.Owner(index), " names ", *owner,
-                                  ", but that worker is already assigned another stream"));
-    }
-    FL_ASSIGN_OR_RETURN(const bool done, files_->Exists(layout_.StreamDone(index)));
-    // The last dispatcher may have died before it synced the name.
-    FL_RETURN_IF_ERROR(files_->SyncFolder(layout_.Stream(index)));
-    accounts_[index] = {*owner, std::vector<int64_t>(sources_.size())};
-    streams.push_back({index, *std::move(owner), done, tallies[index]});
-  }
-  return absl::OkStatus();
-}
-
 // Returns how many splits the log holds.
 absl::StatusOr<int64_t> SplitLog::RestoreFromLog() {
   int64_t logged = 0;
   for (;; ++log_files_) {
-    const std::string path = absl::StrCat(LogFolder(), "/deals_", log_files_);
-    const absl::StatusOr<std::string> bytes = files_->Read(path);
-    if (absl::IsNotFound(bytes.status())) return logged;
-    FL_RETURN_IF_ERROR(bytes.status());
-    const auto records = DecodeRecords(*bytes, Codec::kSnappy);
+    const std::string path = layout_.SplitLogFile(log_files_);
     stored::SnapshotDeals deals;
-    if (!records.ok() || records->size() != 1 || !deals.ParseFromString(records->front()))
-      return Damaged("Can't parse " + path);
-    if (deals.format_version() > kLogFormatVersion) {
-      return absl::FailedPreconditionError(
-          absl::StrCat(path, " has format version ", deals.format_version(),
-                       ", from a newer Feedline; this one reads version ", kLogFormatVersion,
-                       ". Finish the snapshot with the newer dispatcher."));
-    }
+    const absl::Status read = ReadRecord(*files_, path, deals);
+    if (absl::IsNotFound(read)) return logged;
+    FL_RETURN_IF_ERROR(read);
+    FL_RETURN_IF_ERROR(CheckFormatVersion(path, deals.format_version(), kLogFormatVersion));
     for (const stored::SnapshotDeals::Deal& deal : deals.deals()) {
       const SplitId id{deal.stream(), deal.source(), deal.pass(), deal.local_index(),
                        deal.global_index()};

@@ -36,8 +36,9 @@ absl::StatusOr<bool> StreamAssignments::Hear(const Heartbeat& worker, absl::Time
     for (const int64_t index : std::set(held->second)) {
       Stream& stream = snapshot.streams.at(index);
       stream.heard = true;
-      // TensorFlow's worker has taken the adopter's address, and can go by no other name.
-      if (!worker.is_feedline && stream.owner != worker.address) Release(snapshot, index);
+      // TensorFlow's worker has taken the address. It can go by no other name, and run no units.
+      const bool needs_feedline = stream.owner != worker.address || snapshot.definition.has_units();
+      if (needs_feedline && !worker.is_feedline) Release(snapshot, index);
     }
   }
   for (const wire::SnapshotTaskProgress& report : worker.reports)
@@ -103,7 +104,8 @@ bool StreamAssignments::Offer(const Heartbeat& worker, absl::Time now) {
   Snapshot* neediest = nullptr;
   for (Snapshot* snapshot : candidates) {
     if (worker.is_feedline && TryAdopt(*snapshot, worker.address, now)) return true;
-    // Once a stream is done, the splits have run out.
+    if (!worker.is_feedline && snapshot->definition.has_units()) continue;
+    // Once a stream is done, there is no work for more.
     if (snapshot->streams_done > 0 || snapshot->served.contains(worker.address)) continue;
     if (neediest == nullptr || snapshot->streams.size() < neediest->streams.size())
       neediest = snapshot;
@@ -211,6 +213,14 @@ void StreamAssignments::Tick(absl::Time now) {
       if (IsOrphan(snapshot, stream, now)) snapshot.orphans.insert(index);
     }
   }
+}
+
+std::vector<std::string> StreamAssignments::AwaitingFeedlineWorkers() const {
+  std::vector<std::string> paths;
+  for (const auto& [path, snapshot] : snapshots_) {
+    if (snapshot.definition.has_units() && snapshot.streams.empty()) paths.push_back(path);
+  }
+  return paths;
 }
 
 wire::GetSnapshotStreamsResponse StreamAssignments::StreamsOf(const std::string& path) const {

@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "feedline/wire/snapshot.pb.h"
 #include "feedline/wire/snapshot_status.pb.h"
-#include "services/snapshot/coordinator/split_log.h"
+#include "services/snapshot/coordinator/deal_log.h"
 
 namespace feedline::snapshot {
 
@@ -70,10 +70,13 @@ class StreamAssignments {
   // Finds the streams whose workers are gone.
   void Tick(absl::Time now);
 
+  // The snapshots of units that no worker has begun.
+  std::vector<std::string> AwaitingFeedlineWorkers() const;
+
   bool has_orders() const { return !orders_.empty(); }
   std::vector<Order> TakeOrders() { return std::exchange(orders_, {}); }
 
-  // These take the path of a known snapshot. Describe leaves the counts of splits to the caller.
+  // These take the path of a known snapshot. Describe leaves the rest to the snapshot's log.
   wire::GetSnapshotStreamsResponse StreamsOf(const std::string& path) const;
   wire::SnapshotStatus Describe(const std::string& path) const;
 

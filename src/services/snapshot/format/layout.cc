@@ -148,6 +148,19 @@ absl::Status Publish(Files& files, const std::string& path, std::string_view byt
   return durability == Durability::kSynced ? files.SyncFolder(ParentOf(path)) : absl::OkStatus();
 }
 
+absl::Status PublishRecord(Files& files, const std::string& path, const std::string& record) {
+  return Publish(files, path, EncodeRecords({&record, 1}, Codec::kSnappy), Durability::kSynced);
+}
+
+absl::Status ReadRecord(Files& files, const std::string& path,
+                        google::protobuf::MessageLite& message) {
+  FL_ASSIGN_OR_RETURN(const std::string bytes, files.Read(path));
+  const auto records = DecodeRecords(bytes, Codec::kSnappy);
+  if (records.ok() && records->size() == 1 && message.ParseFromString(records->front()))
+    return absl::OkStatus();
+  return Damaged("Can't parse " + path);
+}
+
 absl::Status EnsureFolder(Files& files, const std::string& path) {
   const absl::Status made = files.MakeFolder(path);
   return absl::IsAlreadyExists(made) ? absl::OkStatus() : made;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <google/protobuf/message_lite.h>
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,7 +13,7 @@
 #include "engine/files.h"
 
 // Where a snapshot's files are, and the few ways in which they are written and found. The names are
-// TensorFlow's. Whatever takes Files blocks.
+// TensorFlow's, but for those of units and of the splits' log. Whatever takes Files blocks.
 namespace feedline::snapshot {
 
 // Which split this is, and who has it.
@@ -40,6 +42,12 @@ struct Layout {
   std::string Error() const { return base + "/ERROR"; }
   std::string Chunks() const { return base + "/chunks"; }
   std::string Scratch() const { return base + "/prefetched_splits"; }
+  // Inside the scratch space of TensorFlow's dispatcher, which empties it when it takes over.
+  std::string SplitLogFolder() const { return Scratch() + "/source_0"; }
+  std::string SplitLogFile(int64_t n) const { return absl::StrCat(SplitLogFolder(), "/deals_", n); }
+  std::string Units() const { return base + "/units"; }
+  std::string Terms() const { return Units() + "/terms"; }
+  std::string Ledger() const { return Units() + "/ledger"; }
   std::string Streams() const { return base + "/streams"; }
   std::string Stream(int64_t stream) const { return absl::StrCat(Streams(), "/stream_", stream); }
   std::string Owner(int64_t stream) const { return Stream(stream) + "/owner_worker"; }
@@ -120,6 +128,11 @@ absl::Status WriteFile(Files& files, const std::string& path, std::string_view b
 // Makes the file appear whole or not at all.
 absl::Status Publish(Files& files, const std::string& path, std::string_view bytes,
                      Durability durability);
+
+// A synced Snappy file with one record, which is a serialized message.
+absl::Status PublishRecord(Files& files, const std::string& path, const std::string& record);
+absl::Status ReadRecord(Files& files, const std::string& path,
+                        google::protobuf::MessageLite& message);
 
 // These succeed if the work is done already.
 absl::Status EnsureFolder(Files& files, const std::string& path);

@@ -58,7 +58,7 @@ absl::StatusOr<bool> IsHalfMade(Files& files, const Layout& layout) {
       FL_ASSIGN_OR_RETURN(const auto inside, files.List(path));
       if (!inside.empty()) return false;
     } else if (path != layout.Metadata() && path != layout.ElementSpec() &&
-               path != layout.Graph() && path != layout.Scratch()) {
+               path != layout.Graph() && path != layout.Scratch() && path != layout.Units()) {
       return false;
     }
   }
@@ -112,10 +112,15 @@ absl::StatusOr<Tally> TallySnapshot(Files& files, const Layout& layout) {
   return total;
 }
 
+absl::Status RemoveLogs(Files& files, const Layout& layout) {
+  FL_RETURN_IF_ERROR(RemoveTree(files, layout.Units()));
+  return RemoveTree(files, layout.Scratch());
+}
+
 absl::StatusOr<Tally> MarkSnapshotDone(Files& files, const Layout& layout) {
   FL_ASSIGN_OR_RETURN(const Tally total, TallySnapshot(files, layout));
   FL_RETURN_IF_ERROR(Publish(files, layout.Done(), "", Durability::kSynced));
-  RemoveTree(files, layout.Scratch()).IgnoreError();
+  RemoveLogs(files, layout).IgnoreError();
   return total;
 }
 
@@ -124,7 +129,7 @@ absl::Status MarkSnapshotFailed(Files& files, const Layout& layout, const absl::
   FL_ASSIGN_OR_RETURN(const bool exists, files.Exists(layout.base));
   if (!exists) FL_RETURN_IF_ERROR(MakeFolderAndParents(files, layout.base));
   // These go first, since the disk may be full.
-  RemoveTree(files, layout.Scratch()).IgnoreError();
+  RemoveLogs(files, layout).IgnoreError();
   for (const int64_t stream :
        ListNumbered(files, layout.Streams(), "stream").value_or(std::vector<int64_t>())) {
     RemoveTree(files, layout.Checkpoints(stream)).IgnoreError();

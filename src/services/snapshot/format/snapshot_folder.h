@@ -26,6 +26,9 @@ absl::StatusOr<std::optional<absl::Status>> ReadOutcome(Files& files, const Layo
 // All streams' chunks together.
 absl::StatusOr<Tally> TallySnapshot(Files& files, const Layout& layout);
 
+// Removes the dispatcher's account of splits or units.
+absl::Status RemoveLogs(Files& files, const Layout& layout);
+
 // Checks the chunks, and writes DONE.
 absl::StatusOr<Tally> MarkSnapshotDone(Files& files, const Layout& layout);
 

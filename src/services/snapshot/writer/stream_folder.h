@@ -38,7 +38,7 @@ class StreamFolder {
   // For ChunkWriter.
   std::string staging_prefix() const { return own_folder_ + "/chunk_"; }
 
-  // `checkpoint` is the pipeline's state after the last element of `chunks`, which is not empty.
+  // `checkpoint` is the run's state after the last element of `chunks`, which is not empty.
   absl::Status Commit(const std::vector<StagedChunk>& chunks, std::string_view checkpoint);
 
   absl::Status MarkDone();

@@ -4,18 +4,8 @@
 #include <utility>
 
 #include "reactor/macros.h"
-#include "services/common/limits.h"
 
 namespace feedline::snapshot {
-namespace {
-
-// A lease is about this much work.
-constexpr absl::Duration kLeaseTime = absl::Milliseconds(100);
-// And at most this part of what went before, since a pipeline that is filling its buffers looks far
-// quicker than it is.
-constexpr int64_t kLeaseDivisor = 8;
-
-}  // namespace
 
 absl::StatusOr<std::optional<Split>> StreamSplits::Next() {
   MutexLock taking(taking_);
@@ -51,26 +41,19 @@ absl::StatusOr<std::optional<Split>> StreamSplits::Take(SplitPlace& place) {
 }
 
 absl::Status StreamSplits::Refill(SplitPlace place) {
-  Asked asked = asked_.has_value() ? *std::move(asked_) : Ask(place.repetition, place.next_split);
-  asked_.reset();
-  FL_ASSIGN_OR_RETURN(wire::LeaseSnapshotSplitsResponse lease, asked.answer.get());
-  const int64_t pass = asked.request.wanted().repetition_index();
-  int64_t received = lease.first_index();
-  FL_RETURN_IF_ERROR(HoldEarlier(asked.request.received(), received));
-  for (Split& split : *lease.mutable_splits())
-    held_.push_back({{.pass = pass, .local = received++}, std::move(split)});
-  if (lease.end_of_splits()) ended_pass_ = pass;
-  if (!options_.may_lease_ahead || lease.splits().empty()) return absl::OkStatus();
-
-  const absl::Time now = options_.clock->Now();
-  const absl::Duration took =
-      std::max(now - std::exchange(last_refill_, now), absl::Microseconds(1));
-  dealt_ += lease.splits_size();
-  lease_size_ =
-      std::clamp<int64_t>(std::min(dealt_ / kLeaseDivisor, kLeaseTime * lease.splits_size() / took),
-                          1, limits::kSnapshotLeaseSplits);
-  // The dispatcher then writes the next lease's files while the pipeline works through this one.
-  if (lease_size_ > 1 && !lease.end_of_splits()) asked_ = Ask(pass, received);
+  wire::GetSnapshotSplitRequest request = options_.identity;
+  request.set_repetition_index(place.repetition);
+  request.set_received(place.next_split);
+  FL_ASSIGN_OR_RETURN(wire::GetSnapshotSplitResponse response,
+                      options_.dispatcher->Ask(request, cancel_.get_token()));
+  const int64_t local = response.local_split_index();
+  FL_RETURN_IF_ERROR(HoldEarlier(place.next_split, local));
+  if (response.has_split()) {
+    held_.push_back(
+        {{.pass = place.repetition, .local = local}, std::move(*response.mutable_split())});
+  } else if (response.end_of_splits() || held_.empty()) {
+    ended_pass_ = place.repetition;
+  }
   return absl::OkStatus();
 }
 
@@ -92,16 +75,6 @@ absl::Status StreamSplits::HoldEarlier(int64_t first, int64_t end) {
     ++first;
   }
   return first == end ? absl::OkStatus() : Damaged(absl::StrCat(folder, " lacks split ", first));
-}
-
-StreamSplits::Asked StreamSplits::Ask(int64_t pass, int64_t received) {
-  Asked asked;
-  *asked.request.mutable_wanted() = options_.identity;
-  asked.request.mutable_wanted()->set_repetition_index(pass);
-  asked.request.set_count(lease_size_);
-  asked.request.set_received(received);
-  asked.answer = options_.dispatcher->Ask(asked.request, cancel_.get_token());
-  return asked;
 }
 
 absl::Status StreamSplits::Reset() {

@@ -1,12 +1,10 @@
 #pragma once
 
 #include <deque>
-#include <future>
 #include <memory>
 #include <optional>
 #include <stop_token>
 
-#include "feedline/clock.h"
 #include "feedline/engine.h"
 #include "feedline/mutex.h"
 #include "feedline/wire/snapshot.pb.h"
@@ -14,16 +12,14 @@
 
 namespace feedline::snapshot {
 
-// The dispatcher, as a stream's writer sees it. Both calls outlast its outages. Thread-safe.
+// The dispatcher, as a writer of splits sees it. Both calls block, and outlast its outages.
+// Thread-safe.
 class SplitClient {
  public:
-  using Lease = absl::StatusOr<wire::LeaseSnapshotSplitsResponse>;
-
   virtual ~SplitClient() = default;
 
-  // Does not block.
-  virtual std::future<Lease> Ask(const wire::LeaseSnapshotSplitsRequest& request,
-                                 std::stop_token cancel) = 0;
+  virtual absl::StatusOr<wire::GetSnapshotSplitResponse> Ask(
+      const wire::GetSnapshotSplitRequest& request, std::stop_token cancel) = 0;
 
   virtual absl::Status Sync(const wire::SyncSnapshotSplitsRequest& request,
                             std::stop_token cancel) = 0;
@@ -36,11 +32,8 @@ class StreamSplits final : public SplitSource {
   struct Options {
     std::shared_ptr<Files> files;
     std::shared_ptr<SplitClient> dispatcher;
-    const Clock* clock = nullptr;
-    // Each request is a copy of this, with the pass filled in.
+    // Each request is a copy of this, with the place filled in.
     wire::GetSnapshotSplitRequest identity;
-    // Whether the pipeline is sure to use every split that is dealt to it.
-    bool may_lease_ahead = false;
   };
 
   explicit StreamSplits(Options options) : options_(std::move(options)) {}
@@ -61,16 +54,11 @@ class StreamSplits final : public SplitSource {
     // Absent if it is to be read from its file.
     std::optional<Split> split;
   };
-  struct Asked {
-    wire::LeaseSnapshotSplitsRequest request;
-    std::future<SplitClient::Lease> answer;
-  };
 
   absl::StatusOr<std::optional<Split>> Take(SplitPlace& place)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
   absl::Status Refill(SplitPlace place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
   absl::Status HoldEarlier(int64_t first, int64_t end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
-  Asked Ask(int64_t pass, int64_t received) ABSL_EXCLUSIVE_LOCKS_REQUIRED(taking_);
 
   const Options options_;
   std::stop_source cancel_;
@@ -78,11 +66,7 @@ class StreamSplits final : public SplitSource {
   // Next holds this throughout, and so while it waits.
   Mutex taking_;
   std::deque<Held> held_ ABSL_GUARDED_BY(taking_);
-  std::optional<Asked> asked_ ABSL_GUARDED_BY(taking_);
   int64_t ended_pass_ ABSL_GUARDED_BY(taking_) = -1;
-  int64_t dealt_ ABSL_GUARDED_BY(taking_) = 0;
-  int64_t lease_size_ ABSL_GUARDED_BY(taking_) = 1;
-  absl::Time last_refill_ ABSL_GUARDED_BY(taking_) = absl::InfinitePast();
 
   mutable Mutex mutex_;
   SplitPlace place_ ABSL_GUARDED_BY(mutex_);

@@ -6,7 +6,6 @@
 #include <thread>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/log/absl_log.h"
 #include "engine/errors.h"
 #include "engine/files.h"
@@ -14,7 +13,6 @@
 #include "reactor/loop/sleep.h"
 #include "reactor/loop/thread_name.h"
 #include "reactor/macros.h"
-#include "services/common/limits.h"
 #include "services/snapshot/format/snapshot_folder.h"
 
 namespace feedline::snapshot {
@@ -24,7 +22,8 @@ constexpr int kMostFailuresInARow = 8;
 // The time between commits doubles from the first to the last, since each makes a file.
 constexpr absl::Duration kFirstCommitInterval = absl::Seconds(1);
 constexpr absl::Duration kLastCommitInterval = absl::Seconds(8);
-// But checkpoints, which hold whole shuffle buffers, take at most this part of the time.
+// But an iterator's checkpoints, which hold whole shuffle buffers, take at most this part of the
+// time.
 constexpr int kCheckpointTimeDivisor = 10;
 // Linux then gives a trainer's thread nine times the share of a busy core.
 constexpr int kNiceness = 10;
@@ -56,11 +55,14 @@ void StreamWriter::Run() {
   const std::string name = Layout{options_.task.base_path()}.Stream(options_.task.stream_index());
   ABSL_LOG(INFO) << "Writing " << name;
   absl::Status outcome = Attempt();
-  while (!outcome.ok() && !cancel_.stop_requested() && !IsFinal(outcome)) {
+  while (!cancel_.stop_requested() &&
+         (outcome.ok() ? !progress().completed() : !IsFinal(outcome))) {
     if (draining_) return;
-    ABSL_LOG(WARNING) << "Going back to the last commit of " << name << ": " << outcome;
-    Note(absl::StrCat("Trying again after: ", outcome.message()));
-    SleepUnlessStopped(options_.first_pause * (1 << failures_++), cancel_.get_token());
+    if (!outcome.ok()) {
+      ABSL_LOG(WARNING) << "Going back to the last commit of " << name << ": " << outcome;
+      Note(absl::StrCat("Trying again after: ", outcome.message()));
+      SleepUnlessStopped(options_.first_pause * (1 << failures_++), cancel_.get_token());
+    }
     if (!cancel_.stop_requested()) outcome = Attempt();
   }
   if (outcome.ok() || cancel_.stop_requested()) return;
@@ -75,9 +77,6 @@ bool StreamWriter::IsFinal(const absl::Status& failure) const {
 
 absl::Status StreamWriter::Attempt() {
   const wire::SnapshotTaskDef& task = options_.task;
-  if (task.num_sources() < 0 || task.num_sources() > limits::kSplitSources)
-    return absl::InvalidArgumentError(
-        absl::StrCat("The task has ", task.num_sources(), " sources."));
   const Layout layout{task.base_path()};
   FL_ASSIGN_OR_RETURN(const std::shared_ptr<Files> files, FilesFor(*options_.engine, layout.base));
   absl::StatusOr<std::string> graph = ReadGraph(*files, layout);
@@ -86,9 +85,11 @@ absl::Status StreamWriter::Attempt() {
   FL_ASSIGN_OR_RETURN(const PreparedGraph prepared, PrepareGraph(*std::exchange(graph, "")));
   options_.engine->WarmUp(prepared.bytes);
 
+  const std::unique_ptr<StreamRun> run = options_.new_run(files, prepared, cancel_.get_token());
+  FL_RETURN_IF_ERROR(run->Announce());
   StreamFolder folder(*files, layout, task.stream_index(), task.owner());
   absl::Status outcome;
-  RunInBackground([&] { outcome = Resume(files, folder, prepared); });
+  RunInBackground([&] { outcome = Resume(*run, *files, folder, prepared.bytes); });
   if (outcome.ok() || cancel_.stop_requested()) return outcome;
   // Losing the claim shows first as a file that is missing or unexpected.
   if (const absl::Status claim = folder.CheckClaim();
@@ -99,94 +100,62 @@ absl::Status StreamWriter::Attempt() {
   return outcome;
 }
 
-absl::Status StreamWriter::Resume(const std::shared_ptr<Files>& files, StreamFolder& folder,
-                                  const PreparedGraph& graph) {
-  const wire::SnapshotTaskDef& task = options_.task;
-  const std::string unreadable =
-      absl::StrCat("Cannot restore the checkpoint in ",
-                   Layout{task.base_path()}.Checkpoints(task.stream_index()));
+absl::Status StreamWriter::Resume(StreamRun& run, Files& files, StreamFolder& folder,
+                                  std::string_view graph) {
   FL_ASSIGN_OR_RETURN(StreamFolder::Resumption resumption, folder.TakeOver());
   Report(folder);
-  const auto complete = [this] {
+  const auto complete = [&] {
+    if (!resumption.done) FL_RETURN_IF_ERROR(folder.MarkDone());
     MutexLock lock(mutex_);
     progress_.set_completed(true);
     return absl::OkStatus();
   };
   if (resumption.done) return complete();
-  absl::StatusOr<Checkpoint> checkpoint = Checkpoint();
+  std::optional<Checkpoint> checkpoint;
   if (resumption.checkpoint.has_value()) {
-    checkpoint = DecodeRecords(*resumption.checkpoint, codec_);
+    absl::StatusOr<Checkpoint> decoded = DecodeRecords(*resumption.checkpoint, codec_);
     resumption.checkpoint.reset();
-    FL_RETURN_IF_ERROR(Explained(checkpoint.status(), unreadable));
-    if (checkpoint->empty()) {
-      FL_RETURN_IF_ERROR(folder.MarkDone());
-      return complete();
-    }
+    const wire::SnapshotTaskDef& task = options_.task;
+    FL_RETURN_IF_ERROR(Explained(
+        decoded.status(), absl::StrCat("Cannot restore the checkpoint in ",
+                                       Layout{task.base_path()}.Checkpoints(task.stream_index()))));
+    checkpoint = *std::move(decoded);
   }
 
-  PipelineSpec spec{.graph = graph.bytes,
+  PipelineSpec spec{.graph = graph,
                     .autotune_ram_budget = options_.autotune_ram_budget,
                     .cpus = options_.cpus,
                     .for_snapshot = true};
-  // A zip, or a take, ends with splits unread. Those leased ahead would be lost to other streams.
-  const bool uses_every_split = task.num_sources() == 1 && !graph.may_stop_early;
-  StreamSplits::Options splits{files, options_.dispatcher, options_.clock, {}, uses_every_split};
-  splits.identity.set_base_path(task.base_path());
-  splits.identity.set_stream_index(task.stream_index());
-  splits.identity.set_worker_address(task.owner());
-  std::vector<StreamSplits*> sources;
-  for (int64_t index = 0; index < task.num_sources(); ++index) {
-    splits.identity.set_source_index(index);
-    auto source = std::make_unique<StreamSplits>(splits);
-    sources.push_back(source.get());
-    spec.split_sources.push_back(std::move(source));
-  }
-  FL_ASSIGN_OR_RETURN(const auto pipeline, options_.engine->Build(std::move(spec)));
-  const auto interrupt = [&] {
-    for (StreamSplits* source : sources) source->Cancel();
-    pipeline->Cancel();
-  };
-  // The pipeline's destructor waits for its threads, which may be waiting for splits.
-  const absl::Cleanup at_the_end = interrupt;
-  const std::stop_callback on_cancel(cancel_.get_token(), interrupt);
-  if (!checkpoint->empty())
-    FL_RETURN_IF_ERROR(Explained(pipeline->Restore(std::exchange(*checkpoint, {})), unreadable));
-
-  PipelineRun run{
-      folder,
-      *pipeline,
-      sources,
-      {*files, {folder.staging_prefix(), codec_, options_.max_chunk_bytes, options_.helpers}}};
-  FL_ASSIGN_OR_RETURN(const bool ended, Pump(run));
-  if (!ended) return absl::OkStatus();
-  FL_RETURN_IF_ERROR(folder.MarkDone());
-  return complete();
+  FL_ASSIGN_OR_RETURN(const bool has_work, run.Start(std::move(spec), std::move(checkpoint)));
+  if (!has_work) return complete();
+  ChunkWriter chunks(files,
+                     {folder.staging_prefix(), codec_, options_.max_chunk_bytes, options_.helpers});
+  FL_ASSIGN_OR_RETURN(const bool ended, Pump(run, chunks, folder));
+  FL_ASSIGN_OR_RETURN(const bool done, run.Finish());
+  return ended && done ? complete() : absl::OkStatus();
 }
 
-absl::StatusOr<bool> StreamWriter::Pump(PipelineRun& run) {
+absl::StatusOr<bool> StreamWriter::Pump(StreamRun& run, ChunkWriter& chunks, StreamFolder& folder) {
   const Clock& clock = *options_.clock;
   absl::Duration interval = kFirstCommitInterval;
   absl::Time due = clock.Now() + interval;
   bool can_save = true;
   while (true) {
-    absl::StatusOr<std::optional<Element>> next = run.pipeline.Next();
+    absl::StatusOr<std::optional<Element>> next = run.Next();
     if (cancel_.stop_requested()) return absl::CancelledError();
-    if (!next.ok()) {
-      FL_RETURN_IF_ERROR(run.CheckSources());
-      return next.status();
-    }
+    FL_RETURN_IF_ERROR(next.status());
     const std::optional<Element>& element = *next;
     if (!element.has_value()) break;
-    FL_RETURN_IF_ERROR(run.chunks.Add(*element));
+    FL_RETURN_IF_ERROR(chunks.Add(*element));
     const absl::Time now = clock.Now();
     const bool leaving = draining_;
     if (now < due && !(leaving && can_save)) continue;
 
-    const absl::StatusOr<Checkpoint> checkpoint = run.pipeline.Save();
+    const absl::StatusOr<Checkpoint> checkpoint = run.Save();
     if (absl::IsAborted(checkpoint.status())) continue;
     const absl::Duration cost = clock.Now() - now;
     if (checkpoint.ok()) {
-      FL_RETURN_IF_ERROR(Commit(run, *checkpoint));
+      FL_RETURN_IF_ERROR(Commit(run, chunks, folder, *checkpoint));
       if (leaving) return false;
     } else {
       const std::string note = absl::StrCat(
@@ -200,32 +169,22 @@ absl::StatusOr<bool> StreamWriter::Pump(PipelineRun& run) {
     interval = std::min(2 * interval, kLastCommitInterval);
     due = clock.Now() + std::max(interval, kCheckpointTimeDivisor * cost);
   }
-  // An empty checkpoint says that the pipeline has ended. Only Feedline's workers know that.
-  FL_RETURN_IF_ERROR(Commit(run, run.pipeline.Save().value_or(Checkpoint())));
+  FL_RETURN_IF_ERROR(Commit(run, chunks, folder, run.Save().value_or(Checkpoint())));
   return true;
 }
 
-absl::Status StreamWriter::PipelineRun::CheckSources() const {
-  for (const StreamSplits* source : sources) FL_RETURN_IF_ERROR(source->health());
-  return absl::OkStatus();
-}
-
-absl::Status StreamWriter::Commit(PipelineRun& run, const Checkpoint& checkpoint) {
-  FL_RETURN_IF_ERROR(run.CheckSources());
-  wire::SyncSnapshotSplitsRequest request;
-  request.set_base_path(options_.task.base_path());
-  request.set_stream_index(options_.task.stream_index());
-  request.set_owner(options_.task.owner());
-  for (const StreamSplits* source : run.sources)
-    request.add_taken(source->place().value_or(SplitPlace()).next_split);
-  FL_RETURN_IF_ERROR(options_.dispatcher->Sync(request, cancel_.get_token()));
-  FL_ASSIGN_OR_RETURN(const std::vector<StagedChunk> chunks, run.chunks.Flush());
+absl::Status StreamWriter::Commit(StreamRun& run, ChunkWriter& chunks, StreamFolder& folder,
+                                  const Checkpoint& checkpoint) {
+  FL_RETURN_IF_ERROR(run.BeforeCommit());
+  FL_ASSIGN_OR_RETURN(const std::vector<StagedChunk> staged, chunks.Flush());
   if (cancel_.stop_requested()) return absl::CancelledError();
-  if (chunks.empty()) return absl::OkStatus();
-  FL_RETURN_IF_ERROR(run.folder.Commit(chunks, EncodeRecords(checkpoint, codec_)));
-  failures_ = 0;
-  Note("");
-  Report(run.folder);
+  if (!staged.empty()) {
+    FL_RETURN_IF_ERROR(folder.Commit(staged, EncodeRecords(checkpoint, codec_)));
+    failures_ = 0;
+    Note("");
+    Report(folder);
+  }
+  run.AfterCommit();
   return absl::OkStatus();
 }
 

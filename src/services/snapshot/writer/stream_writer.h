@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <stop_token>
-#include <vector>
 
 #include "engine/graph.h"
 #include "feedline/clock.h"
@@ -11,7 +11,7 @@
 #include "feedline/mutex.h"
 #include "feedline/wire/snapshot.pb.h"
 #include "services/snapshot/writer/stream_folder.h"
-#include "services/snapshot/writer/stream_splits.h"
+#include "services/snapshot/writer/stream_run.h"
 
 namespace feedline::snapshot {
 
@@ -21,7 +21,10 @@ class StreamWriter {
  public:
   struct Options {
     std::shared_ptr<Engine> engine;
-    std::shared_ptr<SplitClient> dispatcher;
+    // Makes each run. The token stops when the writer is cancelled.
+    std::function<std::unique_ptr<StreamRun>(std::shared_ptr<Files>, const DatasetTraits&,
+                                             std::stop_token)>
+        new_run;
     const Clock* clock = &SystemClock();
     // Its owner is set.
     wire::SnapshotTaskDef task;
@@ -49,23 +52,13 @@ class StreamWriter {
   wire::SnapshotTaskProgress progress() const;
 
  private:
-  // One run of the pipeline.
-  struct PipelineRun {
-    absl::Status CheckSources() const;
-
-    StreamFolder& folder;
-    Pipeline& pipeline;
-    // The pipeline owns them.
-    std::vector<StreamSplits*> sources;
-    ChunkWriter chunks;
-  };
-
+  // Makes one run, which may end before the stream does.
   absl::Status Attempt();
-  absl::Status Resume(const std::shared_ptr<Files>& files, StreamFolder& folder,
-                      const PreparedGraph& graph);
-  // Whether the pipeline has ended.
-  absl::StatusOr<bool> Pump(PipelineRun& run);
-  absl::Status Commit(PipelineRun& run, const Checkpoint& checkpoint);
+  absl::Status Resume(StreamRun& run, Files& files, StreamFolder& folder, std::string_view graph);
+  // Whether the run has reached its end.
+  absl::StatusOr<bool> Pump(StreamRun& run, ChunkWriter& chunks, StreamFolder& folder);
+  absl::Status Commit(StreamRun& run, ChunkWriter& chunks, StreamFolder& folder,
+                      const Checkpoint& checkpoint);
   void Report(const StreamFolder& folder);
   void Note(std::string_view note);
   bool IsFinal(const absl::Status& failure) const;

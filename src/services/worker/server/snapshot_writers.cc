@@ -7,8 +7,10 @@
 
 #include "feedline/mutex.h"
 #include "services/common/limits.h"
+#include "services/snapshot/writer/split_run.h"
 #include "services/snapshot/writer/stream_writer.h"
 #include "services/worker/runtime/dispatcher_calls.h"
+#include "services/worker/server/unit_run.h"
 #include "transfer/snapshot_methods.h"
 
 namespace feedline {
@@ -19,46 +21,44 @@ constexpr int kMostChunkHelpers = 16;
 // Of the memory limit, for each stream's autotuned buffers.
 constexpr size_t kSnapshotMemoryDivisor = 8;
 
-// Asks Feedline's dispatcher for leases, and TensorFlow's for one split at a time.
+// Makes a stream's calls to the dispatcher, which may be Feedline's or TensorFlow's.
 class DispatcherDesk final : public snapshot::SplitClient {
  public:
-  DispatcherDesk(std::shared_ptr<WorkerRuntime> runtime, bool takes_leases)
-      : runtime_(std::move(runtime)), takes_leases_(takes_leases) {}
+  DispatcherDesk(WorkerRuntime& runtime, bool is_feedline)
+      : runtime_(runtime), is_feedline_(is_feedline) {}
 
-  std::future<Lease> Ask(const wire::LeaseSnapshotSplitsRequest& request,
-                         std::stop_token cancel) override {
-    std::promise<Lease> promise;
-    std::future<Lease> answer = promise.get_future();
-    if (takes_leases_) {
-      runtime_->client.Send(runtime_->dispatcher, methods::kLeaseSnapshotSplits, request,
-                            Patiently(std::move(cancel)),
-                            [promise = std::move(promise)](Lease lease) mutable {
-                              if (!lease.ok()) lease = OrRestart(lease.status());
-                              promise.set_value(std::move(lease));
-                            });
-      return answer;
-    }
-    // A repeated call would hold one more of that dispatcher's threads.
+  void UseLedger(const wire::SnapshotLedgerRequest& request, std::stop_token cancel,
+                 std::function<void(UnitRun::Response)> done) {
+    runtime_.client.Send(runtime_.dispatcher, methods::kUseSnapshotLedger, request,
+                         Patiently(std::move(cancel)),
+                         [done = std::move(done)](UnitRun::Response response) {
+                           if (!response.ok()) response = OrRestart(response.status());
+                           done(std::move(response));
+                         });
+  }
+
+  absl::StatusOr<wire::GetSnapshotSplitResponse> Ask(const wire::GetSnapshotSplitRequest& request,
+                                                     std::stop_token cancel) override {
     CallOptions options = Patiently(std::move(cancel));
-    options.attempt_timeout = absl::InfiniteDuration();
-    runtime_->client.Send(
-        runtime_->dispatcher, methods::kGetSnapshotSplit, request.wanted(), std::move(options),
-        [promise = std::move(promise)](absl::StatusOr<wire::GetSnapshotSplitResponse> one) mutable {
-          promise.set_value(one.ok() ? Lease(AsLease(*std::move(one))) : one.status());
-        });
-    return answer;
+    // A repeated call would hold one more of that dispatcher's threads.
+    if (!is_feedline_) options.attempt_timeout = absl::InfiniteDuration();
+    auto response = runtime_.client.SendAndWait(runtime_.dispatcher, methods::kGetSnapshotSplit,
+                                                request, std::move(options));
+    if (!response.ok()) return OrRestart(response.status());
+    return response;
   }
 
   absl::Status Sync(const wire::SyncSnapshotSplitsRequest& request,
                     std::stop_token cancel) override {
-    if (!takes_leases_) return absl::OkStatus();
-    return OrRestart(runtime_->client
-                         .SendAndWait(runtime_->dispatcher, methods::kSyncSnapshotSplits, request,
+    if (!is_feedline_) return absl::OkStatus();
+    return OrRestart(runtime_.client
+                         .SendAndWait(runtime_.dispatcher, methods::kSyncSnapshotSplits, request,
                                       Patiently(std::move(cancel)))
                          .status());
   }
 
-  void set_takes_leases(bool takes_leases) { takes_leases_ = takes_leases; }
+  bool is_feedline() const { return is_feedline_; }
+  void set_is_feedline(bool is_feedline) { is_feedline_ = is_feedline; }
 
  private:
   // A snapshot waits for its dispatcher for as long as the worker does.
@@ -68,24 +68,40 @@ class DispatcherDesk final : public snapshot::SplitClient {
             .cancel = std::move(cancel)};
   }
 
-  // Failures after which the writer should go back to its last commit. The dispatcher has lost
-  // splits in a power cut, or TensorFlow's has taken its place, as the next heartbeat will show.
+  // Failures after which the writer should go back to its last commit. Its task has been overtaken,
+  // or the dispatcher has lost splits in a power cut, or TensorFlow's has taken its place.
   static absl::Status OrRestart(const absl::Status& status) {
     const bool restart = absl::IsOutOfRange(status) || absl::IsUnimplemented(status);
     return restart ? absl::AbortedError(status.message()) : status;
   }
 
-  static wire::LeaseSnapshotSplitsResponse AsLease(wire::GetSnapshotSplitResponse one) {
-    wire::LeaseSnapshotSplitsResponse lease;
-    lease.set_first_index(one.local_split_index());
-    lease.set_end_of_splits(!one.has_split());
-    if (one.has_split()) lease.add_splits(std::move(*one.mutable_split()));
-    return lease;
-  }
-
-  const std::shared_ptr<WorkerRuntime> runtime_;
-  std::atomic<bool> takes_leases_;
+  WorkerRuntime& runtime_;
+  std::atomic<bool> is_feedline_;
 };
+
+std::unique_ptr<snapshot::StreamRun> NewStreamRun(const std::shared_ptr<WorkerRuntime>& runtime,
+                                                  const std::shared_ptr<DispatcherDesk>& desk,
+                                                  const wire::SnapshotTaskDef& task,
+                                                  std::shared_ptr<Files> files,
+                                                  const DatasetTraits& traits,
+                                                  std::stop_token cancel) {
+  if (task.has_units()) {
+    return std::make_unique<UnitRun>(
+        UnitRun::Options{.engine = runtime->options.engine,
+                         .loop = {runtime, &runtime->loops.control()},
+                         .send = std::bind_front(&DispatcherDesk::UseLedger, desk),
+                         .task = task,
+                         .worker_uid = runtime->uid,
+                         .cancel = std::move(cancel)});
+  }
+  return std::make_unique<snapshot::SplitRun>(
+      snapshot::SplitRun::Options{.engine = runtime->options.engine,
+                                  .files = std::move(files),
+                                  .dispatcher = desk,
+                                  .task = task,
+                                  .split_hazard = desk->is_feedline() ? "" : traits.split_hazard,
+                                  .cancel = std::move(cancel)});
+}
 
 }  // namespace
 
@@ -97,12 +113,12 @@ struct SnapshotWriters::State : std::enable_shared_from_this<State> {
     std::shared_ptr<DispatcherDesk> desk;
   };
 
-  Entry Launch(const wire::SnapshotTaskDef& task, bool takes_leases)
+  Entry Launch(const wire::SnapshotTaskDef& task, bool from_feedline)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
-    const auto desk = std::make_shared<DispatcherDesk>(runtime, takes_leases);
+    const auto desk = std::make_shared<DispatcherDesk>(*runtime, from_feedline);
     const auto writer = std::make_shared<snapshot::StreamWriter>(snapshot::StreamWriter::Options{
         .engine = runtime->options.engine,
-        .dispatcher = desk,
+        .new_run = std::bind_front(NewStreamRun, runtime, desk, task),
         .clock = runtime->options.clock,
         .task = task,
         .max_chunk_bytes = max_chunk_bytes,
@@ -180,14 +196,14 @@ void SnapshotWriters::Apply(const wire::WorkerHeartbeatResponse& response) {
   for (const std::string& bytes : response.snapshot_tasks()) {
     wire::SnapshotTaskDef task;
     if (!task.ParseFromString(bytes) || listed.size() >= limits::kLiveSnapshots) continue;
-    const bool takes_leases = !task.owner().empty();
-    if (!takes_leases) task.set_owner(state_->address);
+    const bool from_feedline = !task.owner().empty();
+    if (!from_feedline) task.set_owner(state_->address);
     const State::Key key(task.base_path(), task.stream_index(), task.owner());
     if (auto kept = state_->entries.extract(key)) {
-      kept.mapped().desk->set_takes_leases(takes_leases);
+      kept.mapped().desk->set_is_feedline(from_feedline);
       listed.insert(std::move(kept));
     } else if (state_->takes_streams && !listed.contains(key)) {
-      listed.emplace(key, state_->Launch(task, takes_leases));
+      listed.emplace(key, state_->Launch(task, from_feedline));
     }
   }
   state_->CancelAll();
