@@ -38,7 +38,7 @@ struct Servers {
   // Snapshots stay in memory, whatever path a request names.
   const std::shared_ptr<Files> files =
       std::make_shared<snapshot::MemoryFiles>(std::make_shared<snapshot::MemoryDisk>());
-  TestCluster cluster{{.engine = std::make_shared<snapshot::EngineOnFiles>(files)},
+  TestCluster cluster{{.engine = std::make_shared<snapshot::UnitEngineOnFiles>(files)},
                       {.work_dir = folder.path(),
                        .fault_tolerant_mode = true,
                        .worker_addresses = {"localhost", "127.0.0.1"}}};

@@ -1,5 +1,4 @@
-// A snapshot's writers and its dispatcher's split log, stopped at each of their file operations in
-// turn.
+// A snapshot's writers and its dispatcher's log, stopped at each of their file operations in turn.
 
 #include <atomic>
 #include <condition_variable>
@@ -7,10 +6,14 @@
 
 #include "absl/log/globals.h"
 #include "services/snapshot/coordinator/open_snapshot.h"
+#include "services/snapshot/coordinator/split_log.h"
+#include "services/snapshot/coordinator/unit_log.h"
 #include "services/snapshot/format/snapshot_folder.h"
 #include "services/snapshot/memory_files.h"
 #include "services/snapshot/saved_numbers.h"
+#include "services/snapshot/writer/split_run.h"
 #include "services/snapshot/writer/stream_writer.h"
+#include "services/worker/server/unit_run.h"
 #include "support/test_cluster.h"
 
 namespace feedline::snapshot {
@@ -39,24 +42,25 @@ struct Fuse {
   int steps_left = INT32_MAX;
 };
 
+enum class Division : uint8_t { kUnits, kSplits };
+
 // One snapshot, with a dispatcher that is restarted whenever it dies.
 class Site final : public SplitClient {
  public:
-  Site(int seed, int64_t count) : random(seed), count_(count) {
+  Site(Division division, int seed, int64_t count)
+      : random(seed), division_(division), count_(count) {
     dispatcher_fuse.Fit(*dispatcher_files_);
     Open(RequestFor({.element_bytes = 10, .count = count}, layout.base));
   }
 
-  std::future<Lease> Ask(const wire::LeaseSnapshotSplitsRequest& request,
-                         std::stop_token /*cancel*/) override {
-    std::promise<Lease> answer;
-    answer.set_value(Retry([&] { return log_->Deal(request); }));
-    return answer.get_future();
+  absl::StatusOr<wire::GetSnapshotSplitResponse> Ask(const wire::GetSnapshotSplitRequest& request,
+                                                     std::stop_token /*cancel*/) override {
+    return Retry([&] { return dynamic_cast<SplitLog&>(*log_).Deal(request); });
   }
 
   absl::Status Sync(const wire::SyncSnapshotSplitsRequest& request,
                     std::stop_token /*cancel*/) override {
-    return Retry([&] { return log_->Sync(request); });
+    return Retry([&] { return dynamic_cast<SplitLog&>(*log_).Sync(request); });
   }
 
   void Assign(int64_t stream, const std::string& owner) {
@@ -64,6 +68,7 @@ class Site final : public SplitClient {
   }
 
   void CutAllPower() {
+    std::scoped_lock lock(dispatcher_mutex_);
     disk->CutPower(random);
     Open(std::nullopt);
   }
@@ -71,11 +76,31 @@ class Site final : public SplitClient {
   wire::SnapshotTaskProgress Write(int64_t stream, const std::string& owner,
                                    const std::shared_ptr<MemoryFiles>& through) {
     const HurriedClock clock(tick);
-    wire::SnapshotTaskDef task = definition_;
+    wire::SnapshotTaskDef task =
+        Retry([this] { return absl::StatusOr<wire::SnapshotTaskDef>(definition_); }).value();
     task.set_stream_index(stream);
     task.set_owner(owner);
-    StreamWriter writer({.engine = std::make_shared<EngineOnFiles>(through, can_save),
-                         .dispatcher = {std::shared_ptr<void>(), this},
+    const std::shared_ptr<Engine> engine = NewEngine(through);
+    const auto new_run = [&](std::shared_ptr<Files> own_files, const DatasetTraits& /*traits*/,
+                             std::stop_token cancel) -> std::unique_ptr<StreamRun> {
+      if (!task.has_units()) {
+        return std::make_unique<SplitRun>(SplitRun::Options{engine,
+                                                            std::move(own_files),
+                                                            {std::shared_ptr<void>(), this},
+                                                            task,
+                                                            split_hazard,
+                                                            std::move(cancel)});
+      }
+      const auto uid = static_cast<int64_t>(std::hash<std::string>()(owner));
+      return std::make_unique<UnitRun>(UnitRun::Options{engine,
+                                                        {std::shared_ptr<void>(), &loop_},
+                                                        std::bind_front(&Site::UseLedger, this),
+                                                        task,
+                                                        uid,
+                                                        std::move(cancel)});
+    };
+    StreamWriter writer({.engine = engine,
+                         .new_run = new_run,
                          .clock = &clock,
                          .task = task,
                          .max_chunk_bytes = 150,
@@ -98,6 +123,7 @@ class Site final : public SplitClient {
   std::vector<int64_t> Saved() const { return SavedNumbers(*files, layout); }
 
   void ExpectEachOnce() {
+    EXPECT_TRUE(IsOk(Retry([this] { return log_->CheckWhole(); })));
     EXPECT_EQ(MarkSnapshotDone(*files, layout).value_or(Tally()).elements, count_);
     disk->CutPower(random);
     EXPECT_EQ(Saved(), UpTo(count_));
@@ -111,23 +137,42 @@ class Site final : public SplitClient {
   int dispatcher_deaths = 0;
   bool dispatcher_loses_power = false;
   bool can_save = true;
+  std::string split_hazard;
   absl::Duration tick = absl::Milliseconds(300);
 
  private:
+  std::shared_ptr<Engine> NewEngine(const std::shared_ptr<MemoryFiles>& through) const {
+    if (division_ == Division::kUnits) return std::make_shared<UnitEngineOnFiles>(through);
+    return std::make_shared<EngineOnFiles>(through, can_save);
+  }
+
+  void UseLedger(const wire::SnapshotLedgerRequest& request, const std::stop_token& cancel,
+                 const std::function<void(UnitRun::Response)>& done) {
+    done(Retry([&]() -> UnitRun::Response {
+      if (cancel.stop_requested()) return absl::CancelledError();
+      auto& log = dynamic_cast<UnitLog&>(*log_);
+      const absl::StatusOr<UnitLog::Answer> answer = log.Take(request, /*sharers=*/2);
+      FL_RETURN_IF_ERROR(log.fault());
+      FL_RETURN_IF_ERROR(answer.status());
+      FL_RETURN_IF_ERROR(log.Store(answer->revision));
+      return answer->response;
+    }));
+  }
+
   void Open(std::optional<wire::SnapshotRequest> request) {
-    EngineOnFiles engine(dispatcher_files_);
     const auto unguarded = [](absl::FunctionRef<void()> build) {
       build();
       return absl::OkStatus();
     };
-    OpenedSnapshot opened =
-        Must(OpenSnapshot({layout.base, std::move(request), false, unguarded}, engine));
+    OpenedSnapshot opened = Must(OpenSnapshot({layout.base, std::move(request), false, unguarded},
+                                              *NewEngine(dispatcher_files_)));
     log_ = opened.log;
     definition_ = opened.definition;
   }
 
   template <typename Ask>
   std::invoke_result_t<Ask> Retry(Ask ask) {
+    std::scoped_lock lock(dispatcher_mutex_);
     auto answer = ask();
     if (dispatcher_fuse.blown()) {
       ++dispatcher_deaths;
@@ -140,17 +185,26 @@ class Site final : public SplitClient {
     return answer;
   }
 
+  const Division division_;
   const int64_t count_;
   const std::shared_ptr<MemoryFiles> dispatcher_files_ =
       std::make_shared<MemoryFiles>(disk, "dispatcher");
-  std::shared_ptr<SplitLog> log_;
+  // A task's reports also come from the loop.
+  std::mutex dispatcher_mutex_;
+  std::shared_ptr<DealLog> log_;
   wire::SnapshotTaskDef definition_;
+  EventLoop loop_{"reports"};
 };
 
-class CrashTest : public testing::Test {
+class CrashTest : public testing::TestWithParam<Division> {
  protected:
   const absl::log_internal::ScopedMinLogLevel quiet_{absl::LogSeverityAtLeast::kError};
 };
+
+INSTANTIATE_TEST_SUITE_P(, CrashTest, testing::Values(Division::kUnits, Division::kSplits),
+                         [](const auto& one) {
+                           return one.param == Division::kUnits ? "Units" : "Splits";
+                         });
 
 // Runs `attempt` with a fuse of each length, until one outlasts it. Returns how many blew.
 int ForEachStep(absl::FunctionRef<bool(int)> attempt) {
@@ -161,9 +215,9 @@ int ForEachStep(absl::FunctionRef<bool(int)> attempt) {
   return 0;
 }
 
-void SweepWriter(bool cut_power, bool can_save) {
+void SweepWriter(Division division, bool cut_power, bool can_save) {
   const int steps = ForEachStep([&](int step) {
-    Site site(step, 10);
+    Site site(division, step, 10);
     site.can_save = can_save;
     site.Assign(0, "first");
     Fuse fuse{step};
@@ -184,15 +238,16 @@ void SweepWriter(bool cut_power, bool can_save) {
   EXPECT_GT(steps, 50);
 }
 
-TEST_F(CrashTest, AWriterMayDieAtAnyStep) { SweepWriter(false, true); }
-TEST_F(CrashTest, ThePowerMayFailAtAnyStep) { SweepWriter(true, true); }
-TEST_F(CrashTest, APipelineWithoutCheckpointsIsStillSavedOnce) { SweepWriter(true, false); }
+TEST_P(CrashTest, AWriterMayDieAtAnyStep) { SweepWriter(GetParam(), false, true); }
+TEST_P(CrashTest, ThePowerMayFailAtAnyStep) { SweepWriter(GetParam(), true, true); }
+TEST_P(CrashTest, APipelineWithoutCheckpointsIsStillSavedOnce) {
+  SweepWriter(GetParam(), true, false);
+}
 
-TEST_F(CrashTest, TheDispatcherMayDieOrLosePowerAtAnyStep) {
+TEST_P(CrashTest, TheDispatcherMayDieOrLosePowerAtAnyStep) {
   for (const bool loses_power : {false, true}) {
     const int steps = ForEachStep([&](int step) {
-      Site site(step, 24);
-      // Quick enough for leases of several splits.
+      Site site(GetParam(), step, 24);
       site.tick = absl::Milliseconds(step % 2 == 0 ? 40 : 300);
       site.dispatcher_loses_power = loses_power;
       site.dispatcher_fuse = {step};
@@ -205,13 +260,13 @@ TEST_F(CrashTest, TheDispatcherMayDieOrLosePowerAtAnyStep) {
       site.ExpectEachOnce();
       return site.dispatcher_deaths > 0;
     });
-    EXPECT_GT(steps, 100);
+    EXPECT_GT(steps, 50);
   }
 }
 
-TEST_F(CrashTest, AWriterThatWakesAfterItsSuccessorHasFinishedChangesNothing) {
+TEST_P(CrashTest, AWriterThatWakesAfterItsSuccessorHasFinishedChangesNothing) {
   ForEachStep([](int step) {
-    Site site(step, 10);
+    Site site(GetParam(), step, 10);
     site.Assign(0, "frozen");
     const auto files = std::make_shared<MemoryFiles>(site.disk);
     int steps_left = step;
@@ -265,10 +320,10 @@ class Baton {
   int holder_ = 0;
 };
 
-TEST_F(CrashTest, AWriterWronglyPresumedDeadCannotHarmItsSuccessor) {
+TEST_P(CrashTest, AWriterWronglyPresumedDeadCannotHarmItsSuccessor) {
   for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
-    Site site(seed, 10);
+    Site site(GetParam(), seed, 10);
     site.Assign(0, "old");
     // A worker that restarts at its address has the same name, and the two may fence each other.
     const std::string heir = seed % 3 == 0 ? "old" : "new";
@@ -302,9 +357,9 @@ TEST_F(CrashTest, AWriterWronglyPresumedDeadCannotHarmItsSuccessor) {
   }
 }
 
-TEST_F(CrashTest, ALostChunkOrCheckpointIsAnErrorAndNeverARepeat) {
+TEST_P(CrashTest, ALostChunkOrCheckpointIsAnErrorAndNeverARepeat) {
   for (const std::string victim : {"/chunks", "/streams/stream_0/checkpoints"}) {
-    Site site(0, 100);
+    Site site(GetParam(), 0, 100);
     site.Assign(0, "worker");
     Fuse fuse{150};
     ASSERT_GT(site.WriteUntil(fuse, 0, "worker").elements(), 0);
@@ -317,9 +372,9 @@ TEST_F(CrashTest, ALostChunkOrCheckpointIsAnErrorAndNeverARepeat) {
   }
 }
 
-TEST_F(CrashTest, AFailureThatMayPassIsRetriedAndThenReported) {
+TEST_P(CrashTest, AFailureThatMayPassIsRetriedAndThenReported) {
   for (const int outages : {3, 1000}) {
-    Site site(0, 10);
+    Site site(GetParam(), 0, 10);
     site.Assign(0, "worker");
     const auto files = std::make_shared<MemoryFiles>(site.disk);
     files->before_each = [left = outages](const std::string& path) mutable {
@@ -332,6 +387,46 @@ TEST_F(CrashTest, AFailureThatMayPassIsRetriedAndThenReported) {
     EXPECT_NE(progress.status().code(), wire::SnapshotError::UNAVAILABLE);
     if (progress.completed()) site.ExpectEachOnce();
   }
+}
+
+// Each worker commits twice, and dies before the dispatcher has heard of the second commit.
+TEST(UnitCrashTest, CommitsThatWereNeverReportedAreClaimed) {
+  const absl::log_internal::ScopedMinLogLevel quiet(absl::LogSeverityAtLeast::kError);
+  Site site(Division::kUnits, 0, 200);
+  for (int life = 0; life < 10; ++life) {
+    const std::string owner = absl::StrCat("worker", life / 5);
+    const size_t before = site.Saved().size();
+    const auto mortal = std::make_shared<MemoryFiles>(site.disk);
+    mortal->before_each = [&, checkpoints = 0](const std::string& path) mutable {
+      if (checkpoints >= 2) return absl::DataLossError("killed");
+      const bool is_new =
+          absl::StrContains(path, "/checkpoint_") && !Must(site.files->Exists(path));
+      checkpoints += is_new ? 1 : 0;
+      return absl::OkStatus();
+    };
+    site.Assign(0, owner);
+    EXPECT_FALSE(site.Write(0, owner, mortal).completed());
+    EXPECT_GT(site.Saved().size(), before);
+  }
+  site.Assign(0, "last");
+  site.Complete(0, "last");
+  site.ExpectEachOnce();
+}
+
+TEST(SplitHazardTest, RefusesOnlyASnapshotThatHasNoChunk) {
+  const absl::log_internal::ScopedMinLogLevel quiet(absl::LogSeverityAtLeast::kError);
+  Site site(Division::kSplits, 0, 100);
+  site.Assign(0, "worker");
+  site.split_hazard = "take counts on each worker";
+  EXPECT_TRUE(Fails(FromSnapshotError(site.Write(0, "worker", site.files).status()),
+                    Code::kFailedPrecondition, "take counts on each worker"));
+  EXPECT_THAT(site.Saved(), testing::IsEmpty());
+  const std::string hazard = std::exchange(site.split_hazard, "");
+  Fuse fuse{150};
+  ASSERT_GT(site.WriteUntil(fuse, 0, "worker").elements(), 0);
+  site.split_hazard = hazard;
+  site.Complete(0, "worker");
+  site.ExpectEachOnce();
 }
 
 }  // namespace

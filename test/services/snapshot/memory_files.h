@@ -188,8 +188,8 @@ class MemoryFiles final : public Files {
   const std::string machine_;
 };
 
-// The synthetic engine, with every path on one file system.
-class EngineOnFiles final : public EngineWithFiles {
+// The synthetic engine, with every path on one file system. It gives no plan of units.
+class EngineOnFiles : public EngineWithFiles {
  public:
   explicit EngineOnFiles(std::shared_ptr<Files> files, bool can_save = true)
       : files_(std::move(files)), can_save_(can_save) {}
@@ -221,6 +221,20 @@ class EngineOnFiles final : public EngineWithFiles {
   const std::shared_ptr<Files> files_;
   const bool can_save_;
   SyntheticEngine inner_;
+};
+
+class UnitEngineOnFiles final : public EngineOnFiles, public UnitEngine {
+ public:
+  using EngineOnFiles::EngineOnFiles;
+
+  absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) override {
+    return SyntheticEngine().PlanUnits(request);
+  }
+
+  absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,
+                                                           UnitTask task) override {
+    return SyntheticEngine().BuildUnits(std::move(spec), std::move(task));
+  }
 };
 
 }  // namespace feedline::snapshot

@@ -114,10 +114,31 @@ TEST_F(SnapshotServiceTest, ADrainedWorkersStreamIsAdoptedAcrossARestartOfTheDis
   ASSERT_TRUE(Eventually([&] { return Status(layout).splits_dealt() > 0; }));
   leaver.Drain();
   EXPECT_THAT(SavedNumbers(*files_, layout), testing::Not(testing::IsEmpty()));
+  EXPECT_TRUE(Must(files_->Exists(layout.Ledger())));
   AddWorker();
   cluster_.RestartDispatcher(config_);
   ASSERT_TRUE(IsOk(AwaitOutcome(layout)));
   EXPECT_EQ(SavedNumbers(*files_, layout), UpTo(kSlow.count));
+}
+
+TEST_F(SnapshotServiceTest, ADispatcherWithNoStateRedoesWhatAStoppedWorkerHeld) {
+  const Layout layout = At("stopped");
+  WorkerServer& stopped = AddWorker();
+  wire::SnapshotRequest request = RequestFor(kSlow, layout.base);
+  request.set_resume(true);
+  Must(cluster_.client().Call(methods::kSnapshot, request));
+  ASSERT_TRUE(Eventually([&] { return Status(layout).splits_dealt() > 0; }));
+  stopped.Stop();
+  DispatcherConfig other = config_;
+  other.work_dir = folder_.path() / "other";
+  other.worker_timeout_ms = 200;
+  cluster_.RestartDispatcher(other);
+  Must(cluster_.client().Call(methods::kSnapshot, request));
+  AddWorker();
+  ASSERT_TRUE(IsOk(AwaitOutcome(layout)));
+  EXPECT_EQ(SavedNumbers(*files_, layout), UpTo(kSlow.count));
+  EXPECT_GT(Status(layout).units_redone(), 0);
+  EXPECT_FALSE(Must(files_->Exists(layout.Units())));
 }
 
 TEST_F(SnapshotServiceTest, SplitsFollowTheProtocolThroughAnAbandonedPassAndARestart) {
@@ -142,6 +163,10 @@ TEST_F(SnapshotServiceTest, SplitsFollowTheProtocolThroughAnAbandonedPassAndARes
   for (const int64_t pass : {int64_t{-1}, int64_t{1003}, INT64_MAX})
     EXPECT_TRUE(Fails(AskSplit(a, a_, pass), Code::kInvalidArgument, "repetition_index"));
   EXPECT_TRUE(Fails(AskSplit({}, a_), Code::kInvalidArgument, "does not know"));
+  wire::SnapshotLedgerRequest step;
+  step.set_base_path(layout.base);
+  EXPECT_TRUE(Fails(cluster_.client().Call(methods::kUseSnapshotLedger, step),
+                    Code::kFailedPrecondition, "not divided as the worker expects"));
   wire::SnapshotPath path;
   EXPECT_TRUE(
       Fails(cluster_.client().Call(methods::kGetSnapshotStreams, path), Code::kInvalidArgument));
@@ -208,6 +233,10 @@ TEST_F(SnapshotServiceTest, EachKindOfDamageFailsOnlyItsOwnSnapshot) {
       {"Found missing global", "prefetched_splits", {splits + "split_0_1"}},
       {"Found duplicate global", "", {splits + "split_0_0", splits + "../repetition_1/split_0_0"}},
       {"worker is already assigned", "", {"streams/stream_1/owner_worker"}}};
+  // With one of TensorFlow's workers there, snapshots are divided into splits.
+  wire::WorkerHeartbeatRequest stock;
+  stock.set_worker_address(a_);
+  Must(cluster_.client().Call(methods::kWorkerHeartbeat, stock));
   for (size_t i = 0; i < damages.size(); ++i) {
     const fs::path base = At(absl::StrCat(i)).base;
     ASSERT_TRUE(IsOk(Save(kSmall, {base})));

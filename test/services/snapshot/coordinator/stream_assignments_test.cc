@@ -117,6 +117,20 @@ TEST_F(AssignmentsTest, AnAdoptionOutlivesARestartButNotAChangeToTensorFlowsWork
   EXPECT_THAT(Beat("c"), ElementsAre("p/0 c#0"));
 }
 
+TEST_F(AssignmentsTest, TensorFlowsWorkersWriteNoUnits) {
+  wire::SnapshotTaskDef definition;
+  definition.set_base_path("p");
+  definition.set_has_units(true);
+  assignments_.Open(definition, {}, absl::InfinitePast());
+  EXPECT_THAT(Beat("stock"), IsEmpty());
+  EXPECT_THAT(assignments_.AwaitingFeedlineWorkers(), ElementsAre("p"));
+  EXPECT_THAT(Beat("a"), ElementsAre("p/0 a"));
+  EXPECT_THAT(assignments_.AwaitingFeedlineWorkers(), IsEmpty());
+  stock_.insert("a");
+  EXPECT_THAT(Beat("a"), IsEmpty());
+  EXPECT_THAT(Beat("b"), ElementsAre("p/0 b#0"));
+}
+
 TEST_F(AssignmentsTest, AnotherDispatchersWorkerHasTimeToShowItself) {
   dead_ = {"stock"};
   Open("p", {{0, "stock"}, {1, "a", /*done=*/true}}, now_ + absl::Seconds(90));

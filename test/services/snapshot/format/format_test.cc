@@ -96,5 +96,15 @@ TEST(StoredFormatTest, VersionOneKeepsItsBytes) {
                  "0a0d080110021803200428053201731001");
 }
 
+TEST(StoredFormatTest, VersionTwoKeepsItsBytes) {
+  ExpectStoredAs(stored::SnapshotTerms(), "format_version: 2 terms { epoch: 3 }", "080212021003");
+  ExpectStoredAs(stored::SnapshotLedger(), R"(
+      records { key: "k" value { holder { task_id: 1 } } }
+      streams { key: 7 value { announced_task: 1 started_task: 2 running: true worker_uid: 4 } }
+      last_task: 3
+      )",
+                 "0a090a016b12041a020801120c0807120808011002180120041803");
+}
+
 }  // namespace
 }  // namespace feedline::snapshot
