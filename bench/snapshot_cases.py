@@ -165,7 +165,7 @@ def beside_a_trainer(bench: Bench) -> list[Row]:
             alone = train(cluster)["rate"]
             path = Path(folder, "snapshot")
             tf.data.experimental.distributed_save(endless, str(path), cluster.address)
-            while not any(path.glob("streams/*/splits/*/*/split_0_0")):
+            while not any(path.glob("streams/*/uncommitted_chunks")):
                 time.sleep(0.01)
             beside = train(cluster)["rate"]
             if (path / "ERROR").exists():

@@ -7,6 +7,7 @@
 #include "reactor/access/credentials.h"
 #include "reactor/macros.h"
 #include "reactor/net/address.h"
+#include "transfer/datasets/split_hazard.h"
 #include "transfer/snapshot_methods.h"
 
 namespace feedline {
@@ -18,6 +19,7 @@ class GrpcSnapshotClient final : public SnapshotClient {
       : address_(std::move(address)), credentials_(std::move(credentials)), timeout_(timeout) {}
 
   absl::Status Begin(Order order, const std::stop_token& cancel) override {
+    FL_RETURN_IF_ERROR(CheckSplitsAreSafe(order, cancel));
     wire::SnapshotRequest request;
     request.mutable_dataset()->set_graph(std::move(order.graph));
     request.set_path(order.path);
@@ -55,6 +57,21 @@ class GrpcSnapshotClient final : public SnapshotClient {
   }
 
  private:
+  // Feedline's dispatcher judges this for itself, and TensorFlow's would save the wrong records.
+  absl::Status CheckSplitsAreSafe(const Order& order, const std::stop_token& cancel) {
+    const absl::Status asked = Describe(order.path, cancel).status();
+    if (IsRetryable(asked)) return asked;
+    wire::GraphDef graph;
+    if (!absl::IsUnimplemented(asked) || !graph.ParseFromString(order.graph))
+      return absl::OkStatus();
+    const std::string hazard = FindSplitHazard(graph);
+    if (hazard.empty()) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrCat(
+        "The dispatcher at ", address_,
+        " is TensorFlow's, which would not save this pipeline's local result: ", hazard,
+        ". Use Feedline's dispatcher."));
+  }
+
   template <typename Request, typename Response>
   absl::StatusOr<Response> Ask(Method<Request, Response> method, const Request& request,
                                const std::stop_token& cancel,

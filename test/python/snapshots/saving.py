@@ -53,6 +53,11 @@ def owners(path):
     return [file.read_text() for file in sorted(path.glob("streams/*/owner_worker"))]
 
 
+def has_units(path):
+    """For a snapshot that is being written."""
+    return (path / "units/ledger").exists()
+
+
 def paced(dataset, milliseconds):
     return dataset.apply(testing.sleep(1000 * milliseconds))
 

@@ -35,14 +35,15 @@ from saving import (
 from harness.ports import reserve_port
 
 OP_LIBRARY = str(Path(__file__).parents[3] / "build/test/libcustom_ops.so")
-# Each stops a writer in its first commit, or as it recovers from the one before.
+# Each stops a writer in its first commit, or as it recovers from the one before. Those that commit
+# nothing are apart, since three deaths in a row at one record fail the snapshot.
 COMMIT_STEPS = [
     ("sync */writer_*/chunk_*", 0),
-    ("rename */uncommitted_chunks/*", 1),
-    ("rename */checkpoints/*", 0),
     ("rename */chunks/*", 0),
     ("rename */chunks/*", 1),
+    ("rename */uncommitted_chunks/*", 1),
     ("remove */checkpoints/*", 0),
+    ("rename */checkpoints/*", 0),
     ("sync */chunks", 1),
 ]
 LAST_STEPS = [("rename */stream_0/DONE", 0), ("remove */checkpoints", 0)]
@@ -74,24 +75,25 @@ def test_a_worker_is_killed_at_each_step_of_a_commit(tmp_path):
         start_worker(cluster, port=port)
         assert saved_numbers(path) == sorted(numbers(dataset))
     assert sorted(os.listdir(path / "streams/stream_0")) == [
-        *("DONE", "owner_worker", "splits", "uncommitted_chunks")
+        *("DONE", "owner_worker", "uncommitted_chunks")
     ]
 
 
-def test_the_dispatcher_is_killed_at_each_step(tmp_path):
+@pytest.mark.parametrize("second_worker", ["feedline", "stock"])
+def test_the_dispatcher_is_killed_at_each_step(tmp_path, second_worker):
     path, work = tmp_path / "snapshot", tmp_path / "work"
+    of_units = [("rename */units/ledger", 5), ("sync */units", 4)]
+    of_splits = [("rename */split_*", 30), ("rename */deals_*", 1), ("mkdir */repetition_1", 0)]
     steps = [
         ("rename */dataset_def.proto", 0),
         ("rename */owner_worker", 0),
-        ("rename */split_*", 30),
-        ("rename */deals_*", 1),
-        ("mkdir */repetition_1", 0),
+        *(of_splits if second_worker == "stock" else of_units),
         ("rename */snapshot/DONE", 0),
     ]
     dataset = Dataset.range(200).repeat(2)
     with journalled(work) as cluster, ThreadPoolExecutor() as pool:
         start_worker(cluster).wait_until_ready()
-        cluster.add_worker("stock", heartbeat_interval_ms=50)
+        cluster.add_worker(second_worker, heartbeat_interval_ms=50)
         begun = None
         for pattern, skip in steps:
             dispatcher = replace_dispatcher(cluster, work, launcher=trap(pattern, skip))
@@ -132,7 +134,7 @@ def test_a_request_whose_reply_is_lost_succeeds(tmp_path):
         begun.result()
 
 
-def test_streams_of_dead_and_frozen_workers_are_adopted(tmp_path):
+def test_splits_of_dead_and_frozen_workers_are_adopted(tmp_path):
     path, dataset = tmp_path / "snapshot", Dataset.range(1500)
     with journalled(tmp_path / "work", worker_timeout_ms=100) as cluster:
         stock = cluster.add_worker("stock", heartbeat_interval_ms=50)
@@ -160,10 +162,11 @@ def test_each_kind_of_worker_resumes_the_others_checkpoint(tmp_path, compression
     if compression == "GZIP":
         # Feedline puts a stage of its own after a reader of files.
         (tmp_path / "lines").write_text("\n".join(map(str, range(200))))
-        lines = tf.data.TextLineDataset(str(tmp_path / "lines"))
+        lines = Dataset.from_tensors(str(tmp_path / "lines")).flat_map(tf.data.TextLineDataset)
         source = lines.map(lambda line: tf.strings.to_number(line, tf.int64))
     dataset = source.shuffle(20, seed=1).repeat(2).map(lambda i: i * 2)
     with journalled(tmp_path / "work") as cluster:
+        # It is divided into splits, since the first worker to come is TensorFlow's.
         begin(paced(dataset, 10), path, cluster, compression)
         # Each dies between a checkpoint and the end of its renames.
         assert_killed(start_worker(cluster, "stock", trap("rename */chunks/*", hurry=1000), port))
@@ -212,7 +215,11 @@ def test_each_kind_of_dispatcher_resumes_what_the_other_began(tmp_path):
 def test_a_dataset_that_crashes_the_dispatcher_fails_alone(tmp_path):
     path = tmp_path / "poison"
     with journalled(tmp_path / "work", op_library=OP_LIBRARY) as cluster:
-        begin(Dataset.range(3), path, cluster)
+        # Its stream makes this a snapshot of splits, whose dataset each dispatcher builds.
+        worker = cluster.add_worker("stock", heartbeat_interval_ms=50)
+        begin(paced(Dataset.range(10_000), 100), path, cluster)
+        wait_until(lambda: owners(path))
+        worker.process.kill()
         graph = tf.compat.v1.GraphDef.FromString(Dataset.range(3)._as_serialized_graph().numpy())
         graph.node[0].CopyFrom(tf.compat.v1.NodeDef(name=graph.node[0].name, op="Crash"))
         (path / "dataset_def.proto").write_bytes(field(1, graph.SerializeToString()))

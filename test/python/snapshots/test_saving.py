@@ -43,21 +43,14 @@ def service(tmp_path_factory):
 
 
 def test_every_kind_of_element_comes_back_under_every_compression(service, tmp_path):
-    # With two workers, these two would be another dataset: they repeat a source inside a zip.
-    skipped = (pipelines.large_graph_and_elements, pipelines.strings)
-    datasets = {make.__name__: make() for make in pipelines.PIPELINES if make not in skipped}
-    datasets["strings"] = Dataset.from_tensors(0).flat_map(lambda _: pipelines.strings())
+    skipped = pipelines.large_graph_and_elements
+    datasets = {make.__name__: make() for make in pipelines.PIPELINES if make is not skipped}
     for number, (name, dataset) in enumerate(datasets.items()):
         begin(dataset, tmp_path / name, service, COMPRESSIONS[number % len(COMPRESSIONS)])
     for name, dataset in datasets.items():
         await_done(tmp_path / name)
         loaded = contents(Dataset.load(str(tmp_path / name)))
-        if name == "ragged":
-            # Each worker batches the rows that it is dealt.
-            rows = Dataset.load(str(tmp_path / name)).unbatch()
-            assert sorted(len(row) for row in rows) == list(range(7))
-        else:
-            assert sorted(loaded, key=repr) == sorted(contents(dataset), key=repr), name
+        assert sorted(loaded, key=repr) == sorted(contents(dataset), key=repr), name
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
@@ -71,16 +64,12 @@ def test_elements_span_blocks(service, tmp_path, compression):
 
 
 def test_sources_and_repetitions_give_what_a_local_run_does(pairing, tmp_path):
-    def first_of(*pair):
-        return pair[0]
-
     datasets = {
         "plain": paced(Dataset.range(300), 2),
         "empty": Dataset.range(0),
         "filtered": Dataset.range(20).filter(lambda i: i < 0),
         "repeated": Dataset.range(40).shuffle(8).repeat(3),
         "joined": Dataset.range(10).concatenate(Dataset.range(50, 70)).repeat(2),
-        "zipped": Dataset.zip(Dataset.range(30), Dataset.range(1000)).map(first_of),
         "nested": Dataset.range(9).interleave(Dataset.range, num_parallel_calls=2),
     }
     settings = {"work_dir": str(tmp_path / "work"), "fault_tolerant_mode": True}
@@ -104,6 +93,16 @@ def test_sources_and_repetitions_give_what_a_local_run_does(pairing, tmp_path):
         assert failure.value.code == "INVALID_ARGUMENT"
         with pytest.raises(ValueError, match="The save job failed"):
             Dataset.load(str(tmp_path / "failed"))
+
+        # Only Feedline's servers can divide this one.
+        taken = Dataset.range(100).take(30)
+        if pairing.dispatcher == "feedline" and "feedline" in pairing.workers:
+            feedline.save(taken, tmp_path / "taken", cluster.service, progress=False)
+            assert saved_numbers(tmp_path / "taken") == list(range(30))
+        else:
+            with pytest.raises(feedline.Error, match=r"TensorFlow's.* its take would count"):
+                feedline.save(taken, tmp_path / "taken", cluster.service, progress=False)
+            assert not (tmp_path / "taken").exists()
 
 
 def test_readers_follow_a_snapshot_as_it_grows(service, tmp_path):
@@ -141,8 +140,7 @@ def test_progress_shows_in_the_status_and_the_metrics(service, tmp_path):
     assert metric("splits") is None
 
 
-def test_a_pipeline_that_cannot_be_checkpointed_completes(service, tmp_path, capsys):
-    # A reader of the service has no checkpoints.
+def test_a_pipeline_whose_iterator_has_no_checkpoints_completes(service, tmp_path, capsys):
     registered = tf.data.experimental.service.register_dataset(service.service, Dataset.range(150))
     read = functools.partial(tf.data.experimental.service.from_dataset_id, DYNAMIC, service.service)
     spec = tf.TensorSpec([], tf.int64)
@@ -150,7 +148,6 @@ def test_a_pipeline_that_cannot_be_checkpointed_completes(service, tmp_path, cap
     feedline.save(dataset, tmp_path / "snapshot", service.service)
     assert saved_numbers(tmp_path / "snapshot") == list(range(150))
     bar = capsys.readouterr().err
-    assert "cannot be checkpointed" in bar
     assert "1/1" in bar
     assert "150 elements" in bar
 
@@ -260,7 +257,7 @@ def test_writers_keep_to_num_cpus_and_yield_to_trainers(tmp_path):
             return [value for name, value in threads_of(worker) if name.startswith(prefix)]
 
         begin(dataset, tmp_path / "snapshot", cluster)
-        wait_until(lambda: list(tmp_path.glob("snapshot/streams/*/splits/*/*/split_1_1")))
+        wait_until(lambda: "2 of 2 splits" in status(cluster.address))
         wait_until(lambda: niceness("fl-chunks") == [low] * 4)
         # TensorFlow's threads take the name of the one that started them.
         assert 3 < len(niceness("fl-snapshot")) < 15

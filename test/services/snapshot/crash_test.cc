@@ -81,14 +81,13 @@ class Site final : public SplitClient {
     task.set_stream_index(stream);
     task.set_owner(owner);
     const std::shared_ptr<Engine> engine = NewEngine(through);
-    const auto new_run = [&](std::shared_ptr<Files> own_files, const DatasetTraits& /*traits*/,
+    const auto new_run = [&](std::shared_ptr<Files> own_files,
                              std::stop_token cancel) -> std::unique_ptr<StreamRun> {
       if (!task.has_units()) {
         return std::make_unique<SplitRun>(SplitRun::Options{engine,
                                                             std::move(own_files),
                                                             {std::shared_ptr<void>(), this},
                                                             task,
-                                                            split_hazard,
                                                             std::move(cancel)});
       }
       const auto uid = static_cast<int64_t>(std::hash<std::string>()(owner));
@@ -137,7 +136,6 @@ class Site final : public SplitClient {
   int dispatcher_deaths = 0;
   bool dispatcher_loses_power = false;
   bool can_save = true;
-  std::string split_hazard;
   absl::Duration tick = absl::Milliseconds(300);
 
  private:
@@ -165,7 +163,7 @@ class Site final : public SplitClient {
       return absl::OkStatus();
     };
     OpenedSnapshot opened = Must(OpenSnapshot({layout.base, std::move(request), false, unguarded},
-                                              *NewEngine(dispatcher_files_)));
+                                              NewEngine(dispatcher_files_)));
     log_ = opened.log;
     definition_ = opened.definition;
   }
@@ -410,22 +408,6 @@ TEST(UnitCrashTest, CommitsThatWereNeverReportedAreClaimed) {
   }
   site.Assign(0, "last");
   site.Complete(0, "last");
-  site.ExpectEachOnce();
-}
-
-TEST(SplitHazardTest, RefusesOnlyASnapshotThatHasNoChunk) {
-  const absl::log_internal::ScopedMinLogLevel quiet(absl::LogSeverityAtLeast::kError);
-  Site site(Division::kSplits, 0, 100);
-  site.Assign(0, "worker");
-  site.split_hazard = "take counts on each worker";
-  EXPECT_TRUE(Fails(FromSnapshotError(site.Write(0, "worker", site.files).status()),
-                    Code::kFailedPrecondition, "take counts on each worker"));
-  EXPECT_THAT(site.Saved(), testing::IsEmpty());
-  const std::string hazard = std::exchange(site.split_hazard, "");
-  Fuse fuse{150};
-  ASSERT_GT(site.WriteUntil(fuse, 0, "worker").elements(), 0);
-  site.split_hazard = hazard;
-  site.Complete(0, "worker");
   site.ExpectEachOnce();
 }
 

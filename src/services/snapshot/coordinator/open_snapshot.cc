@@ -8,9 +8,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "engine/custom_units.h"
 #include "engine/files.h"
 #include "engine/graph.h"
-#include "engine/units.h"
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/snapshot/coordinator/confinement.h"
@@ -102,7 +102,8 @@ absl::StatusOr<bool> ClearPath(const OpenPlan& plan, Files& files) {
 }
 
 // Returns nullopt for splits. Only TensorFlow's workers, and engines that give no plan, need those.
-absl::StatusOr<std::optional<wire::UnitTerms>> ChooseTerms(const OpenPlan& plan, Engine& engine,
+absl::StatusOr<std::optional<wire::UnitTerms>> ChooseTerms(const OpenPlan& plan,
+                                                           const std::shared_ptr<Engine>& engine,
                                                            const PreparedGraph& graph) {
   const bool splits_are_safe = graph.split_hazard.empty();
   if (plan.workers.has_stock && splits_are_safe) return std::nullopt;
@@ -112,7 +113,7 @@ absl::StatusOr<std::optional<wire::UnitTerms>> ChooseTerms(const OpenPlan& plan,
         graph.split_hazard, ". Start a Feedline worker, and save it again."));
   }
   absl::StatusOr<std::optional<UnitPlan>> units = std::nullopt;
-  if (auto* planner = dynamic_cast<UnitEngine*>(&engine); planner != nullptr)
+  if (const auto planner = UnitEngineFor(engine, graph.bytes))
     FL_RETURN_IF_ERROR(plan.guard_build([&] { units = planner->PlanUnits({graph.bytes}); }));
   FL_RETURN_IF_ERROR(units.status());
   if (const std::optional<UnitPlan>& division = *units; division.has_value()) {
@@ -186,9 +187,10 @@ absl::Status AnotherPipeline(std::string_view path, bool only_by_chance) {
       "call feedline.save(None, ..., resume=True)."));
 }
 
-absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine) {
+absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan,
+                                            const std::shared_ptr<Engine>& engine) {
   const Layout layout{plan.path};
-  FL_ASSIGN_OR_RETURN(const auto files, FilesFor(engine, plan.path));
+  FL_ASSIGN_OR_RETURN(const auto files, FilesFor(*engine, plan.path));
   FL_ASSIGN_OR_RETURN(const bool create, ClearPath(plan, *files));
   const wire::SnapshotRequest* request =
       create && plan.request.has_value() ? &*plan.request : nullptr;
@@ -209,7 +211,7 @@ absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine
   }
   FL_ASSIGN_OR_RETURN(const PreparedGraph graph,
                       PrepareGraph(request != nullptr ? request->dataset().graph() : stored_graph));
-  engine.WarmUp(graph.bytes);
+  engine->WarmUp(graph.bytes);
   FL_ASSIGN_OR_RETURN(const std::optional<wire::UnitTerms> terms,
                       opened.streams.empty() ? ChooseTerms(plan, engine, graph)
                                              : UnitLog::ReadTerms(*files, layout));
@@ -217,7 +219,7 @@ absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine
     opened.definition.set_has_units(true);
     opened.log = std::make_shared<UnitLog>(files, layout, *terms);
   } else {
-    FL_ASSIGN_OR_RETURN(SplitSources sources, MakeSources(plan, engine, graph));
+    FL_ASSIGN_OR_RETURN(SplitSources sources, MakeSources(plan, *engine, graph));
     opened.definition.set_num_sources(std::ssize(sources));
     opened.log = std::make_shared<SplitLog>(files, layout, std::move(sources), !graph.may_repeat);
   }

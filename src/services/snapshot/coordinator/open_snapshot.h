@@ -64,6 +64,7 @@ struct OpenedSnapshot {
   std::shared_ptr<DealLog> log;
 };
 
-absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan, Engine& engine);
+absl::StatusOr<OpenedSnapshot> OpenSnapshot(const OpenPlan& plan,
+                                            const std::shared_ptr<Engine>& engine);
 
 }  // namespace feedline::snapshot

@@ -144,7 +144,7 @@ void SnapshotManager::Open(snapshot::OpenPlan plan) {
   live.files.Run(
       control_.pool, [this, plan = std::move(plan), engine = engine_, loops = control_.loops] {
         loops->control().Post(
-            [this, path = plan.path, opened = snapshot::OpenSnapshot(plan, *engine)]() mutable {
+            [this, path = plan.path, opened = snapshot::OpenSnapshot(plan, engine)]() mutable {
               OnOpened(path, std::move(opened));
             });
       });

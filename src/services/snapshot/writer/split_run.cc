@@ -12,7 +12,6 @@ absl::StatusOr<bool> SplitRun::Start(PipelineSpec spec, std::optional<Checkpoint
     return absl::InvalidArgumentError(
         absl::StrCat("The task has ", task.num_sources(), " sources."));
   if (checkpoint.has_value() && checkpoint->empty()) return false;
-  FL_RETURN_IF_ERROR(CheckHazard());
 
   StreamSplits::Options splits{options_.files, options_.dispatcher};
   splits.identity.set_base_path(task.base_path());
@@ -33,17 +32,6 @@ absl::StatusOr<bool> SplitRun::Start(PipelineSpec spec, std::optional<Checkpoint
                                Layout{task.base_path()}.Checkpoints(task.stream_index()))));
   }
   return true;
-}
-
-// A snapshot that has a chunk is finished as it was begun.
-absl::Status SplitRun::CheckHazard() const {
-  if (options_.split_hazard.empty()) return absl::OkStatus();
-  FL_ASSIGN_OR_RETURN(const auto chunks,
-                      ListChunks(*options_.files, {options_.task.base_path()}, std::nullopt));
-  if (!chunks.empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("TensorFlow's dispatcher would not save this pipeline's local result: ",
-                   options_.split_hazard, ". Save it through Feedline's dispatcher."));
 }
 
 absl::StatusOr<std::optional<Element>> SplitRun::Next() {

@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,8 +21,6 @@ class SplitRun final : public StreamRun {
     std::shared_ptr<Files> files;
     std::shared_ptr<SplitClient> dispatcher;
     wire::SnapshotTaskDef task;
-    // As in DatasetTraits, unless the dispatcher has judged that already.
-    std::string split_hazard;
     std::stop_token cancel;
   };
 
@@ -37,7 +34,6 @@ class SplitRun final : public StreamRun {
   absl::Status BeforeCommit() override;
 
  private:
-  absl::Status CheckHazard() const;
   absl::Status CheckSources() const;
   void Interrupt();
 

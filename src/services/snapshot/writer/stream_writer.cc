@@ -9,6 +9,7 @@
 #include "absl/log/absl_log.h"
 #include "engine/errors.h"
 #include "engine/files.h"
+#include "engine/graph.h"
 #include "feedline/rpc_client.h"
 #include "reactor/loop/sleep.h"
 #include "reactor/loop/thread_name.h"
@@ -85,7 +86,7 @@ absl::Status StreamWriter::Attempt() {
   FL_ASSIGN_OR_RETURN(const PreparedGraph prepared, PrepareGraph(*std::exchange(graph, "")));
   options_.engine->WarmUp(prepared.bytes);
 
-  const std::unique_ptr<StreamRun> run = options_.new_run(files, prepared, cancel_.get_token());
+  const std::unique_ptr<StreamRun> run = options_.new_run(files, cancel_.get_token());
   FL_RETURN_IF_ERROR(run->Announce());
   StreamFolder folder(*files, layout, task.stream_index(), task.owner());
   absl::Status outcome;

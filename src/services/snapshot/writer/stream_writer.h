@@ -5,7 +5,6 @@
 #include <memory>
 #include <stop_token>
 
-#include "engine/graph.h"
 #include "feedline/clock.h"
 #include "feedline/engine.h"
 #include "feedline/mutex.h"
@@ -22,9 +21,7 @@ class StreamWriter {
   struct Options {
     std::shared_ptr<Engine> engine;
     // Makes each run. The token stops when the writer is cancelled.
-    std::function<std::unique_ptr<StreamRun>(std::shared_ptr<Files>, const DatasetTraits&,
-                                             std::stop_token)>
-        new_run;
+    std::function<std::unique_ptr<StreamRun>(std::shared_ptr<Files>, std::stop_token)> new_run;
     const Clock* clock = &SystemClock();
     // Its owner is set.
     wire::SnapshotTaskDef task;

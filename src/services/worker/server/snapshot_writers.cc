@@ -57,7 +57,6 @@ class DispatcherDesk final : public snapshot::SplitClient {
                          .status());
   }
 
-  bool is_feedline() const { return is_feedline_; }
   void set_is_feedline(bool is_feedline) { is_feedline_ = is_feedline; }
 
  private:
@@ -83,7 +82,6 @@ std::unique_ptr<snapshot::StreamRun> NewStreamRun(const std::shared_ptr<WorkerRu
                                                   const std::shared_ptr<DispatcherDesk>& desk,
                                                   const wire::SnapshotTaskDef& task,
                                                   std::shared_ptr<Files> files,
-                                                  const DatasetTraits& traits,
                                                   std::stop_token cancel) {
   if (task.has_units()) {
     return std::make_unique<UnitRun>(
@@ -99,7 +97,6 @@ std::unique_ptr<snapshot::StreamRun> NewStreamRun(const std::shared_ptr<WorkerRu
                                   .files = std::move(files),
                                   .dispatcher = desk,
                                   .task = task,
-                                  .split_hazard = desk->is_feedline() ? "" : traits.split_hazard,
                                   .cancel = std::move(cancel)});
 }
 

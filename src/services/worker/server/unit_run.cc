@@ -5,6 +5,7 @@
 #include <future>
 #include <utility>
 
+#include "engine/custom_units.h"
 #include "reactor/loop/sleep.h"
 #include "reactor/macros.h"
 #include "services/snapshot/format/layout.h"
@@ -81,7 +82,7 @@ absl::StatusOr<bool> UnitRun::Start(PipelineSpec spec, std::optional<Checkpoint>
   }
   FL_ASSIGN_OR_RETURN(const wire::SnapshotLedgerResponse response, Ask(request));
   if (!response.has_work()) return false;
-  auto* engine = dynamic_cast<UnitEngine*>(options_.engine.get());
+  const std::shared_ptr<UnitEngine> engine = UnitEngineFor(options_.engine, spec.graph);
   if (engine == nullptr) {
     return absl::FailedPreconditionError(
         "The snapshot is divided into units, which this worker's engine cannot run. Set the same "
