@@ -38,7 +38,7 @@ struct Servers {
   // Snapshots stay in memory, whatever path a request names.
   const std::shared_ptr<Files> files =
       std::make_shared<snapshot::MemoryFiles>(std::make_shared<snapshot::MemoryDisk>());
-  TestCluster cluster{{.engine = std::make_shared<snapshot::EngineOnFiles>(files)},
+  TestCluster cluster{{.engine = std::make_shared<snapshot::UnitEngineOnFiles>(files)},
                       {.work_dir = folder.path(),
                        .fault_tolerant_mode = true,
                        .worker_addresses = {"localhost", "127.0.0.1"}}};
@@ -102,11 +102,14 @@ void SnapshotAtRandom(FuzzedDataProvider& input, MessageMaker& maker, Servers& s
     heartbeat.set_is_feedline(input.ConsumeBool());
     if (i > 0) (*heartbeat.mutable_snapshot_task_progress())[path] = progress.SerializeAsString();
     call(methods::kWorkerHeartbeat, heartbeat);
-    auto lease = maker.Make<wire::LeaseSnapshotSplitsRequest>();
-    lease.mutable_wanted()->set_base_path(path);
-    lease.mutable_wanted()->set_worker_address(owner);
-    call(methods::kLeaseSnapshotSplits, lease);
-    call(methods::kGetSnapshotSplit, lease.wanted());
+    auto wanted = maker.Make<wire::GetSnapshotSplitRequest>();
+    wanted.set_base_path(path);
+    wanted.set_worker_address(owner);
+    call(methods::kGetSnapshotSplit, wanted);
+    auto step = maker.Make<wire::SnapshotLedgerRequest>();
+    step.set_base_path(path);
+    step.set_owner(owner);
+    call(methods::kUseSnapshotLedger, step);
     auto sync = maker.Make<wire::SyncSnapshotSplitsRequest>();
     sync.set_base_path(path);
     sync.set_owner(owner);
