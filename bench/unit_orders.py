@@ -33,7 +33,7 @@ def records_from_files(folder: Path, records: int) -> Dataset:
 
 
 def pictures(folder: Path, records: int) -> Dataset:
-    import keras  # noqa: PLC0415
+    import keras
 
     if not folder.exists():
         png = tf.io.encode_png(tf.zeros([4, 4, 3], tf.uint8)).numpy()
@@ -115,7 +115,7 @@ def lose_worker(service: str, reader: str, kill_at: float, worker_pid: int) -> S
 
 def learn_digits(service: str, folder: str, files: int, where: str, seed: int, **_: int) -> Sample:
     """Fits a linear classifier by plain gradient descent, which shows any lack of mixing."""
-    from sklearn.datasets import load_digits  # noqa: PLC0415
+    from sklearn.datasets import load_digits
 
     digits = load_digits()
     rows = np.column_stack([digits.target, digits.data / 16]).astype(np.float32)

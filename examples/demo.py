@@ -79,7 +79,9 @@ def train_on_digits(service: str, folder: str, victim: subprocess.Popen[str]) ->
             keras.layers.Dense(10, activation="softmax"),
         ]
     )
-    model.compile(keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", ["accuracy"])
+    model.compile(
+        keras.optimizers.Adam(0.005), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
     for epoch in range(1, EPOCHS + 1):
         arrivals = np.zeros(len(x), int)
         for step, (numbers, images, labels) in enumerate(dataset):

@@ -166,8 +166,8 @@ class Dataset(IterableDataset[Any]):
             self._description = _relay.describe(self._service, self._request.dataset_id)
         if self._description.cardinality < 0 or not self._description.keeps_cardinality:
             raise TypeError(
-                "The dataset has no length, since its pipeline's is unknown or endless, or has a "
-                "stage such as `batch` or `take` that each worker applies by itself."
+                "The dataset has no length, since its pipeline's is unknown or endless, or since "
+                "each of TensorFlow's workers would make a short batch of its own."
             )
         return self._description.cardinality
 

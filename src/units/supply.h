@@ -79,6 +79,9 @@ class UnitSupply {
   // passing error that they met, or OK for a remainder.
   virtual void GiveBack(const Label& records, const absl::Status& cause) = 0;
 
+  // A unit has met a passing error, and this task will read it again.
+  virtual void NoteRetry(const absl::Status& cause) = 0;
+
   // The pipeline drops these records, as it would locally.
   virtual void Drop(const Label& records) = 0;
 

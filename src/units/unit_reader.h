@@ -123,7 +123,11 @@ class UnitReader {
     if (supply_.stopping()) return;
     const absl::Status verdict = IsPassing(error) ? JudgeFailures(error, ++failures_) : error;
     failed_ = !verdict.ok();
-    if (failed_) supply_.Fail(verdict);
+    if (failed_) {
+      supply_.Fail(verdict);
+    } else {
+      supply_.NoteRetry(error);
+    }
     if (verified_ && offset_ > 0) {
       unit_.skip.Insert(0, offset_);
       unit_.skip_checksum = checksum_;

@@ -1,6 +1,8 @@
-// A user's op library: the ops Triple and Crash, and a file system in which `echo://TEXT` holds
-// TEXT.
+// A user's op library: the ops Triple, Crash and FailOnce, and a file system in which `echo://TEXT`
+// holds TEXT.
 
+#include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdint>
 #include <memory>
@@ -31,6 +33,20 @@ class CrashOp final : public OpKernel {
   using OpKernel::OpKernel;
 
   void Compute(OpKernelContext* /*context*/) override { std::ignore = std::raise(SIGKILL); }
+};
+
+// Passes a number on, but fails the first time that this process meets one that ends in 50.
+class FailOnceOp final : public OpKernel {
+ public:
+  using OpKernel::OpKernel;
+
+  void Compute(OpKernelContext* context) override {
+    static std::array<std::atomic<bool>, 1000> has_failed;
+    const int64_t number = context->input(0).scalar<int64_t>()();
+    OP_REQUIRES(context, number % 100 != 50 || has_failed.at(number / 100).exchange(true),
+                absl::UnavailableError("The storage is busy."));
+    context->set_output(0, context->input(0));
+  }
 };
 
 class EchoFile final : public RandomAccessFile {
@@ -64,6 +80,11 @@ REGISTER_OP("Triple").Input("x: int64").Output("y: int64").SetShapeFn(shape_infe
 REGISTER_KERNEL_BUILDER(Name("Triple").Device(DEVICE_CPU), TripleOp);
 REGISTER_OP("Crash").Output("y: int64").SetIsStateful().SetShapeFn(shape_inference::ScalarShape);
 REGISTER_KERNEL_BUILDER(Name("Crash").Device(DEVICE_CPU), CrashOp);
+REGISTER_OP("FailOnce")
+    .Input("x: int64")
+    .Output("y: int64")
+    .SetShapeFn(shape_inference::ScalarShape);
+REGISTER_KERNEL_BUILDER(Name("FailOnce").Device(DEVICE_CPU), FailOnceOp);
 REGISTER_FILE_SYSTEM("echo", EchoFileSystem);
 
 }  // namespace tensorflow

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,7 @@ from tensorflow.python.data.experimental.ops import data_service_ops
 
 OFF = tf.data.experimental.service.ShardingPolicy.OFF
 DYNAMIC = tf.data.experimental.service.ShardingPolicy.DYNAMIC
+OP_LIBRARY = str(Path(__file__).parents[2] / "build/test/libcustom_ops.so")
 
 
 def distribute(dataset, cluster, mode=OFF, heartbeat_ms=10, **arguments):

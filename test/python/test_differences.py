@@ -5,20 +5,18 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import pytest
 import raw_rpc
 import tensorflow as tf
-from reading import DYNAMIC, distribute, numbers, wait_until
+from reading import DYNAMIC, OP_LIBRARY, distribute, numbers, wait_until
 
 from harness.cluster import Cluster
 
 Dataset = tf.data.Dataset
 service = tf.data.experimental.service
 NUMBER = tf.TensorSpec([], tf.int64)
-OP_LIBRARY = str(Path(__file__).parents[2] / "build/test/libcustom_ops.so")
 
 CALLS_PYTHON = {
     "EagerPyFunc": lambda: Dataset.range(3).map(lambda x: tf.py_function(abs, [x], tf.int64)),

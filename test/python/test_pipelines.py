@@ -130,7 +130,7 @@ def test_a_damaged_record_names_its_file_and_worker(one_worker, record_files, re
     assert contents(distribute(tolerant, one_worker)) == contents(tolerant)
 
 
-def test_csv_files_are_read_and_named_and_their_remedy_works(one_worker, tmp_path):
+def test_csv_files_are_read_and_named(one_worker, tmp_path):
     def rows(files):
         return tf.data.experimental.CsvDataset(
             files, [tf.int32, ""], header=True, select_cols=[0, 2]
@@ -141,7 +141,7 @@ def test_csv_files_are_read_and_named_and_their_remedy_works(one_worker, tmp_pat
         Path(file).write_text(f"x,y,z\n{number},-,one\n{number},-,two\n")
     expected = contents(rows(files))
     assert contents(distribute(rows(files), one_worker)) == expected
-    assert re.search(r"UNIMPLEMENTED: .*files\)\.flat_map", failure_of(rows(files), one_worker))
+    assert contents(distribute(rows(files), one_worker, DYNAMIC)) == expected
     by_file = Dataset.from_tensor_slices(files).flat_map(rows)
     assert contents(distribute(by_file, one_worker, DYNAMIC)) == expected
     Path(files[1]).write_text("x,y,z\nno number,-,one\n")
@@ -149,21 +149,21 @@ def test_csv_files_are_read_and_named_and_their_remedy_works(one_worker, tmp_pat
     assert ", ".join(files) in failure_of(rows(files), one_worker, "parallel_epochs")
 
 
-def test_what_dataset_save_wrote_is_read_whole_and_not_divided(one_worker, tmp_path):
+def test_what_dataset_save_wrote_is_read_once(two_workers, tmp_path):
     Dataset.range(5).save(str(tmp_path))
     loaded = Dataset.load(str(tmp_path))
-    assert numbers(distribute(loaded, one_worker)) == [0, 1, 2, 3, 4]
-    assert re.search(r"UNIMPLEMENTED: .* feedline\.save", failure_of(loaded, one_worker))
+    assert sorted(numbers(distribute(loaded, two_workers, DYNAMIC))) == [0, 1, 2, 3, 4]
+
+
+def test_a_source_that_tensorflow_cannot_split_is_shared(two_workers):
+    rows = tf.compat.v1.data.Dataset.from_sparse_tensor_slices(tf.sparse.eye(5))
+    columns = rows.map(lambda indices, values, shape: indices[0, 0])
+    assert sorted(numbers(distribute(columns, two_workers, DYNAMIC))) == [0, 1, 2, 3, 4]
 
 
 def test_a_missing_relative_path_says_where_the_server_looked(one_worker, tmp_path, monkeypatch):
-    def looked(role, server):
-        return (
-            f"The path is relative, so the {role} looked in its own folder, {server.stats.cwd()}."
-        )
-
-    by_worker = looked("worker", one_worker.workers[0])
-    by_dispatcher = looked("dispatcher", one_worker.dispatcher)
+    folder = one_worker.workers[0].stats.cwd()
+    by_worker = f"The path is relative, so the worker looked in its own folder, {folder}."
     monkeypatch.chdir(tmp_path)
     Path("lines").write_text("here")
     assert by_worker in failure_of(tf.data.TextLineDataset("lines"), one_worker)
@@ -171,11 +171,11 @@ def test_a_missing_relative_path_says_where_the_server_looked(one_worker, tmp_pa
     assert "relative" not in failure_of(tf.data.TextLineDataset("/no/such/file"), one_worker)
 
     Dataset.range(5).save("saved")
-    assert by_dispatcher in failure_of(Dataset.load("saved"), one_worker)
+    assert by_worker in failure_of(Dataset.load("saved"), one_worker)
     with Cluster(work_dir=str(tmp_path / "work"), fault_tolerant_mode=True) as cluster:
         cluster.add_worker(heartbeat_interval_ms=50)
         feedline.save(Dataset.range(5), "snapshot", cluster.service, progress=False)
-    assert by_dispatcher in failure_of(Dataset.load("snapshot"), one_worker)
+    assert by_worker in failure_of(Dataset.load("snapshot"), one_worker)
     assert by_worker in failure_of(Dataset.load("snapshot"), one_worker, "parallel_epochs")
 
 
@@ -198,9 +198,8 @@ def test_an_idle_worker_gives_back_the_memory_of_deleted_pipelines():
     rows = Dataset.range(1 << 40).map(lambda n: tf.fill([25_000], n)).shuffle(1500)
     with Cluster() as cluster:
         worker = cluster.add_worker(heartbeat_interval_ms=50)
-        with feedline.read(
-            cluster.service, feedline.register_dataset(cluster.service, rows)
-        ) as read:
+        dataset_id = feedline.register_dataset(cluster.service, rows)
+        with feedline.read(cluster.service, dataset_id, "parallel_epochs") as read:
             next(read)
             full = worker.stats.memory_info().rss
         wait_until(lambda: worker.stats.memory_info().rss < full - 250e6)
@@ -223,17 +222,7 @@ def very_long_message():
     return bad.map(tf.strings.to_number), OFF, "could not correctly convert string"
 
 
-def source_that_cannot_be_split():
-    return (
-        tf.compat.v1.data.Dataset.from_sparse_tensor_slices(tf.sparse.eye(2)),
-        DYNAMIC,
-        "Cannot create split providers",
-    )
-
-
-@pytest.mark.parametrize(
-    "case", [failed_assertion, missing_file, very_long_message, source_that_cannot_be_split]
-)
+@pytest.mark.parametrize("case", [failed_assertion, missing_file, very_long_message])
 def test_error_has_the_stock_code_and_message(one_worker, stock, case):
     dataset, mode, phrase = case()
     codes = []

@@ -6,18 +6,16 @@ import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import raw_rpc
 import tensorflow as tf
-from reading import DYNAMIC, distribute, numbers, wait_until
+from reading import DYNAMIC, OP_LIBRARY, distribute, numbers, wait_until
 
 from harness.cluster import Cluster, command_for
 
 Dataset = tf.data.Dataset
 service = tf.data.experimental.service
-OP_LIBRARY = str(Path(__file__).parents[2] / "build/test/libcustom_ops.so")
 SIZE = 3000
 
 
@@ -51,8 +49,8 @@ def test_epoch_survives_kills_with_every_element_once(journal, dataset):
         assert read_through_restarts(cluster, dataset()) == Counter(numbers(dataset()))
 
 
-def test_stock_worker_carries_on_and_what_it_may_have_missed_is_counted(journal):
-    with Cluster(**journal) as cluster:
+def test_stock_worker_carries_on_if_allowed_and_what_it_may_have_missed_is_counted(journal):
+    with Cluster(**journal, allow_differing_replay=True) as cluster:
         cluster.add_worker("stock")
         seen = read_through_restarts(cluster, Dataset.range(SIZE))
         assert set(seen.values()) == {1}

@@ -39,6 +39,7 @@ class RecordStreamTest : public testing::Test, public UnitBodies<int64_t>, publi
   }
   void Finish(const UnitSummary& summary) override { finished_.push_back(summary); }
   void GiveBack(const Label& /*records*/, const absl::Status& /*cause*/) override {}
+  void NoteRetry(const absl::Status& /*cause*/) override {}
   void Drop(const Label& /*records*/) override {}
   bool ReportMismatch(int64_t unit) override {
     mismatched_.push_back(unit);

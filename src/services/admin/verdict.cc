@@ -173,9 +173,9 @@ Verdict JudgeSupply(const wire::JobStatus& status, const Survey::Job& job,
                "Raise their --memory_limit, or use smaller elements.");
   }
   if (time.waiting_for_splits() > std::max(time.producing(), time.encoding())) {
-    return Say(
-        Verdict::SPLIT_BOUND, "split-bound: the workers wait for the dispatcher",
-        "Shard files, and not single records; or mend the dispatcher's network or work_dir.");
+    return Say(Verdict::SPLIT_BOUND, "split-bound: the workers wait for the dispatcher",
+               "Make each pass longer, as by repeating before the batch; or mend the dispatcher's "
+               "network or work_dir.");
   }
   if (time.encoding() > time.producing()) {
     return Say(

@@ -169,7 +169,7 @@ def test_length_error_codes_and_epoch_numbers(source, two_workers, tmp_path):
     ]
     ids = [feedline.register_dataset(two_workers.service, d).numpy().decode() for d in others]
     assert run_script(script, *source, *ids).splitlines() == [
-        f"{COUNT} None None None",
+        f"{COUNT} {-(-COUNT // 7)} None None",
         *["NOT_FOUND False"] * 2,
         "True",
     ]

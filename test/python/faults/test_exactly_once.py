@@ -10,7 +10,7 @@ from itertools import islice
 import feedline
 import pytest
 import tensorflow as tf
-from reading import DYNAMIC, distribute, numbers, wait_until
+from reading import DYNAMIC, OP_LIBRARY, distribute, numbers, wait_until
 from tensorflow.python.data.experimental.ops import testing
 
 from harness.cluster import Cluster
@@ -162,40 +162,37 @@ def test_element_that_kills_workers_ends_the_epoch_and_spares_the_rest():
         assert sorted(feedline.read(cluster.service, "sound")) == list(range(5))
 
 
-def failing_with_cancelled(fails):
-    """Enqueuing on a closed queue gives CANCELLED, which trainers would retry."""
-
+def test_error_that_never_passes_ends_the_epoch(two_workers):
     def fail(number):
+        """Enqueuing on a closed queue gives CANCELLED, which trainers would retry."""
         queue = tf.raw_ops.FIFOQueueV2(component_types=[tf.int64], shapes=[[]], shared_name="q")
         with tf.control_dependencies([tf.raw_ops.QueueCloseV2(handle=queue)]):
             enqueue = tf.raw_ops.QueueEnqueueV2(handle=queue, components=[number])
         with tf.control_dependencies([enqueue]):
             return tf.identity(number)
 
-    return lambda number: tf.cond(fails(number), lambda: fail(number), lambda: number)
-
-
-def test_error_that_never_passes_ends_the_epoch(two_workers):
-    dataset = Dataset.range(200).map(failing_with_cancelled(lambda number: number == 50))
+    dataset = Dataset.range(200).map(lambda n: tf.cond(n == 50, lambda: fail(n), lambda: n))
     with pytest.raises(tf.errors.InternalError, match="keeps failing with CANCELLED"):
         list(distribute(dataset.batch(BATCH), two_workers, DYNAMIC))
 
 
-def test_records_that_meet_a_passing_error_are_made_again(tmp_path):
-    switch = tmp_path / "switch"
-    switch.write_text("broken")
-
-    def fails(number):
-        return (number % 100 == 50) & (tf.io.read_file(str(switch)) == "broken")
-
-    with Cluster() as cluster, ThreadPoolExecutor() as pool:
-        worker = cluster.add_worker()
-        dataset = Dataset.range(SIZE).apply(testing.sleep(1000)).map(failing_with_cancelled(fails))
-        reading = pool.submit(list, read(cluster, dataset.batch(BATCH)))
-        wait_until(lambda: "will try again" in worker.log())
-        (tmp_path / "mended").write_text("mended")
-        (tmp_path / "mended").replace(switch)
-        assert sorted(row for batch in reading.result() for row in batch) == list(range(SIZE))
+def test_records_that_meet_a_passing_error_are_made_again():
+    fail_once = tf.load_op_library(OP_LIBRARY).fail_once
+    parts = {
+        "tail": lambda rows: rows.map(fail_once, 4),
+        "body": lambda rows: rows.map(fail_once).filter(lambda row: row >= 0),
+        "source": lambda rows: rows.map(fail_once).unique(),
+        "ignoring errors": lambda rows: rows.map(fail_once).ignore_errors(),
+    }
+    with Cluster(op_library=OP_LIBRARY) as cluster:
+        worker = cluster.add_worker(op_library=OP_LIBRARY)
+        for index, (part, failing) in enumerate(parts.items()):
+            rows = range(1000 * index, 1000 * index + 500)
+            dataset = failing(Dataset.range(rows.start, rows.stop)).batch(BATCH)
+            batches = list(distribute(dataset, cluster, DYNAMIC).as_numpy_iterator())
+            assert sorted(row for batch in batches for row in batch) == list(rows), part
+            assert len(batches) == -(-len(rows) // BATCH), part
+        assert "will try again: UNAVAILABLE" in worker.log()
 
 
 @pytest.mark.parametrize("endless", [False, True])
@@ -203,11 +200,11 @@ def test_static_shard_goes_on_where_it_was(tmp_path, endless):
     dataset = rows_of(tmp_path)
     dataset = dataset.map(lambda row: (row, tf.random.uniform([])), tf.data.AUTOTUNE)
     with Cluster(worker_addresses=["localhost:%port%"], worker_timeout_ms=1) as cluster:
-        victim = cluster.add_worker(drain_timeout_ms=0)
+        victim = cluster.add_worker()
         reader = read(cluster, dataset.repeat() if endless else dataset, DATA, **SMALL_BUFFER)
         seen = [int(row) for row, _ in islice(reader, 300)]
-        victim.process.terminate()
-        victim.process.wait()
+        victim.process.kill()
+        wait_until(lambda: "is presumed dead" in cluster.dispatcher.log())
         cluster.add_worker()
         seen += [int(row) for row, _ in islice(reader, SIZE - 300 if endless else None)]
         assert sorted(seen) == list(range(SIZE))

@@ -132,7 +132,7 @@ def test_a_death_on_splits_is_an_error_for_either_kind_of_reader(victim, own_rea
             reader = iter(distribute(slow(dataset), cluster, DYNAMIC, heartbeat_ms=200))
         read_until_served(reader, cluster.workers[0])
         kill(cluster.workers[victim])
-        words = f"Worker {cluster.workers[victim].address} .* allow_differing_replay"
+        words = f"Worker localhost:{cluster.workers[victim].port} .* allow_differing_replay"
         with (
             fails("DATA_LOSS", words)
             if own_reader
@@ -170,7 +170,7 @@ def test_a_death_under_tensorflows_dispatcher_is_an_error(kind, transport, resta
         kill(worker)
         if restarts:
             cluster.add_worker(kind, port=reserve_port(worker.port))
-        with fails("DATA_LOSS", f"worker at {worker.address} stopped"):
+        with fails("DATA_LOSS", f"worker at .*:{worker.port} stopped"):
             numbers(reader)
 
 
@@ -181,5 +181,5 @@ def test_a_death_in_a_coordinated_read_under_tensorflows_dispatcher_is_an_error(
         consumer = {"job_name": "job", "num_consumers": 1, "consumer_index": 0}
         reader, _ = begin(cluster, Dataset.range(SIZE).repeat(), **consumer)
         kill(worker)
-        with fails("DATA_LOSS", f"worker at {worker.address} stopped"):
+        with fails("DATA_LOSS", f"worker at .*:{worker.port} stopped"):
             numbers(reader)

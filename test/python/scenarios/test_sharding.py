@@ -61,17 +61,14 @@ def test_endless_repeat_goes_round_evenly(cluster):
     assert sorted(counts) == list(range(5))
 
 
-def test_zip_deals_each_split_of_each_source_at_most_once(cluster):
-    zipped = Dataset.zip(Dataset.range(200), Dataset.range(1000, 2000))
-    left, right = zip(*distribute(zipped, cluster, DYNAMIC).as_numpy_iterator(), strict=True)
-    assert sorted(left) == list(range(200))
-    assert len(set(right)) == 200
-
-
 def test_repeated_zip_starts_its_longer_source_over(shared_cluster, pairing):
     zipped = Dataset.zip(Dataset.range(3), Dataset.range(500)).repeat(3)
-    read = distribute(zipped, shared_cluster(pairing, 1), DYNAMIC).as_numpy_iterator()
-    assert list(read) == 3 * [(0, 0), (1, 1), (2, 2)]
+    read = distribute(zipped, shared_cluster(pairing, 1), DYNAMIC)
+    if pairing.dispatcher == "feedline" and pairing.workers == ("stock",):
+        with pytest.raises(tf.errors.FailedPreconditionError, match="its zip would pair"):
+            list(read)
+    else:
+        assert list(read.as_numpy_iterator()) == 3 * [(0, 0), (1, 1), (2, 2)]
 
 
 @pytest.mark.parametrize("policy", [Policy.FILE, Policy.DATA, Policy.FILE_OR_DATA])

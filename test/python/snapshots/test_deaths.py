@@ -9,14 +9,13 @@ import select
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import feedline
 import psutil
 import pytest
 import tensorflow as tf
 from raw_rpc import field
-from reading import numbers, wait_until
+from reading import OP_LIBRARY, numbers, wait_until
 from saving import (
     Dataset,
     await_error,
@@ -34,7 +33,6 @@ from saving import (
 
 from harness.ports import reserve_port
 
-OP_LIBRARY = str(Path(__file__).parents[3] / "build/test/libcustom_ops.so")
 # Each stops a writer in its first commit, or as it recovers from the one before. Those that commit
 # nothing are apart, since three deaths in a row at one record fail the snapshot.
 COMMIT_STEPS = [

@@ -127,7 +127,7 @@ def test_tensorflows_servers_do_not_take_up_a_snapshot_of_units(tmp_path):
             work_dir=str(journal.parent), fault_tolerant_mode=True
         )
         cluster.dispatcher.process.kill()
-        with pytest.raises(tf.errors.NotFoundError, match="stream_0/splits"):
+        with pytest.raises(RuntimeError, match="stream_0/splits not found"):
             tf.data.experimental.service.DispatchServer(config)
 
         replace_dispatcher(cluster, tmp_path / "work").wait_until_ready()

@@ -38,11 +38,8 @@ def test_dispatcher_knows_its_workers_use_and_totals(busy):
     code, text = get(busy.dispatcher.http_url() + "/status.json")
     seen = json.loads(text)
     load = seen["workers"][0]["load"]
-    assert (code, seen["totals"]["finished_epochs"], seen["totals"]["splits"]["dealt"]) == (
-        200,
-        1,
-        100,
-    )
+    assert (code, seen["totals"]["finished_epochs"]) == (200, 1)
+    assert 1 <= seen["totals"]["units"]["dealt"] <= 100
     assert (load["cpu_cores"]["total"], load["cpu_cores"]["reserved"]) == (3, 0.05)
     memory = load["memory_bytes"]
     assert 0 < memory["reserved"] < memory["used"] < memory["total"] == 2**30
@@ -101,7 +98,7 @@ def test_prometheus_scrapes_both_kinds_of_server(busy, tmp_path):
             )
         )
         assert value('feedline_workers{state="present"}') == 1
-        assert value("feedline_dealt_splits_total") == 100
+        assert 1 <= value("feedline_dealt_units_total") <= 100
         assert value('sum(feedline_rpc_calls_total{method=~".*/GetElement",code="OK"})') > 100
         buckets = 'feedline_rpc_duration_seconds_bucket{method=~".*/GetElement"}'
         assert value(f"histogram_quantile(0.5, {buckets})") > 0

@@ -58,10 +58,11 @@ def test_slow_trainer_is_trainer_bound(cluster):
     assert f"localhost:{cluster.workers[0].port}  present" in text
 
 
-def test_sources_that_are_dealt_one_by_one_are_split_bound(cluster):
-    zipped = tf.data.Dataset.zip(ENDLESS, ENDLESS).batch(100)
-    with training(distribute(zipped, cluster, DYNAMIC)):
-        assert await_verdict(cluster.address, "SPLIT_BOUND")["splits"]["dealt"] > 0
+def test_passes_of_one_batch_each_are_split_bound(cluster):
+    tiny_passes = tf.data.Dataset.range(2).batch(2).repeat()
+    feedline.register_dataset(cluster.service, tiny_passes, dataset_id="tiny")
+    with training(feedline.read(cluster.service, "tiny")):
+        assert await_verdict(cluster.address, "SPLIT_BOUND")["units"]["dealt"] > 0
 
 
 def test_many_short_strings_are_encoding_bound(cluster):

@@ -18,7 +18,10 @@ uint64_t FirstSeedThatShows(std::string_view bug, std::string_view violation, ui
   planted_bug = bug;
   for (uint64_t seed = 1; seed <= seeds; ++seed) {
     const std::string found = History(seed, options...).Run();
-    if (!found.empty() && absl::StrContains(found, violation)) { std::cout << bug << " SEED " << seed << std::endl; return seed; }
+    if (!found.empty() && absl::StrContains(found, violation)) {
+      std::cout << bug << " SEED " << seed << std::endl;
+      return seed;
+    }
   }
   return 0;
 }
@@ -47,7 +50,8 @@ TEST(PlantedBugTest, BugsInTheWorkersSharingAreCaught) {
 TEST(PlantedBugTest, BugsAroundASilentReaderAreCaught) {
   EXPECT_GT(FirstSeedThatShows("WorkerForgivesAForfeit", "got no error"), 0);
   EXPECT_GT(FirstSeedThatShows("WorkerReclaimsAtOnce", "while there were more"), 0);
-  EXPECT_GT(FirstSeedThatShows<UnitHistory>("WorkerDealsASilentReadersRecordsByItself", "repeated"), 0);
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("WorkerDealsASilentReadersRecordsByItself", "repeated"),
+            0);
   EXPECT_GT(FirstSeedThatShows<UnitHistory>("ReaderHidesAForfeit", "was repeated"), 0);
 }
 
@@ -55,7 +59,9 @@ TEST(PlantedBugTest, BugsInTheDispatcherAreCaught) {
   EXPECT_GT(FirstSeedThatShows<UnitHistory>("LedgerIgnoresClaims", "was repeated"), 0);
   EXPECT_GT(FirstSeedThatShows<UnitHistory>("LedgerLetsEveryTaskFlush", "short batch"), 0);
   EXPECT_GT(FirstSeedThatShows<UnitHistory>("LedgerLetsEveryTaskFlush", "was lost"), 0);
-  EXPECT_GT(FirstSeedThatShows<UnitHistory>("", "", 2000, UnitHistory::Options{.replies_before_commit = true}), 0);
+  EXPECT_GT(FirstSeedThatShows<UnitHistory>("", "", 2000,
+                                            UnitHistory::Options{.replies_before_commit = true}),
+            0);
 }
 
 }  // namespace

@@ -80,10 +80,10 @@ class DeliveryAudit {
     }
     for (const auto& [bucket, batches] : short_batches_) {
       const int64_t local_size = dataset_.drops_remainder ? 0 : dataset_.RemainderOf(bucket);
-      world_.Expect(std::ranges::count_if(batches, counts, &ShortBatch::reader) <= 1 &&
-                        std::ranges::count(batches, local_size, &ShortBatch::size) ==
-                            std::ssize(batches),
-                    "there is a short batch that the pipeline does not make locally");
+      world_.Expect(
+          std::ranges::count_if(batches, counts, &ShortBatch::reader) <= 1 &&
+              std::ranges::count(batches, local_size, &ShortBatch::size) == std::ssize(batches),
+          "there is a short batch that the pipeline does not make locally");
     }
   }
 

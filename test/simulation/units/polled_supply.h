@@ -39,6 +39,7 @@ class PolledSupply final : public UnitSupply {
   void GiveBack(const Label& records, const absl::Status& cause) override {
     reporter_->GiveBack(records, cause);
   }
+  void NoteRetry(const absl::Status& cause) override { reporter_->NoteRetry(cause); }
   void Drop(const Label& records) override { reporter_->Drop(records); }
   bool ReportMismatch(int64_t unit) override { return reporter_->ReportMismatch(unit); }
   void Fail(const absl::Status& error) override { reporter_->Fail(error); }

@@ -267,7 +267,8 @@ class UnitHistory {
     RunUntil([&] {
       if (world_.now() < next_look) return false;
       next_look = world_.now() + absl::Seconds(1);
-      return all_finished() || (!audit_.FindMissing().has_value() && !audit_.FindRepeated().has_value());
+      return all_finished() ||
+             (!audit_.FindMissing().has_value() && !audit_.FindRepeated().has_value());
     });
     for (const SimulatedTrainer& trainer : trainers_)
       world_.Expect(!trainer.finished() || !trainer.failure().ok(), "endless data ended");

@@ -56,9 +56,8 @@ class SimulatedSession {
   // It has a second for this, and one try at telling the dispatcher.
   void Close() {
     open_ = false;
-    reader_->Close({this, [this](const void* /*unused*/) {
-                      scene_.world.After({}, [this] { Release(); });
-                    }});
+    reader_->Close(
+        {this, [this](const void* /*unused*/) { scene_.world.After({}, [this] { Release(); }); }});
     scene_.world.After(absl::Seconds(1), [this] {
       reader_.reset();
       scene_.world.Expect(!must_release_, "a reader closed without trying to tell the dispatcher");

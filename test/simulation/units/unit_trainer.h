@@ -124,9 +124,7 @@ class SimulatedTrainer {
   const int64_t epoch_id_;
   const std::shared_ptr<ClientRuntime> runtime_;
   // Endless data flows all through the longest waits, so it flows slowly.
-  const int slowest_us_ = !scene_.dataset.ends() ? 400'000
-                          : scene_.world.OneIn(2) ? 2000
-                                                  : 150'000;
+  const int slowest_us_ = !scene_.dataset.ends() ? 400'000 : scene_.world.OneIn(2) ? 2000 : 150'000;
   std::deque<SimulatedSession> sessions_;
   absl::Time frozen_until_ = absl::InfinitePast();
   absl::Time away_since_;

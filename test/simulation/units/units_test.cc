@@ -1,4 +1,3 @@
-#include <fstream>
 #include <iostream>
 #include <string>
 
@@ -18,11 +17,9 @@ TEST(UnitSimulationTest, TrainersGetTheLocalRecordsExactlyOnceAndEveryFiniteEpoc
   int seeds = 0;
   int struck_out = 0;
   int with_forfeits = 0;
-  int bad = 0;
   for (const uint64_t seed : Seeds()) {
     UnitHistory history(seed);
     const std::string violation = history.Run();
-    if (getenv("SIM_ALL") && !violation.empty()) { if (++bad < 40) { std::cout << seed << " " << violation << std::endl; std::ofstream(absl::StrCat("/tmp/sim_trace/", seed)) << VerboseTraceOf(seed); } continue; }
     ASSERT_EQ(violation, "") << "seed " << seed << "\n" << VerboseTraceOf(seed);
     ++seeds;
     struck_out += int{history.struck_out()};

@@ -48,15 +48,17 @@ void UnitReporter::Finish(const UnitSummary& summary) {
 
 void UnitReporter::GiveBack(const Label& records, const absl::Status& cause) {
   if (records.empty()) return;
-  if (!cause.ok()) {
-    ABSL_LOG_EVERY_N_SEC(WARNING, 1) << "A pipeline failed, and will try again: " << cause;
-    options_.meter->OnError(cause);
-  }
+  if (!cause.ok()) NoteRetry(cause);
   MutexLock lock(mutex_);
   if (given_back_.empty() || given_back_.back().cause.code() != cause.code())
     given_back_.push_back({.cause = cause});
   Append(given_back_.back().records, records);
   Want(Urgency::kWhenDue);
+}
+
+void UnitReporter::NoteRetry(const absl::Status& cause) {
+  ABSL_LOG_EVERY_N_SEC(WARNING, 1) << "A pipeline failed, and will try again: " << cause;
+  options_.meter->OnError(cause);
 }
 
 void UnitReporter::Drop(const Label& records) {

@@ -43,6 +43,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   UnitAnswer Ask(const UnitWish& wish) override;
   void Finish(const UnitSummary& summary) override;
   void GiveBack(const Label& records, const absl::Status& cause) override;
+  void NoteRetry(const absl::Status& cause) override;
   void Drop(const Label& records) override;
   bool ReportMismatch(int64_t unit) override;
   void Fail(const absl::Status& error) override;

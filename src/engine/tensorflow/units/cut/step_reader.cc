@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "engine/nesting.h"
 #include "engine/tensorflow/units/cut/sizes.h"
 #include "engine/tensorflow/units/graph/mix.h"
 #include "reactor/macros.h"
@@ -103,7 +104,6 @@ class StepReader {
   const tf::data::Options& options() const { return options_; }
 
   absl::StatusOr<Step> Read(const std::string& input, int depth) {
-    constexpr int kDeepest = 1000;
     constexpr int kMostSteps = 100'000;
     const tf::NodeDef* node = editor_.Producer(input);
     if (node == nullptr) {
@@ -111,9 +111,9 @@ class StepReader {
           absl::StrCat("The dataset's graph refers to the node '", input,
                        "', which it lacks. Register it through TensorFlow's API."));
     }
-    if (depth > kDeepest || ++steps_ > kMostSteps) {
+    if (depth > kMaxNesting || ++steps_ > kMostSteps) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "The dataset has a cycle, more than ", kDeepest, " stages in a row or more than ",
+          "The dataset has a cycle, more than ", kMaxNesting, " stages in a row or more than ",
           kMostSteps, " in all, at the node '", input, "'. Build it from fewer stages."));
     }
     Step step;
@@ -238,7 +238,7 @@ class StepReader {
                             int depth) {
     const tf::NodeDef* node = editor_.Producer(input);
     if (node == nullptr || !seen.insert(node->name()).second) return absl::OkStatus();
-    if (node->op() == "Pack" && depth < 1000) {
+    if (node->op() == "Pack" && depth < kMaxNesting) {
       for (const std::string& part : node->input())
         FL_RETURN_IF_ERROR(FindCaptured(part, step, seen, depth + 1));
     } else if (MakesDataset(*node)) {
