@@ -3,9 +3,12 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "feedline/wire/graph.pb.h"
 
 namespace feedline {
+
+namespace wire {
+class GraphDef;
+}
 
 // The longest chain of datasets and function calls, each inside the next.
 inline constexpr int64_t kMaxNesting = 2000;

@@ -12,7 +12,8 @@ from pathlib import Path, PurePosixPath
 # own part and those in lower layers. The parts of one layer may not include each other. "." stands
 # for the files that lie directly in the folder.
 LAYERS = {
-    ".": "reactor units < transfer < client cluster engine < services < loadtest python < cli plugin",
+    ".": "reactor units < transfer < client cluster engine < services < loadtest python"
+    " < cli plugin",
     "reactor": ". compat < loop < net trace < access < rpc",
     "transfer": ". < connection datasets encoding transports",
     "client": "delivery runtime < links < epoch < .",

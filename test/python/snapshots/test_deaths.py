@@ -160,7 +160,7 @@ def test_each_kind_of_worker_resumes_the_others_checkpoint(tmp_path, compression
     if compression == "GZIP":
         # Feedline puts a stage of its own after a reader of files.
         (tmp_path / "lines").write_text("\n".join(map(str, range(200))))
-        lines = Dataset.from_tensors(str(tmp_path / "lines")).flat_map(tf.data.TextLineDataset)
+        lines = tf.data.TextLineDataset(str(tmp_path / "lines"))
         source = lines.map(lambda line: tf.strings.to_number(line, tf.int64))
     dataset = source.shuffle(20, seed=1).repeat(2).map(lambda i: i * 2)
     with journalled(tmp_path / "work") as cluster:

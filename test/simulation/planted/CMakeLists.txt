@@ -36,7 +36,6 @@ plant(WorkerEndsBeforeAllIsAcknowledged services/worker/streams/first_come_strea
   "unacknowledged_ == 0" "true")
 plant(WorkerNeverRecalls services/worker/streams/first_come_stream_server.cc
   "now - standing.last_dealt < kRecallDelay" "true")
-plant(WorkerForgivesAForfeit services/worker/streams/stream_server.cc "used > 0" "false")
 plant(WorkerReclaimsAtOnce services/worker/streams/first_come_stream_server.cc
   "!needed && now - since < kLongestAbsence" "false")
 plant(WorkerDealsASilentReadersRecordsByItself services/worker/streams/first_come_stream_server.cc

@@ -133,6 +133,9 @@ class ModelDataset {
     return has_endless_buckets() ? 0 : SizeOf(bucket) % batch_size;
   }
 
+  // Whether it has an endless repeat, which may yet turn out to be empty.
+  bool may_be_endless() const { return plan_.laps == kEndlessSize || inputs[0].endless; }
+
   // Locally, an endless repeat ends if a pass gives no element.
   bool ends() const {
     if (has_endless_buckets()) return false;

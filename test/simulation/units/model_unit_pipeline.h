@@ -56,7 +56,7 @@ class ModelUnitPipeline final : public PacedSource, UnitBodies<int64_t> {
       while (ready_.empty() && !ended_ && supply_.Poll()) Feed(records_.Next());
     } catch (const PolledSupply::Unanswered&) {
       // Data without end may also be without records, and must still take time.
-      if (may_be_endless_) supply_.Rest(absl::Milliseconds(100));
+      if (dataset_.may_be_endless()) supply_.Rest(absl::Milliseconds(100));
     }
     PauseUntil(world_.now() + supply_.TakeRest());
     if (!ready_.empty()) {
@@ -108,7 +108,10 @@ class ModelUnitPipeline final : public PacedSource, UnitBodies<int64_t> {
     }
   }
 
-  bool MeetsPassingError() { return flaky_ && world_.storm && world_.OneIn(15); }
+  // The clock stands still while a reader rests, so a long rest must end the trouble by itself.
+  bool MeetsPassingError() {
+    return flaky_ && world_.storm && supply_.rest() < absl::Seconds(1) && world_.OneIn(15);
+  }
 
   absl::Status Open(const Unit& unit) override {
     if (MeetsPassingError()) return absl::UnavailableError("A file cannot be opened.");
@@ -163,7 +166,6 @@ class ModelUnitPipeline final : public PacedSource, UnitBodies<int64_t> {
   const std::function<void()> on_ended_;
   const bool flaky_ = world_.OneIn(3);
   const bool ends_ = dataset_.ends();
-  const bool may_be_endless_ = dataset_.plan().laps == kEndlessSize || dataset_.inputs[0].endless;
   PolledSupply supply_{reporter_};
   Stream records_{dataset_.plan(),
                   dataset_.keys > 1 ? Stream::kIrregularBatches : dataset_.batch_size, *this,

@@ -24,6 +24,7 @@ class PolledSupply final : public UnitSupply {
   // A stream with several inputs must draw the same one until its wish is answered.
   bool wished() const { return wished_; }
   // The time for which the stream would have slept since the last call.
+  absl::Duration rest() const { return rest_; }
   absl::Duration TakeRest() { return std::exchange(rest_, {}); }
 
   UnitAnswer Ask(const UnitWish& wish) override {

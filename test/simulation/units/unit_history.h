@@ -219,7 +219,7 @@ class UnitHistory {
           absl::StrCat("trainer ", index, " ", fault, " (", absl::ToUnixMillis(until), " ms)"));
     };
     // Endless data keeps a dead reader's elements for minutes, which would take long to simulate.
-    const bool may_leave = !job_name_.empty() && dataset_.ends();
+    const bool may_leave = !job_name_.empty() && !dataset_.may_be_endless();
     switch (world_.Below(may_leave ? 9 : 6)) {
       case 0:
         note("loses some connections");

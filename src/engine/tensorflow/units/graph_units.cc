@@ -14,6 +14,7 @@
 #include "engine/tensorflow/units/cut/sizes.h"
 #include "engine/tensorflow/units/cut/step_reader.h"
 #include "engine/tensorflow/units/graph/fixed_order.h"
+#include "engine/tensorflow/units/stages/original_error.h"
 #include "reactor/macros.h"
 #include "tensorflow/core/platform/cpu_info.h"
 #include "tensorflow/core/platform/env.h"
@@ -72,6 +73,7 @@ class LabelledPipeline final : public UnitPipeline {
   absl::StatusOr<std::optional<Element>> Next() override {
     for (int64_t unlabelled_failures = 0;;) {
       absl::StatusOr<std::optional<Element>> next = pipeline_->Next();
+      if (!next.ok()) next = OriginalError(next.status());
       label_ = labels_->Pop().label;
       if (!IsPassing(next.status()) || cancelled_) return next;
       if (!label_.empty()) {

@@ -67,7 +67,11 @@ class Assembler {
       Step& step = chain[i];
       if (step.kind == Kind::kAssertCardinality) {
         last.node = writer_.WriteStage(TallyStage(tally), {last.node});
-      } else if (step.kind == Kind::kIgnoreErrors && tally == nullptr) {
+      } else if (step.kind == Kind::kIgnoreErrors && tally != nullptr) {
+        // A body's records have no groups yet.
+        const auto none = std::make_shared<LabelQueue>();
+        last.node = writer_.WriteStage(IgnoreErrorsStage(none, nullptr, task_.supply), {last.node});
+      } else if (step.kind == Kind::kIgnoreErrors) {
         const auto before = std::exchange(labels_, std::make_shared<LabelQueue>());
         last.node =
             writer_.WriteStage(IgnoreErrorsStage(before, labels_, task_.supply), {last.node});

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/checksum.h"
+#include "engine/tensorflow/units/stages/original_error.h"
 #include "reactor/macros.h"
 
 namespace feedline::tf_units {
@@ -156,7 +157,7 @@ absl::StatusOr<std::optional<Feed::Made>> Feed::Next(int64_t input) {
     supply_->Fail(failure);
     return absl::CancelledError("The epoch has failed.");
   }
-  if (!status.ok()) return status;
+  if (!status.ok()) return OriginalError(std::move(status));
   if (ended) return std::nullopt;
   const uint32_t checksum = inputs_[input].bare ? cursor.last_checksum() : ChecksumOf(record);
   return Made{std::move(record), checksum};

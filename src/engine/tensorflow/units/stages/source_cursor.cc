@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/checksum.h"
+#include "engine/tensorflow/units/stages/original_error.h"
 #include "units/retries.h"
 
 namespace feedline::tf_units {
@@ -105,7 +106,7 @@ absl::Status SourceCursor::Read(Tensors* element, bool* ended) {
       if (!made.ok()) return Fail(std::move(made));
     }
     *ended = false;
-    absl::Status status = iterator_->GetNext(context, element, ended);
+    absl::Status status = OriginalError(iterator_->GetNext(context, element, ended));
     if (IsPassing(status)) return Fail(std::move(status));
     if (!status.ok() || !*ended) {
       *ended = false;

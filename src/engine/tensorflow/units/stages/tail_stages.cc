@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/tensorflow/units/graph/mix.h"
+#include "engine/tensorflow/units/stages/original_error.h"
 #include "engine/tensorflow/units/stages/shuffle_buffer.h"
 #include "reactor/macros.h"
 #include "units/retries.h"
@@ -184,11 +185,11 @@ class IgnoreErrorsIterator final : public UnaryIterator {
   absl::Status GetNextInternal(tf::data::IteratorContext* context, Tensors* element,
                                bool* ended) override {
     while (true) {
-      absl::Status status = Pull(context, element, ended);
+      absl::Status status = OriginalError(Pull(context, element, ended));
       if (status.ok() && *ended) return status;
       Group group = before_->Pop();
       if (status.ok() || IsPassing(status)) {
-        after_->Push(std::move(group));
+        if (after_ != nullptr) after_->Push(std::move(group));
         return status;
       }
       if (!group.label.empty()) supply_->Drop(group.label);

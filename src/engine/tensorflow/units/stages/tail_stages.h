@@ -41,7 +41,8 @@ struct BatcherSpec {
 // short batches only at a flush, and tells the supply of every record that is in no element.
 Stage BatcherStage(BatcherSpec spec);
 
-// ignore_errors, for elements whose groups come from `before` and go to `after`.
+// ignore_errors, but for passing errors. The elements' groups come from `before` and go to `after`,
+// unless that is null.
 Stage IgnoreErrorsStage(std::shared_ptr<LabelQueue> before, std::shared_ptr<LabelQueue> after,
                         std::shared_ptr<UnitSupply> supply);
 
