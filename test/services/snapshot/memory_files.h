@@ -8,6 +8,7 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/files.h"
@@ -27,6 +28,8 @@ struct MemoryDisk {
     std::vector<std::string> names = {""};
     // Who changed it last.
     std::string machine;
+    // The file whose name it took, until that is synced. A rename is atomic, so one of them stays.
+    std::shared_ptr<Node> replaced;
   };
 
   // Of one machine, or of all.
@@ -38,6 +41,9 @@ struct MemoryDisk {
         paths.erase(at);
       node->names = {node->names[random() % node->names.size()]};
       if (!node->names[0].empty()) paths[node->names[0]] = node;
+      const std::shared_ptr<Node> replaced = std::exchange(node->replaced, nullptr);
+      if (replaced != nullptr && !replaced->names.back().empty())
+        paths.try_emplace(replaced->names.back(), replaced);
     }
     for (auto next = std::next(paths.begin()); next != paths.end();) {
       Node& node = *next->second;
@@ -122,6 +128,7 @@ class MemoryFiles final : public Files {
       const auto last = node->names.rbegin();
       if (ParentOf(last[last->empty() ? 1 : 0]) != folder) return false;
       node->names = {*last};
+      node->replaced = nullptr;
       return true;
     });
     return Find(folder).status();
@@ -176,7 +183,7 @@ class MemoryFiles final : public Files {
   absl::Status Move(const std::shared_ptr<Node>& node, const std::string& to) {
     if (!to.empty()) FL_RETURN_IF_ERROR(Find(ParentOf(to)).status());
     disk_->paths.erase(node->names.back());
-    if (!to.empty()) disk_->paths[to] = node;
+    if (!to.empty()) node->replaced = std::exchange(disk_->paths[to], node);
     node->names.push_back(to);
     node->machine = machine_;
     std::erase(disk_->unsettled, node);
