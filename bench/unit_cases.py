@@ -40,7 +40,7 @@ def scaling(bench: Bench) -> list[Row]:
         clusters = {count: stack.enter_context(cluster_of(count)) for count in (1, MANY_WORKERS)}
 
         def measure(shape: str, workers: int) -> Sample:
-            order = {"shape": shape, "folder": folder, "workers": workers}
+            order: dict[str, str | float] = {"shape": shape, "folder": folder, "workers": workers}
             sample = bench.trainer.order(
                 clusters[workers], "read_shape", seconds=4 * bench.seconds, **order
             )
