@@ -9,9 +9,9 @@ from pathlib import Path
 import feedline
 import numpy as np
 import tensorflow as tf
+from tensorflow.data import Dataset
 from tensorflow.python.data.experimental.ops import testing
 
-Dataset = tf.data.Dataset
 Sample = dict[str, float]
 SLEEP_SECONDS = 0.02
 RECORDS_IN_A_FILE = 25

@@ -50,7 +50,8 @@ inline CallOptions OnBehalfOf(const IncomingCall& caller) {
 // Makes unary calls, and retries them without holding a thread. Thread-safe.
 class RpcClient {
  public:
-  // `loop` only times the pauses between attempts. It must run until Close returns.
+  // `loop` only times the pauses between attempts, and must outlive the client. Once it has
+  // stopped, a call that would pause is CANCELLED.
   explicit RpcClient(EventLoop& loop) : loop_(loop) {}
   ~RpcClient() { Close(); }
 

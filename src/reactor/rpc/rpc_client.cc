@@ -41,6 +41,15 @@ class RpcClient::Outbound : public std::enable_shared_from_this<Outbound> {
         options_(std::move(options)),
         done_(std::move(done)) {}
 
+  // A loop that stops drops its timers, and with them any call that is pausing.
+  ~Outbound() {
+    if (done_ == nullptr) return;
+    MutexLock lock(mutex_);
+    pause_.reset();
+    lock.unlock();
+    End(CallCancelled());
+  }
+
   void Start() {
     const auto cancel = [call = weak_from_this()] {
       if (const auto alive = call.lock()) alive->Cancel();

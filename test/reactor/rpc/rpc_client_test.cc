@@ -103,6 +103,15 @@ TEST_F(RpcClientTest, CloseEndsCallsUnderWayAndRefusesNewOnes) {
   EXPECT_TRUE(Fails(client_.SendAndWait(channel_, kEcho, {}, {}), Code::kCancelled));
 }
 
+TEST_F(RpcClientTest, ACallThatPausesOnAStoppedLoopIsCancelled) {
+  Send(kFlaky, {.retry_for = absl::InfiniteDuration()});
+  ASSERT_TRUE(Eventually([this] { return retries_ > 0; }));
+  loop_.Stop();
+  client_.Close();
+  EXPECT_EQ(done_, 1);
+  EXPECT_TRUE(Fails(result_, Code::kCancelled));
+}
+
 TEST_F(RpcClientTest, RetriesRacingCancelAndCloseEndOnce) {
   const std::jthread ticker([this](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::yield()) clock_.Advance(absl::Seconds(1));
