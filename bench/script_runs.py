@@ -45,7 +45,7 @@ def run_script(address: str, number: int) -> None:
     how = _tf_api._TEMPORARY if temporary else _tf_api._LASTING
     dataset_id = client.register(graph_of(number if temporary else -1), b"", 0, 4, "", how)
     most = 2 if temporary else None
-    reader = client.read(*_read.make_request(dataset_id, "dynamic", f"run {number}"))
+    reader = client.read(_read.make_request(dataset_id, "dynamic", f"run {number}"))
     elements = list(itertools.islice(iter(reader.next, None), most))
     reader.close()
     if len(elements) != (most or 4):

@@ -20,6 +20,20 @@ namespace feedline {
 // Begins the name of a job that a program made up for one run. Such names do not label metrics.
 inline constexpr std::string_view kTemporaryJobPrefix = "feedline-temporary-";
 
+// What ranks do with an epoch's last step, if that lacks an element for some of them.
+enum class Remainder : uint8_t {
+  // The last records are batched so that every rank gets some. Where that cannot be, it is kPad.
+  // For
+  // a pipeline that drops its own remainder, it is kDrop.
+  kSpread,
+  // Those ranks repeat an element of that step.
+  kPad,
+  // No rank takes that step.
+  kDrop,
+  // Only the other ranks take it.
+  kKeep,
+};
+
 // What to read, and how.
 struct ReadOptions {
   std::string dataset_id;
@@ -47,7 +61,28 @@ struct ReadOptions {
   // How often that object's count of epochs has been set anew. Readers share an epoch only if this
   // is equal too, so that a number can be used again.
   int64_t recounts = 0;
+
+  // The rest need dynamic sharding, and Feedline's servers. docs/training.md explains them.
+
+  // Readers that give a world_size above 1, and one job_name, get equally many elements. With a
+  // world_size of 1 the reader has the epoch to itself, whatever its job_name.
+  int64_t rank = 0;
+  int64_t world_size = 0;
+  Remainder remainder = Remainder::kSpread;
+  // All shuffles and draws that have no seed of their own follow from this and the epoch's number.
+  std::optional<int64_t> seed;
+  // The order does not depend on the workers. It does depend on `lanes`, which is the most workers
+  // that can share the epoch. At 0 the dispatcher chooses that from the dataset alone.
+  bool ordered = false;
+  int64_t lanes = 0;
+  // From Reader::State. If it is not empty, the reader goes on from there, in that state's epoch.
+  std::string state;
 };
+
+// The number of the epoch that a state belongs to. DATA_LOSS if the state is damaged.
+absl::StatusOr<int64_t> EpochOfState(std::string_view state);
+// The state of a reader that has taken nothing of that epoch. It fits any dataset.
+std::string StateAtStartOf(int64_t epoch);
 
 // The values of a string or variant tensor, in row-major order. They point into its data, which
 // this makes one block. Malformed bytes are DATA_LOSS.
@@ -64,6 +99,12 @@ class Reader {
   // Waits for up to `timeout`, which may be zero, and fills `element` if it returns kElement. A
   // pipeline's error takes the place of one element, and reading may go on.
   virtual absl::StatusOr<Step> Next(Tensors& element, absl::Duration timeout) = 0;
+
+  // Says which of the epoch's records Next has returned, here and on the other ranks in as many
+  // steps. Later releases can resume from these bytes too. FAILED_PRECONDITION if that cannot be
+  // known, as when the reader shares its job without ranks. It also works after Close, but not in a
+  // callback of WhenReady.
+  virtual absl::StatusOr<std::string> State() = 0;
 
   // Whether Next has returned a final error, which is all that it will return.
   virtual bool Failed() const = 0;

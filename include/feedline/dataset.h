@@ -26,6 +26,8 @@ struct DatasetInfo {
   // From Describe: a dynamically sharded epoch has exactly `cardinality` elements, however many
   // workers there are. On TensorFlow's servers a stage such as `batch` can change that number.
   bool keeps_cardinality = false;
+  // From Describe: the servers can give ranks equal steps.
+  bool serves_ranks = false;
 };
 
 // A dataset for an Engine of your own. Every dataset travels as a GraphDef, so this one travels as

@@ -1,11 +1,13 @@
 """Reads a registered dataset as NumPy arrays."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
-from feedline import _native, _process, _request
+from feedline import _native, _process, _request, _state
 from feedline._relay import RelayedReader
-from feedline._request import Address, DatasetId, ProcessingMode, Request, Service
+from feedline._request import Address, DatasetId, Description, ProcessingMode, Request, Service
 from feedline._security import Security
+from feedline._state import State
 from feedline._structure import Convert, builder
 
 
@@ -16,15 +18,21 @@ class Reader:
     """
 
     def __init__(self, service: Service, request: Request, convert: Convert | None = None) -> None:
+        self._service = service
+        self._request = request
+        self._convert = convert
+        self._begin(request)
+
+    def _begin(self, request: Request) -> None:
         self._source: _native.Reader | RelayedReader
         if _process.can_use_grpc():
-            client = service.client()
-            element_spec, *_ = client.describe(request.dataset_id)
-            self._source = client.read(*request)
+            client = self._service.client()
+            description = Description(*client.describe(request.dataset_id))
+            self._source = client.read(request.suited_to(description))
         else:
-            self._source = RelayedReader(service, request.dataset_id, request)
-            element_spec = self._source.description.element_spec
-        self._build = builder(element_spec, convert)
+            self._source = RelayedReader(self._service, request.dataset_id, request)
+            description = self._source.description
+        self._build = builder(description.element_spec, self._convert)
         self._next = self._source.next
         self._open = True
         _process.end_at_exit(self, self._source.close)
@@ -37,6 +45,19 @@ class Reader:
             return self._build(flat)
         self.close()
         raise StopIteration
+
+    def state_dict(self) -> State:
+        """Says which records this reader has returned, and other ranks in as many steps.
+
+        The result holds only plain values. Its "epoch" is the number of the epoch.
+        """
+        return _state.to_dict(self._source.state())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from what `state_dict` returned, on any rank, cluster or run."""
+        earlier = self._source
+        self._begin(self._request._replace(state=_state.to_bytes(state)))
+        earlier.close()
 
     def close(self) -> None:
         """Leaves the job, and gives what was fetched ahead to its other readers."""
@@ -79,6 +100,12 @@ def read(
     job_name: str | None = None,
     *,
     epoch: int = 0,
+    rank: int | None = None,
+    world_size: int | None = None,
+    remainder: str = "spread",
+    seed: int | None = None,
+    ordered: bool = False,
+    lanes: int | None = None,
     consumer_index: int | None = None,
     num_consumers: int | None = None,
     trainer_id: str | None = None,
@@ -97,6 +124,12 @@ def read(
             from each worker. TensorFlow's ShardingPolicy, or a member's name, also works.
         job_name: Readers that give the same name and `epoch` divide that epoch among them.
         epoch: Counts from 0. In one run of a named job, an epoch can be read only once.
+        rank: With `world_size` and a `job_name`, gives all ranks equally many elements.
+        remainder: What ranks do with a last step that is short: "spread" its records over all,
+            "pad" it with repeats, "drop" it, or "keep" it for the ranks that have an element.
+        seed: Shuffles and draws follow from this and `epoch`, unless they have a seed of their own.
+        ordered: Gives an order that does not depend on the workers.
+        lanes: The most workers that an ordered epoch can use. The order depends on it.
         consumer_index: With `num_consumers`, makes this a coordinated read.
         trainer_id: Reads through the cross-trainer cache, under this name.
         target_workers: "ANY" also reads other machines' workers that are tagged COLOCATED.
@@ -113,4 +146,5 @@ def read(
         consumer_index=_request.integer("consumer_index", consumer_index or 0),
         trainer_id=_request.text("trainer_id", trainer_id),
     )
+    request = _request.with_order(request, rank, world_size, remainder, seed, ordered, lanes)
     return Reader(Service.of(service, security, connect_timeout), request)

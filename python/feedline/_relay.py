@@ -31,15 +31,34 @@ class RelayedReader:
                 stdin=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
-        self._finalize = weakref.finalize(self, _dismiss, self._pipe, relay, os.getpid())
+        self._reads = request is not None
+        self._owner = os.getpid()
+        self._finalize = weakref.finalize(self, _dismiss, self._pipe, relay, self._owner)
         self._asked = False
+        self._last_state: bytes | Error | None = None
         self.description = Description(*self._ask((service, dataset_id, request)))
 
     def next(self) -> Flat | None:
-        flat: Flat | None = self._ask(True)
+        flat: Flat | None = self._ask("next")
         return flat
 
+    def state(self) -> bytes:
+        if isinstance(self._last_state, Error):
+            raise self._last_state
+        if self._asked:
+            raise Error(
+                "No exact state can be saved, since a read was interrupted. Read on first.",
+                "FAILED_PRECONDITION",
+            )
+        state: bytes = self._last_state or self._ask("state")
+        return state
+
     def close(self) -> None:
+        if self._reads and self._finalize.alive and self._owner == os.getpid():
+            try:
+                self._last_state = self.state()
+            except Error as error:
+                self._last_state = error
         self._finalize()
 
     def _ask(self, question: object) -> Any:
@@ -95,14 +114,14 @@ def _answer(questions: SimpleQueue[Any], pipe: "Connection[Any, Any]") -> None:
             if request is None:
                 pipe.send(description)
                 return
-            reader = service.client().read(*request)
+            reader = service.client().read(request.suited_to(Description(*description)))
         except Exception as error:
             pipe.send(error)
             return
         _process.end_at_exit(pipe, reader.close)
         pipe.send(description)
-        while questions.get():
+        while question := questions.get():
             try:
-                pipe.send(reader.next())
+                pipe.send(reader.next() if question == "next" else reader.state())
             except Exception as error:
                 pipe.send(error)

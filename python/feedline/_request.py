@@ -3,6 +3,7 @@
 import functools
 import numbers
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from feedline._security import Security, to_native
 # TensorFlow's ShardingPolicy, in the order of its numbers.
 POLICIES = ("off", "dynamic", "file", "data", "file_or_data", "hint")
 _POLICY_ALIASES = {"parallel_epochs": "off", "distributed_epoch": "dynamic"}
+# Remainder, in include/feedline/client.h.
+REMAINDERS = ("spread", "pad", "drop", "keep")
 DEFAULT_CONNECT_TIMEOUT = 60.0
 
 Address = str | tuple[str, str]
@@ -64,7 +67,7 @@ def _connect(service: Service) -> _native.Client:
 
 
 class Request(NamedTuple):
-    """The arguments of the native Client.read. For TensorFlow, some may be tensors."""
+    """The argument of the native Client.read. For TensorFlow, some may be tensors."""
 
     dataset_id: str
     sharding: int
@@ -77,9 +80,24 @@ class Request(NamedTuple):
     transport: str = "auto"
     buffer_bytes: int = _native.DEFAULT_BUFFER_BYTES
     buffer_elements: int = 0
+    rank: int = 0
+    world_size: int = 0
+    remainder: int = 0
+    seeded: bool = False
+    seed: int = 0
+    ordered: bool = False
+    lanes: int = 0
     # As from time.time, in the first epoch of a dataset object.
     dataset_made_at: float | None = None
     recounts: int = 0
+    state: bytes = b""
+    # The ranks are a process group's, and share the job first come where they can do no better.
+    ranks_are_implied: bool = False
+
+    def suited_to(self, description: "Description") -> "Request":
+        if description.serves_ranks or not self.ranks_are_implied:
+            return self
+        return self._replace(rank=0, world_size=0)
 
 
 class Description(NamedTuple):
@@ -88,6 +106,7 @@ class Description(NamedTuple):
     element_spec: bytes
     cardinality: int
     keeps_cardinality: bool
+    serves_ranks: bool
 
 
 def integer(name: str, value: Any) -> int:
@@ -139,6 +158,36 @@ def check_job(job_name: object, num_consumers: object, consumer_index: object) -
         )
     if num_consumers is not None and job_name is None:
         raise InvalidArgumentError("job_name must be set along with num_consumers.")
+
+
+def with_order(
+    request: Request,
+    rank: Any,
+    world_size: Any,
+    remainder: object,
+    seed: Any,
+    ordered: object,
+    lanes: Any,
+    as_integer: Callable[[str, Any], Any] = integer,
+) -> Request:
+    """Adds the arguments that all readers have for ranks and for the order."""
+    if (rank is None) != (world_size is None):
+        raise InvalidArgumentError(
+            f"rank is {rank} and world_size is {world_size}. Set both, or neither."
+        )
+    if ordered not in (True, False):
+        raise WrongKindError.of("ordered", ordered, "True or False")
+    numbers = {"rank": rank, "world_size": world_size, "seed": seed, "lanes": lanes}
+    given = {name: as_integer(name, value) for name, value in numbers.items() if value is not None}
+    for name in ("world_size", "lanes"):
+        if isinstance(given.get(name), int) and given[name] < 1:
+            raise InvalidArgumentError(f"{name} is {given[name]}. Make it positive, or None.")
+    return request._replace(
+        remainder=REMAINDERS.index(choice("remainder", remainder, REMAINDERS)),
+        seeded=seed is not None,
+        ordered=bool(ordered),
+        **given,
+    )
 
 
 def job_name_parts(dataset_id: Any, job_name: Any) -> list[Any]:

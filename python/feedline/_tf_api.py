@@ -31,6 +31,12 @@ def _request_for(
     cross_trainer_cache: Any,
     target_workers: str,
     epoch: Any,
+    rank: Any,
+    world_size: Any,
+    remainder: str,
+    seed: Any,
+    ordered: bool,
+    lanes: Any,
     **_others: Any,
 ) -> Request | None:
     """All but the dataset's id. None for TensorFlow's in-process workers, which only it reaches."""
@@ -53,6 +59,11 @@ def _request_for(
                 f"epoch is {epoch}, but local workers are read through TensorFlow's client, which "
                 "always begins at 0. Use target_workers='AUTO'."
             )
+        if ordered or any(value is not None for value in (rank, world_size, seed, lanes)):
+            raise InvalidArgumentError(
+                "Local workers are read through TensorFlow's client, which knows no ranks, order "
+                "or seed. Use target_workers='AUTO'."
+            )
         return None
     limit = max_outstanding_requests
     limit = _AUTOTUNE if limit is None else integer_or_tensor("max_outstanding_requests", limit)
@@ -60,7 +71,7 @@ def _request_for(
         raise InvalidArgumentError(
             f"max_outstanding_requests is {limit}. Make it positive, or None."
         )
-    return Request(
+    request = Request(
         dataset_id="",
         sharding=_request.sharding_number(processing_mode),
         job_name=text_or_tensor("job_name", job_name),
@@ -75,6 +86,9 @@ def _request_for(
         any_worker=target == "any",
         transport="auto" if transport == "grpc" else transport,
         buffer_elements=limit,
+    )
+    return _request.with_order(
+        request, rank, world_size, remainder, seed, ordered, lanes, integer_or_tensor
     )
 
 
@@ -91,12 +105,19 @@ def distribute(
     target_workers: str = "AUTO",
     *,
     epoch: Any = 0,
+    rank: Any = None,
+    world_size: Any = None,
+    remainder: str = "spread",
+    seed: Any = None,
+    ordered: bool = False,
+    lanes: Any = None,
     security: Security | None = None,
 ) -> Callable[["tf.data.Dataset"], "tf.data.Dataset"]:
     """As `tf.data.experimental.service.distribute`, through Feedline's reader.
 
     `data_transfer_protocol` may also be "shm", "stream" or "unary". `epoch` is the number of the
-    first iterator's epoch, and later iterators count on from it.
+    first iterator's epoch, and later iterators count on from it. The keywords from `rank` to
+    `lanes` are those of `feedline.read`. `tf.train.Checkpoint` saves and restores an iterator.
     """
     arguments = dict(locals())
     from feedline import _tf_dataset
@@ -159,11 +180,17 @@ def from_dataset_id(
     target_workers: str = "AUTO",
     *,
     epoch: Any = 0,
+    rank: Any = None,
+    world_size: Any = None,
+    remainder: str = "spread",
+    seed: Any = None,
+    ordered: bool = False,
+    lanes: Any = None,
     security: Security | None = None,
 ) -> "tf.data.Dataset":
     """As `tf.data.experimental.service.from_dataset_id`, through Feedline's reader.
 
-    `epoch` is as for `distribute`.
+    The keywords are those of `distribute`.
     """
     arguments = dict(locals())
     from feedline import _tf_dataset

@@ -93,7 +93,7 @@ def dataset(
         known = known._replace(
             epoch=known.epoch + begun, dataset_made_at=None if begun else made_at
         )
-        return _Batches(service.client().read(*known), specs)
+        return _Batches(service.client().read(known), specs)
 
     def parse(*columns: tf.Tensor) -> tuple[tf.Tensor, ...]:
         return tuple(

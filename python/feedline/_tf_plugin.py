@@ -4,6 +4,7 @@ import functools
 import os
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from feedline import _process, _tf_build, _tf_internals
@@ -45,11 +46,23 @@ def dataset(
         cardinality,
         request.epoch,
         temporary,
+        request.rank,
+        request.world_size,
+        request.remainder,
+        request.seeded,
+        request.seed,
+        request.ordered,
+        request.lanes,
     ]
     specs = _tf_internals.flat_tensor_specs(element_spec)
     handle = _library().feedline_dataset(
         tf.stack(texts),
-        tf.stack([tf.cast(number, tf.int64) for number in numbers]),
+        tf.stack(
+            [
+                tf.cast(number if tf.is_tensor(number) else np.int64(number), tf.int64)
+                for number in numbers
+            ]
+        ),
         output_types=[spec.dtype for spec in specs],
         output_shapes=[spec.shape for spec in specs],
     )

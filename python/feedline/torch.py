@@ -2,29 +2,48 @@
 
 import collections
 import dataclasses
+import functools
 import math
 import os
 import time
 import uuid
 import weakref
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed
-from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, get_worker_info
 
-from feedline import _native, _process, _read, _relay, _request, _torch_internals
-from feedline._errors import InvalidArgumentError
-from feedline._request import Address, DatasetId, Description, ProcessingMode, Service
+from feedline import (
+    _accelerate,
+    _native,
+    _process,
+    _read,
+    _relay,
+    _request,
+    _state,
+    _torch_internals,
+)
+from feedline._errors import Error, InvalidArgumentError
+from feedline._request import Address, DatasetId, Description, ProcessingMode, Request, Service
 from feedline._security import Security
+from feedline._state import State
+from feedline._torch_epochs import (
+    ANSWERED,
+    FIRST,
+    HAD_PASSES,
+    IN_WORKERS,
+    RECOUNTS,
+    RESUMED_CHECKSUM,
+    RESUMED_EPOCH,
+    EpochCounts,
+)
+from feedline._torch_passes import Pass, PassIterator
 
 __all__ = ["Dataset"]
-
-_MOST_LOADER_WORKERS = 256
-# The cells of row 0 in the table of epochs.
-_FIRST, _RECOUNTS, _HAD_PASSES, _ANSWERED = range(4)
 
 # How many datasets this process has made, for each id and job name. Every rank makes them in the
 # same order.
@@ -41,62 +60,14 @@ def _to_tensor(array: Any) -> Any:
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
-class _EpochCounts:
-    """Tells a loader's workers which epoch they begin, though each has a copy of the dataset.
-
-    Row n of the shared table counts the epochs that each worker of n has begun. Each cell has one
-    writer, or is only ever set to 1, so there is no lock.
-    """
-
-    def __init__(self) -> None:
-        self._share(np.zeros((_MOST_LOADER_WORKERS + 1, _MOST_LOADER_WORKERS), np.int64))
-
-    def _share(self, counts: NDArray[np.int64]) -> None:
-        memory = _torch_internals.shared_storage(counts.nbytes)
-        self._begun = (
-            torch.empty(0, dtype=torch.int64, device="cpu").set_(memory).view(counts.shape)
-        )
-        self._begun.numpy()[:] = counts
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state
-        if not self._begun.is_shared():  # type: ignore[no-untyped-call]
-            self.separate()
-
-    def separate(self) -> None:
-        """Goes on from the same counts, in a table of its own."""
-        self._share(self._begun.numpy())
-
-    @property
-    def notes(self) -> NDArray[np.int64]:
-        row: NDArray[np.int64] = self._begun.numpy()[0]
-        return row
-
-    def count_from(self, first: int) -> None:
-        counts = self._begun.numpy()
-        self.notes[_HAD_PASSES] |= counts[1:].any()
-        self.notes[_FIRST] = first
-        counts[1:] = 0
-
-    def begin(self, worker: int, workers: int) -> int:
-        """Returns how many passes came before this one, since the count was last set."""
-        if workers > _MOST_LOADER_WORKERS:
-            raise InvalidArgumentError(
-                f"num_workers is {workers}, above {_MOST_LOADER_WORKERS}. The service does the "
-                "work, so 0 is usually fastest."
-            )
-        counts = self._begun.numpy()
-        by_other_loaders = counts[1:workers, 0].sum() + counts[workers + 1 :, 0].sum()
-        counts[workers, worker] += 1
-        return int(by_other_loaders + counts[workers, worker] - 1)
-
-
 class Dataset(IterableDataset[Any]):
     """A registered dataset's elements, as tensors in its own structure. Each pass is an epoch.
 
-    All ranks and all DataLoader workers read one job, so together they get each element once, with
-    no sampler. The ranks' shares can differ, so train inside DistributedDataParallel's `join()`.
-    Give the DataLoader `batch_size=None` if the pipeline batches.
+    All ranks and all DataLoader workers read one job, so together they get each record once, with
+    no sampler. The ranks get equally many elements. `rank` and `world_size` are the default process
+    group's, unless they are given. With `equal_steps=False`, the group's ranks take elements as they
+    come, as any other readers of a job do. Give the DataLoader `batch_size=None` if the pipeline
+    batches.
 
     With no `job_name`, the ranks of the default process group agree on a new one, and each must
     make its datasets in the same order. The other arguments are those of `feedline.read`.
@@ -112,6 +83,13 @@ class Dataset(IterableDataset[Any]):
         processing_mode: ProcessingMode = "distributed_epoch",
         job_name: str | None = None,
         *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        remainder: str = "spread",
+        seed: int | None = None,
+        ordered: bool = False,
+        lanes: int | None = None,
+        equal_steps: bool = True,
         target_workers: str = "AUTO",
         transport: str = "auto",
         buffer_bytes: int = _native.DEFAULT_BUFFER_BYTES,
@@ -119,9 +97,13 @@ class Dataset(IterableDataset[Any]):
         connect_timeout: float = _request.DEFAULT_CONNECT_TIMEOUT,
     ) -> None:
         self._service = Service.of(service, security, connect_timeout)
-        self._request = _read.make_request(
+        request = _read.make_request(
             dataset_id, processing_mode, job_name, target_workers, transport, buffer_bytes
         )
+        self._request = _request.with_order(
+            request, rank, world_size, remainder, seed, ordered, lanes
+        )
+        self._equal_steps = equal_steps
         self._named = job_name is not None
         self._description: Description | None
         self._start_afresh()
@@ -135,26 +117,137 @@ class Dataset(IterableDataset[Any]):
         number = _request.integer("epoch", epoch)
         self._settle()
         self._epochs.count_from(number)
-        self._epochs.notes[_RECOUNTS] += not self._named
+        self._epochs.notes[RECOUNTS] += not self._named
+        self._pass = None
 
-    def __iter__(self) -> _read.Reader:
+    def __iter__(self) -> PassIterator:
         self._settle()
         self._description = None
+        if _accelerate.division() == "shards" and not self._repeats_on_every_rank():
+            raise InvalidArgumentError(
+                "Accelerate would keep a part of each rank's elements, which Feedline has divided "
+                "already, and so lose the rest. Leave this DataLoader out of accelerator.prepare, "
+                "or set dispatch_batches=True."
+            )
         info = get_worker_info()
         passes = self._epochs.begin(*((info.id, info.num_workers) if info else (0, 1)))
         notes = self._epochs.notes
-        request = self._request._replace(
-            epoch=int(notes[_FIRST]) + passes,
-            recounts=int(notes[_RECOUNTS]),
-            dataset_made_at=None if passes or notes[_HAD_PASSES] else self._made_at,
+        notes[IN_WORKERS] = info is not None
+        self._pass = Pass(functools.partial(self._open, passes), int(notes[FIRST]) + passes)
+        # A stateful loader shows itself, and drops a pass that had ended, only after this call.
+        if info is None and not notes[RESUMED_EPOCH]:
+            self._pass.open()
+        return PassIterator(self._pass)
+
+    def state_dict(self) -> State:
+        """Says which records the ranks have taken so far. After a pass, it is the next one's start.
+
+        Under a DataLoader with workers, use torchdata's StatefulDataLoader, which calls this there.
+        """
+        self._settle()
+        self._stateful = True
+        info = get_worker_info()
+        notes = self._epochs.notes
+        if info and info.id > 0:
+            return {}
+        if notes[RESUMED_EPOCH]:
+            return _state.to_dict(self._loaded_state())
+        if info is None and notes[IN_WORKERS]:
+            raise Error(
+                "No exact state can be saved, since the DataLoader's workers have read ahead of "
+                "the training loop. Set num_workers=0, or use torchdata's StatefulDataLoader.",
+                "FAILED_PRECONDITION",
+            )
+        if self._pass is not None:
+            return self._pass.state()
+        return _state.at_start_of(int(notes[FIRST]) + self._epochs.passes)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Has the next pass go on from `state`, and later ones count on. All ranks must call it."""
+        self._settle()
+        self._stateful = True
+        info = get_worker_info()
+        if info and info.id > 0:
+            return
+        self._loaded = _state.to_bytes(state)
+        self._epochs.notes[[RESUMED_EPOCH, RESUMED_CHECKSUM]] = (
+            state["epoch"] + 1,
+            zlib.crc32(self._loaded),
+        )
+
+    def _loaded_state(self) -> bytes:
+        notes = self._epochs.notes
+        for state in (self._loaded, _native.state_at_start_of(int(notes[RESUMED_EPOCH]) - 1)):
+            if zlib.crc32(state) == notes[RESUMED_CHECKSUM]:
+                return state
+        raise Error(
+            "The state was loaded into another process's copy of the dataset. Load it before the "
+            "DataLoader starts its persistent workers.",
+            "FAILED_PRECONDITION",
+        )
+
+    def _open(self, passes: int) -> _read.Reader | None:
+        """None in a loader's worker that leaves the reading to the first."""
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        # Workers run ahead of one another, so only the state of a single one can be exact.
+        if self._stateful and worker > 0:
+            return None
+        notes = self._epochs.notes
+        request = self._with_ranks(worker, 1 if self._stateful else workers)
+        if notes[RESUMED_EPOCH]:
+            request = request._replace(state=self._loaded_state())
+            notes[FIRST] = notes[RESUMED_EPOCH] - 1 - passes
+            notes[RESUMED_EPOCH] = 0
+        request = request._replace(
+            epoch=int(notes[FIRST]) + passes,
+            recounts=int(notes[RECOUNTS]),
+            dataset_made_at=None if passes or notes[HAD_PASSES] else self._made_at,
         )
         service = self._service
         # A loader's workers are new in each pass, and would not know that the service is there.
-        if info and notes[_ANSWERED]:
+        if info and notes[ANSWERED]:
             service = dataclasses.replace(service, connect_timeout=math.inf)
         reader = _read.Reader(service, request, _to_tensor)
-        notes[_ANSWERED] = 1
+        notes[ANSWERED] = 1
         return reader
+
+    def _with_ranks(self, worker: int, workers: int) -> Request:
+        """Each of a loader's workers reads as a rank of its own."""
+        request = self._request
+        rank, ranks = request.rank, request.world_size
+        shares_name = self._named or self._has_met_group or self._maker != self._service.trainer
+        if ranks > 1 and not shares_name:
+            raise InvalidArgumentError(
+                f"world_size is {ranks}, and there is no process group, so give all ranks the same "
+                "job_name."
+            )
+        if self._dispatched:
+            rank, ranks = 0, 0 if self._named else 1
+        elif not ranks and self._may_have_ranks():
+            rank, ranks = self._place_in_group
+            request = request._replace(ranks_are_implied=ranks > 1)
+            if ranks == 1 and (self._named or self._maker != self._service.trainer):
+                ranks = 0
+        if ranks != 1 or workers == 1:
+            return request._replace(rank=worker * ranks + rank, world_size=workers * ranks)
+        # One trainer needs no equal shares, and its workers need a job that is theirs alone.
+        request = request._replace(job_name=self._own_job_name)
+        if not request.ordered:
+            return request._replace(rank=0, world_size=0)
+        keep = _request.REMAINDERS.index("keep")
+        return request._replace(rank=worker, world_size=workers, remainder=keep)
+
+    def _may_have_ranks(self) -> bool:
+        request = self._request
+        is_unary = request.transport.strip().lower() == "unary"
+        return (
+            self._equal_steps and _request.POLICIES[request.sharding] == "dynamic" and not is_unary
+        )
+
+    def _repeats_on_every_rank(self) -> bool:
+        request = self._request
+        return request.world_size == 1 and request.ordered and request.seeded
 
     def __len__(self) -> int:
         self._settle()
@@ -176,7 +269,7 @@ class Dataset(IterableDataset[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         self._settle()
-        return self.__dict__
+        return self.__dict__ | {"_pass": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = dict(state)
@@ -191,9 +284,15 @@ class Dataset(IterableDataset[Any]):
         self._number = _made[kind]
         self._maker = self._service.trainer
         self._made_at = time.time()
-        self._epochs = _EpochCounts()
+        self._epochs = EpochCounts()
         self._description = None
         self._has_met_group = False
+        self._place_in_group = 0, 1
+        self._own_job_name = _new_job_name()
+        self._dispatched = False
+        self._pass: Pass | None = None
+        self._stateful = False
+        self._loaded = b""
         if not self._named:
             self._request = self._request._replace(job_name=_new_job_name())
         _alive.add(self)
@@ -202,15 +301,19 @@ class Dataset(IterableDataset[Any]):
         """A rank's part. As late as can be, since its process group may start after the dataset."""
         if get_worker_info():
             return
+        self._dispatched = _accelerate.division() == "dispatches"
         trainer = _process.trainer()
         if self._service.trainer != trainer:
             # This rank has the dataset from its launcher, and counts apart from the other ranks.
             self._service = dataclasses.replace(self._service, trainer=trainer)
             self._made_at = max(self._made_at, trainer.started)
             self._epochs.separate()
+            self._own_job_name = _new_job_name()
+            self._pass = None
         if self._has_met_group or not _in_group():
             return
         self._has_met_group = True
+        self._place_in_group = torch.distributed.get_rank(), torch.distributed.get_world_size()
         # No rank gets past init_process_group before all have started. So by its start a slow rank
         # is known to belong to the same run, and a restarted one to a new run.
         if not self._named or self._number == 1:
@@ -218,7 +321,7 @@ class Dataset(IterableDataset[Any]):
         if not self._named:
             self._request = self._request._replace(job_name=self._agree_on_job_name())
             self._epochs.count_from(0)
-            self._epochs.notes[[_RECOUNTS, _HAD_PASSES]] = 0
+            self._epochs.notes[[RECOUNTS, HAD_PASSES]] = 0
 
     def _agree_on_job_name(self) -> str:
         # torchrun may keep its store when it restarts the ranks. Each node counts its own restarts,

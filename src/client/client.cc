@@ -5,77 +5,43 @@
 #include <mutex>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/epoch/epoch_session.h"
+#include "client/read_options.h"
 #include "reactor/macros.h"
 #include "transfer/datasets/fingerprint.h"
 #include "transfer/methods.h"
-#include "transfer/transports/transports.h"
+#include "units/reader_state.h"
 
 namespace feedline {
 namespace {
 
 constexpr std::chrono::seconds kClosingTime(1);
-// Ids survive a trip through JSON.
-constexpr int64_t kLastEpoch = (int64_t{1} << 53U) - 2;
-constexpr int64_t kMostRecounts = INT64_MAX / kEpochsInACount - 1;
-
-absl::Status CheckOptions(const ReadOptions& options) {
-  const auto refuse = [](const auto&... words) {
-    return absl::InvalidArgumentError(absl::StrCat(words...));
-  };
-  if (options.dataset_id.empty()) return refuse("dataset_id is empty. Register a dataset first.");
-  if (options.epoch < 0 || options.epoch > kLastEpoch)
-    return refuse("epoch is ", options.epoch, ", but epochs count up from 0.");
-  if (options.recounts < 0 || options.recounts > kMostRecounts ||
-      (options.recounts > 0 && options.epoch >= kEpochsInACount - 1)) {
-    return refuse("recounts is ", options.recounts, " and epoch is ", options.epoch,
-                  ". Together they allow ", kMostRecounts, " counts of ", kEpochsInACount - 1,
-                  " epochs.");
-  }
-  if (options.buffer_bytes < 1 || options.buffer_elements < 0) {
-    return refuse("The buffer is ", options.buffer_bytes, " bytes and ", options.buffer_elements,
-                  " elements. Give it a positive size.");
-  }
-  const bool coordinated = options.num_consumers != 0;
-  if (options.consumer_index < 0 ||
-      options.consumer_index >= (coordinated ? options.num_consumers : 1)) {
-    return refuse("consumer_index is ", options.consumer_index, " and num_consumers is ",
-                  options.num_consumers,
-                  ". Give each consumer an index from 0, below their number.");
-  }
-  if (coordinated && options.job_name.empty())
-    return refuse("Coordinated reads require a job_name. Give all consumers the same.");
-  if (!options.trainer_id.empty()) {
-    if (options.job_name.empty())
-      return refuse("Cross-trainer caching requires named jobs. Give all trainers one job_name.");
-    if (coordinated)
-      return refuse("Cross-trainer caching does not support coordinated reads. Choose one.");
-    if (options.epoch > 0) {
-      return refuse(
-          "Cross-trainer caching requires infinite datasets and disallows multiple "
-          "repetitions of the same dataset, but this is epoch ",
-          options.epoch, ". Keep one iterator.");
-    }
-  }
-  if (options.transport == kAutoTransport || options.transport == kUnaryTransport)
-    return absl::OkStatus();
-  return FindTransport(options.transport).status();
-}
 
 class EpochReader final : public Reader {
  public:
-  EpochReader(std::shared_ptr<ClientRuntime> runtime, ReadOptions options, LinkWatcher watcher)
+  EpochReader(std::shared_ptr<ClientRuntime> runtime, ReadOptions options, LinkWatcher watcher,
+              stored::ReaderState start)
       : runtime_(std::move(runtime)),
         inbox_(runtime_->loop()->clock()),
-        context_{*runtime_, inbox_, std::move(options), std::move(watcher)} {
+        context_{*runtime_, inbox_, std::move(options), std::move(watcher), std::move(start)} {
     context_.loop().Post([this] { session_.emplace(context_); });
   }
   ~EpochReader() override { EpochReader::Close(); }
 
   absl::StatusOr<Step> Next(Tensors& element, absl::Duration timeout) override {
     return inbox_.Take(element, timeout);
+  }
+
+  absl::StatusOr<std::string> State() override {
+    FL_RETURN_IF_ERROR(CheckCanSave(context_.options));
+    absl::StatusOr<stored::ReaderState> state;
+    const bool has_given = inbox_.has_given();
+    if (has_given || inbox_.has_ended()) context_.loop().RunAndWait([&] { state = Save(); });
+    if (state.ok()) return SealState(*std::move(state));
+    if (has_given) return state.status();
+    const ReadOptions& options = context_.options;
+    return options.state.empty() ? StateAtStartOf(options.epoch) : options.state;
   }
 
   bool Failed() const override { return inbox_.failed(); }
@@ -92,17 +58,25 @@ class EpochReader final : public Reader {
         if (session_.has_value()) session_->Leave(std::move(leaving));
       });
       left.wait_for(kClosingTime);
-      context_.loop().RunAndWait([this] { session_.reset(); });
+      context_.loop().RunAndWait([this] {
+        if (CheckCanSave(context_.options).ok()) last_state_ = Save();
+        session_.reset();
+      });
     });
   }
 
  private:
+  absl::StatusOr<stored::ReaderState> Save() {
+    return session_.has_value() ? session_->Save(inbox_.has_ended()) : last_state_;
+  }
+
   const std::shared_ptr<ClientRuntime> runtime_;
   Inbox inbox_;
   const ReaderContext context_;
   std::once_flag closed_;
-  // Belongs to the loop.
+  // These belong to the loop.
   std::optional<EpochSession> session_;
+  absl::StatusOr<stored::ReaderState> last_state_;
 };
 
 class ServiceClient final : public Client {
@@ -144,7 +118,7 @@ class ServiceClient final : public Client {
     const int compression = metadata.compression() - wire::DataServiceMetadata::COMPRESSION_OFF;
     return DatasetInfo{metadata.element_spec(),
                        static_cast<Compression>(std::clamp(compression, 0, 2)),
-                       metadata.cardinality(), found.keeps_cardinality()};
+                       metadata.cardinality(), found.keeps_cardinality(), found.serves_ranks()};
   }
 
   std::shared_ptr<const void> Hold(const std::string& dataset_id) override {
@@ -178,9 +152,20 @@ class ServiceClient final : public Client {
 
 absl::StatusOr<std::unique_ptr<Reader>> NewReader(std::shared_ptr<ClientRuntime> runtime,
                                                   ReadOptions options, LinkWatcher watcher) {
-  options.transport = absl::AsciiStrToLower(absl::StripAsciiWhitespace(options.transport));
-  FL_RETURN_IF_ERROR(CheckOptions(options));
-  return std::make_unique<EpochReader>(std::move(runtime), std::move(options), std::move(watcher));
+  FL_ASSIGN_OR_RETURN(stored::ReaderState start, SettleOptions(options));
+  return std::make_unique<EpochReader>(std::move(runtime), std::move(options), std::move(watcher),
+                                       std::move(start));
+}
+
+std::string StateAtStartOf(int64_t epoch) {
+  stored::ReaderState state;
+  state.set_epoch(epoch);
+  return SealState(std::move(state));
+}
+
+absl::StatusOr<int64_t> EpochOfState(std::string_view state) {
+  FL_ASSIGN_OR_RETURN(const stored::ReaderState parsed, UnsealState(state));
+  return parsed.epoch();
 }
 
 absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config,

@@ -121,8 +121,6 @@ class CustomUnitPipeline final : public UnitPipeline, UnitBodies<Element> {
     }
   }
 
-  int64_t ChooseInput() override { return 0; }
-
   // Reads the source through the unit's end. Its running checksum shows whether workers agree.
   absl::Status ListSplits(const Unit& unit) {
     if (position_ > unit.begin) FL_RETURN_IF_ERROR(RestartSource());
@@ -207,7 +205,8 @@ class CustomUnitEngine final : public UnitEngine {
     const int64_t size = sources.front()->size();
     // Coordinated tasks never end, and only the pipeline knows whether a few splits last for ever.
     if (request.consumers > 0 && size != kEndlessSize) return std::nullopt;
-    return UnitPlan{.inputs = {{.size = size >= 0 || size == kEndlessSize ? size : kUnknownSize}}};
+    return UnitPlan{.inputs = {{.size = size >= 0 || size == kEndlessSize ? size : kUnknownSize,
+                                .expands = true}}};
   }
 
   absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,

@@ -28,11 +28,13 @@ struct UnitTask {
   int64_t epoch = 0;
   // The same for all the epoch's tasks, and random. Draws that have no seed follow from this.
   uint64_t entropy = 0;
-  // Differs among the epoch's tasks.
-  int64_t task_id = 0;
+  // Differs among the epoch's tasks or lanes. Draws that belong to no record follow from it.
+  uint64_t salt = 0;
   std::shared_ptr<UnitSupply> supply;
   // A static shard's index. Shards must shuffle alike, but their other draws should differ.
   int64_t shard = 0;
+  // The readers' own. It takes the place of the seeds that random generators were made with.
+  std::optional<int64_t> seed;
 };
 
 struct PlanRequest {
@@ -45,6 +47,12 @@ struct PlanRequest {
   std::optional<StaticShard> shard;
   // As in the PipelineSpec of that shard.
   bool skip_compression = false;
+  // The plan is for lanes, and so must keep LaneRules.
+  bool lanes = false;
+  // The plan must be the same on any machine.
+  bool portable = false;
+  // Those of the plan under which a state was saved. The same choices must be made again.
+  std::string_view earlier_details;
 };
 
 // An engine that can divide some pipelines into units implements this too.

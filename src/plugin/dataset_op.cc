@@ -53,6 +53,13 @@ enum Number : uint8_t {
   kFirstEpoch,
   // The dataset is temporary, and must be held.
   kHolds,
+  kRank,
+  kWorldSize,
+  kRemainder,
+  kSeeded,
+  kSeed,
+  kOrdered,
+  kLanes,
   kNumbers
 };
 
@@ -72,13 +79,25 @@ struct EpochCounter {
 };
 
 constexpr absl::Duration kInterruptCheckInterval = absl::Milliseconds(100);
+// In checkpoints.
+constexpr const char* kStateKey = "feedline_state";
 
 struct Source {
   std::string text(Text part) const { return texts.vec<tf::tstring>()(part); }
   int64_t number(Number part) const { return numbers.vec<int64_t>()(part); }
 
-  ReadOptions NextEpoch() const {
-    const int64_t begun = epochs->begun++;
+  ReadOptions NextEpoch() const { return OptionsFor(epochs->begun++); }
+
+  // Later iterators count on from the state's epoch.
+  absl::StatusOr<ReadOptions> Resume(std::string state) const {
+    FL_ASSIGN_OR_RETURN(const int64_t epoch, EpochOfState(state));
+    epochs->begun = epoch - number(kFirstEpoch) + 1;
+    ReadOptions options = OptionsFor(0);
+    options.state = std::move(state);
+    return options;
+  }
+
+  ReadOptions OptionsFor(int64_t begun) const {
     return {.dataset_id = text(kDatasetId),
             .sharding = static_cast<ShardingPolicy>(number(kSharding)),
             .job_name = text(kJobName),
@@ -90,7 +109,13 @@ struct Source {
             .transport = text(kTransport),
             .buffer_bytes = number(kBufferBytes),
             .buffer_elements = number(kBufferElements),
-            .dataset_made_at = begun == 0 ? std::optional(epochs->made_at) : std::nullopt};
+            .dataset_made_at = begun == 0 ? std::optional(epochs->made_at) : std::nullopt,
+            .rank = number(kRank),
+            .world_size = number(kWorldSize),
+            .remainder = static_cast<Remainder>(number(kRemainder)),
+            .seed = number(kSeeded) != 0 ? std::optional(number(kSeed)) : std::nullopt,
+            .ordered = number(kOrdered) != 0,
+            .lanes = number(kLanes)};
   }
 
   // tf.data rebuilds a dataset from its graph for each iterator, so the client and the count of
@@ -175,13 +200,19 @@ class Iterator final : public tf::data::DatasetIterator<Dataset> {
   }
 
   absl::Status Initialize(tf::data::IteratorContext* context) override {
-    const Source& source = dataset()->source();
-    FL_ASSIGN_OR_RETURN(reader_, source.client->Read(source.NextEpoch()));
+    return Open(context, dataset()->source().NextEpoch());
+  }
+
+ private:
+  absl::Status Open(tf::data::IteratorContext* context, ReadOptions options) {
+    FL_ASSIGN_OR_RETURN(std::unique_ptr<Reader> reader,
+                        dataset()->source().client->Read(std::move(options)));
+    if (deregister_ != nullptr) std::exchange(deregister_, nullptr)();
+    reader_ = std::move(reader);
     return tf::RegisterCancellationCallback(
         context->cancellation_manager(), [this] { reader_->Close(); }, &deregister_);
   }
 
- private:
   absl::Status GetNextInternal(tf::data::IteratorContext* context, std::vector<tf::Tensor>* tensors,
                                bool* end_of_sequence) override {
     Tensors element;
@@ -217,17 +248,18 @@ class Iterator final : public tf::data::DatasetIterator<Dataset> {
     return tf::data::model::MakeSourceNode(std::move(args));
   }
 
-  static absl::Status NoCheckpoints() {
-    return absl::UnimplementedError(
-        "An iterator that reads from a tf.data service cannot be checkpointed. Leave it out.");
-  }
   absl::Status SaveInternal(tf::data::SerializationContext* /*context*/,
-                            tf::data::IteratorStateWriter* /*writer*/) override {
-    return NoCheckpoints();
+                            tf::data::IteratorStateWriter* writer) override {
+    FL_ASSIGN_OR_RETURN(const std::string state, reader_->State());
+    return writer->WriteScalar(prefix(), kStateKey, tf::tstring(state));
   }
-  absl::Status RestoreInternal(tf::data::IteratorContext* /*context*/,
-                               tf::data::IteratorStateReader* /*reader*/) override {
-    return NoCheckpoints();
+
+  absl::Status RestoreInternal(tf::data::IteratorContext* context,
+                               tf::data::IteratorStateReader* reader) override {
+    tf::tstring state;
+    FL_RETURN_IF_ERROR(reader->ReadScalar(prefix(), kStateKey, &state));
+    FL_ASSIGN_OR_RETURN(ReadOptions options, dataset()->source().Resume(state));
+    return Open(context, std::move(options));
   }
 
   const std::vector<int> dtypes_{output_dtypes().begin(), output_dtypes().end()};

@@ -14,6 +14,7 @@
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/interrupt_watch.h"
+#include "units/reader_state.h"
 
 namespace feedline::python {
 namespace {
@@ -23,6 +24,9 @@ using Step = Reader::Step;
 // Decompressing more than this, or giving back its memory, is worth releasing the GIL for.
 constexpr size_t kQuickBytes = size_t{64} << 10U;
 constexpr size_t kBatchBytes = size_t{2} << 20U;
+
+std::string Text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+nb::bytes Bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
 size_t BytesIn(const Tensors& element) {
   size_t bytes = 0;
@@ -70,6 +74,14 @@ class PythonReader {
     return columns;
   }
 
+  nb::bytes State() {
+    Reader& reader = *reader_.get();
+    return Bytes(OrRaise([&reader] {
+      const GilReleased released;
+      return reader.State();
+    }()));
+  }
+
   void Close() {
     if (reader_.inherited()) return;
     Reader& reader = *reader_.get();
@@ -110,8 +122,6 @@ class PythonReader {
 using PythonClient = ProcessBound<Client>;
 using PythonHold = ProcessBound<const void>;
 
-std::string Text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
 absl::Time FromUnixSeconds(double seconds) { return absl::UnixEpoch() + absl::Seconds(seconds); }
 
 nb::tuple ThisTrainer() {
@@ -140,21 +150,36 @@ nb::tuple Describe(const PythonClient& self, const std::string& dataset_id) {
   const DatasetInfo info = OrRaise(Await([client = self.get(), dataset_id](std::stop_token cancel) {
     return client->Describe(dataset_id, std::move(cancel));
   }));
-  return nb::make_tuple(nb::bytes(info.element_spec.data(), info.element_spec.size()),
-                        info.cardinality, info.keeps_cardinality);
+  return nb::make_tuple(Bytes(info.element_spec), info.cardinality, info.keeps_cardinality,
+                        info.serves_ranks);
 }
 
-PythonReader Read(const PythonClient& self, const std::string& dataset_id, int sharding,
-                  const std::string& job_name, int64_t epoch, int64_t num_consumers,
-                  int64_t consumer_index, const std::string& trainer_id, bool any_worker,
-                  const std::string& transport, int64_t buffer_bytes, int64_t buffer_elements,
-                  std::optional<double> dataset_made_at, int64_t recounts) {
-  std::optional<absl::Time> made_at;
-  if (dataset_made_at.has_value()) made_at = FromUnixSeconds(*dataset_made_at);
-  return PythonReader(
-      OrRaise(self.get()->Read({dataset_id, static_cast<ShardingPolicy>(sharding), job_name, epoch,
-                                num_consumers, consumer_index, trainer_id, any_worker, transport,
-                                buffer_bytes, buffer_elements, made_at, recounts})));
+// `request` is a Request, from python/feedline/_request.py.
+PythonReader Read(const PythonClient& self, const nb::handle& request) {
+  const auto text = [&](const char* name) { return nb::cast<std::string>(request.attr(name)); };
+  const auto number = [&](const char* name) { return nb::cast<int64_t>(request.attr(name)); };
+  ReadOptions options{.dataset_id = text("dataset_id"),
+                      .sharding = static_cast<ShardingPolicy>(number("sharding")),
+                      .job_name = text("job_name"),
+                      .epoch = number("epoch"),
+                      .num_consumers = number("num_consumers"),
+                      .consumer_index = number("consumer_index"),
+                      .trainer_id = text("trainer_id"),
+                      .any_worker = number("any_worker") != 0,
+                      .transport = text("transport"),
+                      .buffer_bytes = number("buffer_bytes"),
+                      .buffer_elements = number("buffer_elements"),
+                      .recounts = number("recounts"),
+                      .rank = number("rank"),
+                      .world_size = number("world_size"),
+                      .remainder = static_cast<Remainder>(number("remainder")),
+                      .ordered = number("ordered") != 0,
+                      .lanes = number("lanes"),
+                      .state = Text(nb::cast<nb::bytes>(request.attr("state")))};
+  if (number("seeded") != 0) options.seed = number("seed");
+  if (const auto made_at = nb::cast<std::optional<double>>(request.attr("dataset_made_at")))
+    options.dataset_made_at = FromUnixSeconds(*made_at);
+  return PythonReader(OrRaise(self.get()->Read(std::move(options))));
 }
 
 std::string List(const std::string& address, const Security& security) {
@@ -173,11 +198,14 @@ void Remove(const std::string& address, const Security& security, const std::str
 }  // namespace
 
 void BindClient(nb::module_& module) {
-  using namespace nb::literals;  // NOLINT(google-build-using-namespace)
   module.attr("DEFAULT_BUFFER_BYTES") = ReadOptions().buffer_bytes;
   module.attr("TEMPORARY_JOB_PREFIX") = std::string(kTemporaryJobPrefix);
   module.def("element_spec_as_json",
              [](const nb::bytes& spec) { return OrRaise(ElementSpecAsJson(Text(spec))); });
+  module.attr("STATE_VERSION") = kReaderStateVersion;
+  module.def("epoch_of_state",
+             [](const nb::bytes& state) { return OrRaise(EpochOfState(Text(state))); });
+  module.def("state_at_start_of", [](int64_t epoch) { return Bytes(StateAtStartOf(epoch)); });
   module.def("list_catalog", List);
   module.def("remove_from_catalog", Remove);
   module.def("this_trainer", ThisTrainer);
@@ -186,6 +214,7 @@ void BindClient(nb::module_& module) {
   nb::class_<PythonReader>(module, "Reader")
       .def("next", &PythonReader::Next)
       .def("next_batch", &PythonReader::NextBatch)
+      .def("state", &PythonReader::State)
       .def("close", &PythonReader::Close);
   nb::class_<PythonClient>(module, "Client")
       .def("__init__", Connect)
@@ -195,9 +224,7 @@ void BindClient(nb::module_& module) {
            [](const PythonClient& self, const std::string& dataset_id) {
              return PythonHold(self.get()->Hold(dataset_id));
            })
-      .def("read", Read, "dataset_id"_a, "sharding"_a, "job_name"_a, "epoch"_a, "num_consumers"_a,
-           "consumer_index"_a, "trainer_id"_a, "any_worker"_a, "transport"_a, "buffer_bytes"_a,
-           "buffer_elements"_a, "dataset_made_at"_a.none(), "recounts"_a);
+      .def("read", Read);
 }
 
 }  // namespace feedline::python

@@ -15,7 +15,6 @@ namespace {
 // A task that gets this many reports further than the last one did has passed the place of its
 // death. One or two would not show it, since a task dies between reports.
 constexpr int64_t kAdvancesThatClearStrikes = 3;
-constexpr size_t kMostSourceChecksums = size_t{1} << 16U;
 constexpr int kMostClaimedWords = 1 << 22;
 
 absl::Status CheckReport(const wire::UnitReport& report, int inputs) {
@@ -120,8 +119,8 @@ void UnitLedger::Finish(OpenUnit& open, const wire::UnitReport::Summary& summary
   if (!open.record.has_records()) {
     dealer_.OnFinished(unit, summary);
     totals_changed_ = true;
-    if (summary.has_source_before()) CompareSource(unit, unit.begin, summary.source_before());
-    if (summary.has_source_after()) CompareSource(unit, unit.end, summary.source_after());
+    if (!source_audit_.Agrees(UnitPlace::Of(unit), FromWire(summary)))
+      OnMismatch(unit, "came from a source that gave two workers different elements");
   } else if (!unit.skip.empty() && summary.records() != open.record.records()) {
     OnMismatch(unit, absl::StrCat("had ", open.record.records(), " records, and ",
                                   summary.records(), " when it was read again"));
@@ -129,16 +128,6 @@ void UnitLedger::Finish(OpenUnit& open, const wire::UnitReport::Summary& summary
   open.record.set_records(summary.records());
   open.record.set_checksum(summary.checksum());
   open.record.set_read_through(true);
-}
-
-void UnitLedger::CompareSource(const Unit& unit, int64_t position, uint32_t checksum) {
-  const auto [entry, first] =
-      source_checksums_.try_emplace({unit.lap, unit.input, position}, checksum);
-  if (!first && entry->second != checksum)
-    OnMismatch(unit, "came from a source that gave two workers different elements");
-  if (!first) source_checksums_.erase(entry);
-  if (source_checksums_.size() > kMostSourceChecksums)
-    source_checksums_.erase(source_checksums_.begin());
 }
 
 // The records become units of their own, since their unit's others may still be on their way.
@@ -317,9 +306,8 @@ void UnitLedger::Strike(OpenUnit& open) {
 
 std::string UnitLedger::Name(const Unit& unit) const {
   const wire::UnitPlan& plan = terms_.plan();
-  return absl::StrCat("unit ", unit.id, " (elements ", unit.begin, " to ", unit.end - 1, " of ",
-                      plan.inputs_size() > 1 ? absl::StrCat("source ", unit.input) : "the source",
-                      plan.laps() == 1 ? "" : absl::StrCat(", in pass ", unit.lap), ")");
+  return absl::StrCat("unit ", unit.id, " (",
+                      UnitPlace::Of(unit).Describe(plan.inputs_size(), plan.laps()), ")");
 }
 
 bool UnitLedger::has_dealt_to(int64_t task_id) const {

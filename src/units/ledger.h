@@ -5,13 +5,13 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "feedline/stored/units.pb.h"
 #include "units/supply.h"
+#include "units/taken_records.h"
 #include "units/unit_dealer.h"
 
 namespace feedline {
@@ -30,6 +30,9 @@ class UnitLedger {
   explicit UnitLedger(wire::UnitTerms terms) : terms_(std::move(terms)) {}
   UnitLedger(const UnitLedger&) = delete;
   UnitLedger& operator=(const UnitLedger&) = delete;
+
+  // Leaves out what a reader's state has taken. For a new ledger only.
+  void Resume(const TakenRecords& taken);
 
   // `sharers` is the number of tasks that take units. A report that is refused changes nothing.
   absl::StatusOr<wire::UnitReply> Report(int64_t task_id, const wire::UnitReport& report,
@@ -82,7 +85,6 @@ class UnitLedger {
   OpenUnit* Change(const Holder& holder, int64_t unit_id);
   void Settle(const Holder& holder, const Label& runs);
   void Finish(OpenUnit& open, const wire::UnitReport::Summary& summary);
-  void CompareSource(const Unit& unit, int64_t position, uint32_t checksum);
   void TakeBack(const Holder& holder, const wire::UnitReport::GivenBack& given_back);
   void OnMismatch(const Unit& unit, std::string_view what);
   void CloseSettledUnits();
@@ -102,6 +104,7 @@ class UnitLedger {
   int64_t GroupOf(int64_t lap) const { return terms_.plan().batches_span_laps() ? 0 : lap; }
   int64_t MembersOf(int64_t group) const;
 
+  void ResumePart(int64_t lap, int input, const TakenRecords::Part& part, int64_t end);
   void Strike(OpenUnit& open);
   std::string Name(const Unit& unit) const;
 
@@ -119,8 +122,7 @@ class UnitLedger {
   std::map<int64_t, int64_t> group_members_;
   // For a plan with `one_worker`: the task that has units, or 0.
   int64_t sole_task_ = 0;
-  // By lap, input and position: one task's checksum of the source, until a second has compared it.
-  std::map<std::tuple<int64_t, int64_t, int64_t>, uint32_t> source_checksums_;
+  SourceAudit source_audit_;
 
   std::set<int64_t> changed_units_;
   std::set<int64_t> changed_holders_;

@@ -1,5 +1,6 @@
-// How a UnitLedger is stored and restored.
+// How a UnitLedger is stored and restored, and begun from a reader's state.
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -80,6 +81,54 @@ bool UnitLedger::OnRestored() {
     (holder == holders_.end() ? waiting_ : holder->second.units).insert(id);
   }
   return dealer_.IsConsistent();
+}
+
+void UnitLedger::Resume(const TakenRecords& taken) {
+  // A source of unknown size ends somewhere in a unit this long.
+  constexpr int64_t kRestOfASource = int64_t{1} << 40U;
+  totals_changed_ = true;
+  totals_.set_any_delivered(taken.any_delivered());
+  const int64_t last_lap = taken.complete() ? 0 : taken.last_begun_lap();
+  cursor_.set_lap(last_lap);
+  cursor_.set_laps(taken.complete() ? 1 : taken.laps());
+  for (int input = 0; input < cursor_.inputs_size(); ++input) {
+    stored::UnitCursor::Input& place = *cursor_.mutable_inputs(input);
+    place.set_had_record(taken.input(input).had_record());
+    place.set_tally(taken.input(input).tally());
+    if (taken.complete()) place.set_tally(plan().inputs(input).tally() * plan().laps());
+    place.set_size(0);
+    for (int64_t lap = taken.FirstOpenLap(); lap <= last_lap && !taken.complete();
+         lap = taken.FirstOpenLap(lap + 1)) {
+      const TakenRecords::Part& part = taken.PartOf(lap, input);
+      if (lap < last_lap) {
+        ResumePart(lap, input, part, part.end.value_or(part.begun.end() + kRestOfASource));
+        continue;
+      }
+      place.set_next(part.begun.end());
+      place.set_size(part.end.value_or(plan().inputs(input).size()));
+      ResumePart(lap, input, part, std::min(part.begun.end(), part.end.value_or(INT64_MAX)));
+    }
+  }
+}
+
+// Adds the part's open units, and units for the positions below `end` that none has begun.
+void UnitLedger::ResumePart(int64_t lap, int input, const TakenRecords::Part& part, int64_t end) {
+  constexpr int64_t kMostUnitsInAGap = 64;
+  int64_t usual = std::max<int64_t>(plan().inputs(input).least_positions(), 1);
+  for (const auto& [begin, open] : part.open) {
+    usual = std::max(usual, open.end - begin);
+    OpenUnit& added = Add(open.Rest({lap, input, begin, open.end}));
+    if (open.records.has_value()) added.record.set_records(*open.records);
+    added.record.set_checksum(open.checksum);
+    waiting_.insert(added.unit.id);
+  }
+  const OffsetSet gaps = part.begun.Complement(end);
+  for (const auto& [first, gap_end] : gaps.ranges()) {
+    const int64_t size = std::max(usual, (gap_end - first) / kMostUnitsInAGap);
+    for (int64_t begin = first; begin < gap_end; begin += size)
+      waiting_.insert(
+          Add(UnitPlace{lap, input, begin, std::min(begin + size, gap_end)}.ToUnit()).unit.id);
+  }
 }
 
 }  // namespace feedline

@@ -7,7 +7,8 @@
 
 namespace feedline {
 
-// A set of offsets in a unit. Its size follows the number of gaps, not of offsets.
+// A set of offsets in a unit, or of other numbers from 0. Its size follows the number of gaps, not
+// of offsets.
 class OffsetSet {
  public:
   // From each range's first offset to its end. No two ranges touch.
@@ -32,8 +33,24 @@ class OffsetSet {
     return first < end && after != ranges_.begin() && std::prev(after)->second > first;
   }
 
+  // The least offset from `offset` on that the set lacks.
+  int64_t FirstMissing(int64_t offset) const {
+    const auto after = ranges_.upper_bound(offset);
+    return after == ranges_.begin() ? offset : std::max(offset, std::prev(after)->second);
+  }
+
+  // Where the first range after `offset` begins, or INT64_MAX.
+  int64_t NextRange(int64_t offset) const {
+    const auto after = ranges_.upper_bound(offset);
+    return after == ranges_.end() ? INT64_MAX : after->first;
+  }
+
   void Insert(int64_t first, int64_t end) {
     if (first >= end) return;
+    if (!empty() && ranges_.rbegin()->second == first) {
+      ranges_.rbegin()->second = end;
+      return;
+    }
     auto next = ranges_.upper_bound(first);
     if (next != ranges_.begin() && std::prev(next)->second >= first) --next;
     for (; next != ranges_.end() && next->first <= end; next = ranges_.erase(next)) {

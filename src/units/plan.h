@@ -8,6 +8,9 @@
 
 namespace feedline {
 
+// The batch size of a tail whose batches cannot be foretold by counting, as with bucketing.
+inline constexpr int64_t kIrregularBatches = 0;
+
 // How a pipeline is divided among workers. An engine makes it once for an epoch, on the dispatcher.
 //
 // A pipeline has one input, or several if it samples among datasets. Each input has a source, whose
@@ -30,6 +33,8 @@ struct UnitPlan {
     // If above 0, every unit but the last has this many positions, so that the order of the records
     // does not depend on timing.
     int64_t fixed_positions = 0;
+    // A position may give any number of records, as a file does.
+    bool expands = false;
   };
 
   std::vector<Input> inputs;
@@ -44,6 +49,14 @@ struct UnitPlan {
   std::string bottleneck;
   // Whatever else the engine decided that all workers must agree on.
   std::string details;
+  // How many records the tail makes one element of, or kIrregularBatches.
+  int64_t batch_size = 1;
+  // The pipeline's last batching stage makes no short batch.
+  bool drops_remainder = false;
+  // A digest of the seeds and sizes that decide which record has which name.
+  uint64_t layout = 0;
+  // Functions that draw random numbers have a part in that too.
+  bool records_draw = false;
 };
 
 }  // namespace feedline

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "units/mix.h"
 #include "units/plan.h"
 #include "units/unit_reader.h"
 
@@ -28,12 +30,10 @@ class RecordStream {
  public:
   using Step = std::variant<NamedRecord<Record>, TailBreak, RecordsEnd>;
 
-  // For a tail whose batches cannot be foretold by counting, as with bucketing.
-  static constexpr int64_t kIrregularBatches = 0;
   // Long enough that asking for a unit costs next to nothing, and short enough to redo.
   static constexpr absl::Duration kUnitTime = absl::Milliseconds(500);
 
-  // `batch_size` is 1 for a tail that does not batch.
+  // `batch_size` is as in a plan.
   RecordStream(const UnitPlan& plan, int64_t batch_size, UnitBodies<Record>& bodies,
                UnitSupply& supply)
       : batch_size_(batch_size), bodies_(bodies), supply_(supply), inputs_(plan.inputs.size()) {
@@ -41,11 +41,20 @@ class RecordStream {
       inputs_[i].plan = plan.inputs[i];
       inputs_[i].positions = inputs_[i].least_positions = plan.inputs[i].least_positions;
     }
+    if (const LaneRules* lane = supply.lane()) {
+      records_ = lane->records;
+      for (const int64_t records : lane->breaks) breaks_.push_back(records_ + records);
+    }
   }
 
   // After a TailBreak, call this again only when the tail has dealt with its remainder.
   Step Next() {
     while (!ended_ && !supply_.stopping()) {
+      if (!breaks_.empty() && breaks_.front() == records_) {
+        breaks_.pop_front();
+        records_since_break_ = 0;
+        return TailBreak{.flush = true};
+      }
       if (empty_inputs_ == inputs_.size() || (inputs_.size() == 1 && !inputs_[0].reader)) {
         if (const std::optional<TailBreak> tail_break = AskForAnyInput()) return *tail_break;
         continue;
@@ -55,6 +64,7 @@ class RecordStream {
       if (!input.reader.has_value()) {
         AskForInput(index);
       } else if (std::optional<NamedRecord<Record>> record = input.reader->Next()) {
+        ++records_;
         ++records_since_break_;
         return *std::move(record);
       } else {
@@ -76,11 +86,18 @@ class RecordStream {
     int64_t least_positions = 1;
   };
 
-  // An input with a tiny weight may be the only one left, so the draws are bounded.
+  // The choice follows from the record's number and from which inputs are empty, and not from where
+  // units end. An input with a tiny weight may be the only one left, so the tries are bounded.
   int64_t ChooseInput() {
+    constexpr int64_t kDrawsInABlock = 512;
     if (inputs_.size() - empty_inputs_ > 1) {
-      for (int draws = 0; draws < 1000; ++draws) {
-        const int64_t index = bodies_.ChooseInput();
+      if (const int64_t block = records_ / kDrawsInABlock; std::exchange(block_, block) != block) {
+        draws_.assign(kDrawsInABlock, 0);
+        bodies_.DrawInputs(block, draws_);
+      }
+      for (int64_t tries = 0; tries < kDrawsInABlock; ++tries) {
+        const uint64_t draw = tries == 0 ? records_ : Mix(records_, tries);
+        const int64_t index = draws_[draw % kDrawsInABlock];
         if (!inputs_[index].empty) return index;
       }
     }
@@ -161,7 +178,11 @@ class RecordStream {
   std::vector<Input> inputs_;
   size_t empty_inputs_ = 0;
   size_t last_retried_ = 0;
+  int64_t block_ = -1;
+  std::vector<int64_t> draws_;
+  int64_t records_ = 0;
   int64_t records_since_break_ = 0;
+  std::deque<int64_t> breaks_;
   bool ended_ = false;
 };
 

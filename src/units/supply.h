@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "units/label.h"
 #include "units/offset_set.h"
+#include "units/plan.h"
 
 namespace feedline {
 
@@ -23,6 +25,9 @@ struct Unit {
   uint32_t skip_checksum = 0;
   // How often its records have met a passing error.
   int64_t failures = 0;
+  // That of all its records. If it is set, it is checked in place of `skip_checksum`, and so the
+  // unit is read through before it gives any record.
+  std::optional<uint32_t> checksum;
 };
 
 // What a task knows of a unit once it has read all its records.
@@ -65,10 +70,29 @@ struct UnitAnswer {
   Unit unit;
 };
 
-// One task's side of its epoch's ledger. Thread-safe. Only Ask and Rest block.
+// A lane must give the same elements from whichever of them it is begun.
+struct LaneRules {
+  // How many records the lane has given before.
+  int64_t records = 0;
+  // The tail makes a short batch after each of these numbers of further records. They rise.
+  std::vector<int64_t> breaks;
+  // The tail may not shuffle its batches.
+  bool keeps_order = false;
+  // As in UnitTask.
+  uint64_t salt = 0;
+};
+
+// Gives a pipeline its units: one task's side of its epoch's ledger, or one lane. Thread-safe. Only
+// Ask and Rest block.
 class UnitSupply {
  public:
   virtual ~UnitSupply() = default;
+
+  // Null unless the pipeline runs a lane.
+  virtual const LaneRules* lane() const { return nullptr; }
+
+  // For a task that has made its own plan. It comes before the first wish.
+  virtual void Announce(const UnitPlan& /*plan*/) {}
 
   // The answer takes account of all earlier calls. It is kNothing once the task is stopping.
   virtual UnitAnswer Ask(const UnitWish& wish) = 0;

@@ -8,15 +8,8 @@
 namespace feedline {
 namespace {
 
-constexpr int64_t kMostPositions = int64_t{1} << 32U;
 // Units shrink towards the end, so that tasks end together, but by no more than this factor.
 constexpr int64_t kTaper = 32;
-
-int64_t DivideRoundingUp(int64_t total, int64_t parts) {
-  return total / parts + (total % parts == 0 ? 0 : 1);
-}
-
-int64_t AsPositions(int64_t wanted) { return std::clamp<int64_t>(wanted, 1, kMostPositions); }
 
 }  // namespace
 
@@ -92,9 +85,7 @@ int64_t UnitDealer::ChooseSize(int input, const wire::UnitReport::Wish& wish,
   const stored::UnitCursor::Input& place = cursor_.inputs(input);
   const bool laps_for_all = endless_laps() || cursor_.laps() - lap() > sharers;
   if (place.size() < 0 || laps_for_all) return std::max(wanted, least);
-  // Where there are few files, each task gets an even share, even if that is less than `least`.
-  const int64_t turns = std::max<int64_t>(place.size() / sharers / least, 1);
-  const int64_t even = DivideRoundingUp(DivideRoundingUp(place.size(), sharers), turns);
+  const int64_t even = EvenShare(place.size(), sharers, least);
   const int64_t tapered = std::max((place.size() - place.next()) / sharers / 2, wanted / kTaper);
   return std::max(even, std::min(wanted, tapered));
 }
@@ -127,16 +118,19 @@ void UnitDealer::EndInput(int64_t input) {
 }
 
 absl::Status UnitDealer::CheckTallies() const {
-  for (int input = 0; input < plan_.inputs_size() && plan_.laps() > 0; ++input) {
-    const int64_t expected = plan_.inputs(input).tally();
-    const int64_t counted = cursor_.inputs(input).tally();
-    if (expected < 0 || (counted % plan_.laps() == 0 && counted / plan_.laps() == expected))
-      continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat("Input dataset was expected to contain ", expected, " elements but contained ",
-                     counted / plan_.laps(), ". Correct assert_cardinality, or check the files."));
-  }
-  return absl::OkStatus();
+  absl::Status status;
+  for (int input = 0; input < plan_.inputs_size(); ++input)
+    status.Update(
+        CheckTally(plan_.inputs(input).tally(), cursor_.inputs(input).tally(), plan_.laps()));
+  return status;
+}
+
+absl::Status CheckTally(int64_t expected, int64_t counted, int64_t laps) {
+  if (expected < 0 || laps <= 0 || (counted % laps == 0 && counted / laps == expected))
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("Input dataset was expected to contain ", expected, " elements but contained ",
+                   counted / laps, ". Correct assert_cardinality, or check the files."));
 }
 
 }  // namespace feedline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -8,6 +9,25 @@
 #include "units/supply.h"
 
 namespace feedline {
+
+inline int64_t DivideRoundingUp(int64_t total, int64_t parts) {
+  return total / parts + (total % parts == 0 ? 0 : 1);
+}
+
+// The nearest size that a unit may have.
+inline int64_t AsPositions(int64_t wanted) {
+  return std::clamp<int64_t>(wanted, 1, int64_t{1} << 32U);
+}
+
+// The size near `least` that gives each sharer equally many units. Where there are few files, that
+// is less than `least`.
+inline int64_t EvenShare(int64_t positions, int64_t sharers, int64_t least) {
+  const int64_t turns = std::max<int64_t>(positions / sharers / least, 1);
+  return DivideRoundingUp(DivideRoundingUp(positions, sharers), turns);
+}
+
+// The error that assert_cardinality gives locally. `counted` is over all the laps.
+absl::Status CheckTally(int64_t expected, int64_t counted, int64_t laps);
 
 // Cuts an epoch's sources into units that have never been dealt. Its whole state is `cursor`, and
 // both that and `plan` must outlive it.

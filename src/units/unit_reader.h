@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -34,8 +35,9 @@ class UnitBodies {
   // Ends a unit that has been read through, and fills in the tally and what is known of the source.
   virtual void Close(int64_t input, UnitSummary& summary) = 0;
 
-  // Draws the input that the next record should come from. Called only if there are several.
-  virtual int64_t ChooseInput() = 0;
+  // Fills `inputs` with random choices of the input that a record should come from. In a lane, they
+  // must follow from `block` alone. Only an engine whose plans have several inputs needs this.
+  virtual void DrawInputs(int64_t /*block*/, std::span<int64_t> /*inputs*/) {}
 };
 
 // A record, or the error in its place, and its name.
@@ -70,7 +72,8 @@ class UnitReader {
       std::optional<NamedRecord<Record>> wanted = ReadOne();
       if (wanted.has_value() && verified_) return wanted;
       if (wanted.has_value()) held_.push_back(*std::move(wanted));
-      if (!verified_ && open_ && (ended_ || offset_ >= unit_.skip.end())) Verify();
+      const bool has_skipped_all = !unit_.checksum.has_value() && offset_ >= unit_.skip.end();
+      if (!verified_ && open_ && (ended_ || has_skipped_all)) Verify();
       if (ended_ && !failed_) Close();
     }
     return std::nullopt;
@@ -114,9 +117,12 @@ class UnitReader {
 
   void Verify() {
     verified_ = true;
-    if (offset_ < unit_.skip.end() || skipped_checksum_ != unit_.skip_checksum)
-      failed_ = !supply_.ReportMismatch(unit_.id);
+    const bool same = unit_.checksum.has_value() ? checksum_ == *unit_.checksum
+                                                 : skipped_checksum_ == unit_.skip_checksum;
+    if (offset_ < unit_.skip.end() || !same) failed_ = !supply_.ReportMismatch(unit_.id);
   }
+
+  bool has_nothing_to_verify() const { return unit_.skip.empty() && !unit_.checksum.has_value(); }
 
   // Reads the unit again, and skips what this run has given too.
   void StartOver(const absl::Status& error) {
@@ -134,7 +140,7 @@ class UnitReader {
     }
     held_.clear();
     open_ = false;
-    verified_ = unit_.skip.empty();
+    verified_ = has_nothing_to_verify();
     offset_ = 0;
     checksum_ = skipped_checksum_ = 0;
   }
@@ -151,7 +157,7 @@ class UnitReader {
   bool open_ = false;
   bool ended_ = false;
   bool failed_ = false;
-  bool verified_ = unit_.skip.empty();
+  bool verified_ = has_nothing_to_verify();
   // Since the last record that was given.
   int64_t failures_ = 0;
   int64_t offset_ = 0;

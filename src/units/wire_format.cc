@@ -34,12 +34,17 @@ wire::UnitPlan ToWire(const UnitPlan& plan) {
     added.set_step(input.step);
     added.set_tally(input.tally);
     added.set_fixed_positions(input.fixed_positions);
+    added.set_expands(input.expands);
   }
   message.set_laps(plan.laps);
   message.set_batches_span_laps(plan.batches_span_laps);
   message.set_one_worker(plan.one_worker);
   message.set_bottleneck(plan.bottleneck);
   message.set_details(plan.details);
+  message.set_batch_size(plan.batch_size);
+  message.set_drops_remainder(plan.drops_remainder);
+  message.set_layout(plan.layout);
+  message.set_records_draw(plan.records_draw);
   return message;
 }
 
@@ -50,7 +55,11 @@ absl::StatusOr<UnitPlan> FromWire(const wire::UnitPlan& plan) {
                   .batches_span_laps = plan.batches_span_laps(),
                   .one_worker = plan.one_worker(),
                   .bottleneck = plan.bottleneck(),
-                  .details = plan.details()};
+                  .details = plan.details(),
+                  .batch_size = std::max(plan.batch_size(), kIrregularBatches),
+                  .drops_remainder = plan.drops_remainder(),
+                  .layout = plan.layout(),
+                  .records_draw = plan.records_draw()};
   for (const wire::UnitPlan::Input& input : plan.inputs()) {
     parsed.inputs.push_back({.size = input.size(),
                              .pass_size = input.pass_size(),
@@ -58,7 +67,8 @@ absl::StatusOr<UnitPlan> FromWire(const wire::UnitPlan& plan) {
                              .least_records = input.least_records(),
                              .step = input.step(),
                              .tally = input.tally(),
-                             .fixed_positions = input.fixed_positions()});
+                             .fixed_positions = input.fixed_positions(),
+                             .expands = input.expands()});
   }
   return parsed;
 }
@@ -76,6 +86,7 @@ wire::Unit ToWire(const Unit& unit) {
   }
   message.set_skip_checksum(unit.skip_checksum);
   message.set_failures(unit.failures);
+  if (unit.checksum.has_value()) message.set_checksum(*unit.checksum);
   return message;
 }
 
@@ -87,6 +98,7 @@ Unit FromWire(const wire::Unit& unit) {
               .end = unit.end(),
               .skip_checksum = unit.skip_checksum(),
               .failures = unit.failures()};
+  if (unit.has_checksum()) parsed.checksum = unit.checksum();
   for (int at = 0; at + 1 < unit.skip_size(); at += 2)
     parsed.skip.Insert(std::max<int64_t>(unit.skip(at), 0), unit.skip(at + 1));
   return parsed;
@@ -109,6 +121,39 @@ wire::UnitReport::Summary ToWire(const UnitSummary& summary) {
   if (summary.source_before.has_value()) message.set_source_before(*summary.source_before);
   if (summary.source_after.has_value()) message.set_source_after(*summary.source_after);
   return message;
+}
+
+UnitSummary FromWire(const wire::UnitReport::Summary& summary) {
+  UnitSummary parsed{.unit = summary.unit(),
+                     .records = summary.records(),
+                     .checksum = summary.checksum(),
+                     .tally = summary.tally()};
+  if (summary.has_source_size()) parsed.source_size = summary.source_size();
+  if (summary.has_source_before()) parsed.source_before = summary.source_before();
+  if (summary.has_source_after()) parsed.source_after = summary.source_after();
+  return parsed;
+}
+
+void PackGaps(const OffsetSet& set, Gaps& gaps) {
+  int64_t last_end = 0;
+  for (const auto& [first, end] : set.ranges()) {
+    gaps.Add(first - last_end);
+    gaps.Add(end - first);
+    last_end = end;
+  }
+}
+
+std::optional<OffsetSet> UnpackGaps(const Gaps& gaps) {
+  if (gaps.size() % 2 != 0) return std::nullopt;
+  OffsetSet set;
+  int64_t end = 0;
+  for (int at = 0; at < gaps.size(); at += 2) {
+    if (!IsCount(gaps[at]) || !IsCount(gaps[at + 1]) || !IsCount(end)) return std::nullopt;
+    const int64_t first = end + gaps[at];
+    end = first + gaps[at + 1];
+    set.Insert(first, end);
+  }
+  return IsCount(end) ? std::optional(std::move(set)) : std::nullopt;
 }
 
 wire::PipelineError ToWire(const absl::Status& error) {

@@ -3,6 +3,7 @@
 #include <google/protobuf/repeated_field.h>
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -46,6 +47,15 @@ Unit FromWire(const wire::Unit& unit);
 UnitAnswer FromWire(const wire::UnitReply& reply);
 
 wire::UnitReport::Summary ToWire(const UnitSummary& summary);
+UnitSummary FromWire(const wire::UnitReport::Summary& summary);
+
+// Whether a number from a peer can be a position, an offset or a lap. A few such can be added up.
+constexpr bool IsCount(int64_t number) { return number >= 0 && number <= int64_t{1} << 60U; }
+
+// units.proto defines a list of gaps.
+using Gaps = google::protobuf::RepeatedField<int64_t>;
+void PackGaps(const OffsetSet& set, Gaps& gaps);
+std::optional<OffsetSet> UnpackGaps(const Gaps& gaps);
 
 // It may cut the message short.
 wire::PipelineError ToWire(const absl::Status& error);

@@ -138,7 +138,7 @@ class StateFuzzer {
     if (input_.ConsumeBool()) {
       state_->ClientHeartbeat(request, now_).IgnoreError();
     } else {
-      state_->ReleaseClient(request.iteration_client_id(), now_, request.claims()).IgnoreError();
+      state_->ReleaseClient(request.iteration_client_id(), now_, request).IgnoreError();
     }
   }
 

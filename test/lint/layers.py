@@ -15,13 +15,14 @@ LAYERS = {
     ".": "reactor units < transfer < client cluster engine < services < loadtest python"
     " < cli plugin",
     "reactor": ". compat < loop < net trace < access < rpc",
+    "units": ". < lanes",
     "transfer": ". < connection datasets encoding transports",
     "client": "delivery runtime < links < epoch < .",
     "loadtest": "calls measuring < results < peers readers < reports < .",
     "services": "common < journal resources < admin cluster profiler snapshot < dispatcher worker",
     "services/snapshot": "format < coordinator writer",
     "services/dispatcher": "tables < splits < policy < state < effects < handlers < server",
-    "services/worker": "runtime < production < streams < feeds < task < server",
+    "services/worker": "runtime < production < streams < feeds lanes < task < server",
 }
 
 # These hold state machines, which a simulation must be able to drive.

@@ -28,7 +28,9 @@ class RecordStreamTest : public testing::Test, public UnitBodies<int64_t>, publi
     return Made{position, static_cast<uint32_t>(position)};
   }
   void Close(int64_t /*input*/, UnitSummary& /*summary*/) override {}
-  int64_t ChooseInput() override { return draws_++ % 2; }
+  void DrawInputs(int64_t /*block*/, std::span<int64_t> inputs) override {
+    for (int64_t& input : inputs) input = draws_++ % 2;
+  }
 
   UnitAnswer Ask(const UnitWish& wish) override {
     wishes_.push_back(wish);

@@ -30,6 +30,7 @@ absl::StatusOr<Reader::Step> Inbox::Take(Tensors& element, absl::Duration timeou
   if (turns_.empty()) {
     failed_ = !outcome_.ok();
     FL_RETURN_IF_ERROR(outcome_);
+    ended_ = true;
     return Reader::Step::kEnd;
   }
   Callback notice;
@@ -49,6 +50,7 @@ ReceivedElement Inbox::Pop(Callback& notice) {
   }
   ++queue.taken_;
   ++pace_elements_;
+  has_given_ = true;
 
   queue.bytes_until_urgent_ -= std::min(received.credit_bytes, queue.bytes_until_urgent_);
   const bool urgent = queue.bytes_until_urgent_ == 0 || queue.batches_.empty();
@@ -166,6 +168,11 @@ void Inbox::WhenStarved(Callback starved) {
 uint64_t Inbox::starvations() const {
   MutexLock lock(mutex_);
   return starvations_;
+}
+
+bool Inbox::has_given() const {
+  MutexLock lock(mutex_);
+  return has_given_;
 }
 
 bool Inbox::starved() const {

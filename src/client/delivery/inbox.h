@@ -51,6 +51,9 @@ class Inbox {
   absl::StatusOr<Reader::Step> Take(Tensors& element, absl::Duration timeout);
   void WhenReady(Callback ready);
   bool failed() const { return failed_; }
+  // Whether the trainer has had an element or an error in its place, and the end.
+  bool has_given() const;
+  bool has_ended() const { return ended_; }
 
   void Push(const std::shared_ptr<LinkQueue>& queue, std::vector<ReceivedElement> elements);
   void Push(const std::shared_ptr<LinkQueue>& queue, ReceivedElement received);
@@ -99,6 +102,8 @@ class Inbox {
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status outcome_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> ended_ = false;
+  bool has_given_ ABSL_GUARDED_BY(mutex_) = false;
   Callback on_ready_ ABSL_GUARDED_BY(mutex_);
 
   Callback on_starved_ ABSL_GUARDED_BY(mutex_);

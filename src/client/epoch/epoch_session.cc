@@ -8,6 +8,8 @@
 #include "absl/time/clock.h"
 #include "transfer/datasets/split_hazard.h"
 #include "transfer/methods.h"
+#include "units/reader_state.h"
+#include "units/wire_format.h"
 
 namespace feedline {
 namespace {
@@ -30,6 +32,18 @@ int64_t WireEpoch(const ReadOptions& options) {
 }
 
 }  // namespace
+
+wire::Reading ReadingFor(const ReadOptions& options) {
+  wire::Reading reading;
+  reading.set_world_size(options.world_size);
+  if (options.world_size > 1)
+    reading.set_remainder(static_cast<wire::Reading::Remainder>(options.remainder));
+  reading.set_ordered(options.ordered);
+  reading.set_lanes(options.lanes);
+  if (options.seed.has_value()) reading.set_seed(*options.seed);
+  if (!options.state.empty()) reading.set_state_checksum(ChecksumOfState(options.state));
+  return reading;
+}
 
 wire::GetOrCreateJobRequest JobRequestFor(const ReadOptions& options,
                                           const TrainerIdentity& trainer) {
@@ -64,9 +78,20 @@ wire::GetOrCreateIterationRequest EpochRequestFor(const ReadOptions& options,
 
 EpochSession::EpochSession(const ReaderContext& context)
     : context_(context), scope_(context.runtime) {
+  if (UsesLanes(reading_)) {
+    tasks_ = MakeLaneTasks(context, [this] { Heartbeat(); });
+    // A reader is often replaced by one that has a state, and must not have begun the epoch by
+    // then.
+    context.inbox.WhenStarved(scope_.Bind([this] { Start(); }));
+    return;
+  }
   tasks_ = context.options.num_consumers > 0 ? MakeRoundTasks(context)
                                              : MakeFirstComeTasks(context, [this] { OnIdle(); });
-  context.runtime.Contact(scope_.token(), scope_.Bind([this](const absl::Status& status) {
+  Start();
+}
+
+void EpochSession::Start() {
+  context_.runtime.Contact(scope_.token(), scope_.Bind([this](const absl::Status& status) {
     status.ok() ? CheckDataset() : Fail(status);
   }));
 }
@@ -85,6 +110,13 @@ void EpochSession::CheckDataset() {
   wire::DatasetId dataset;
   dataset.set_dataset_id(context_.options.dataset_id);
   Ask(methods::kGetDataServiceMetadata, dataset, [this, dataset](const auto& response) {
+    if (NeedsUnits(reading_) && !response.from_feedline()) {
+      Fail(absl::FailedPreconditionError(absl::StrCat(
+          "The dispatcher at ", context_.runtime.dispatcher_address(),
+          " is TensorFlow's, which knows no ranks, order, seed or state. Use Feedline's, or share "
+          "the job first come by giving no world_size.")));
+      return;
+    }
     const int64_t size = response.metadata().cardinality();
     if (context_.options.trainer_id.empty() || size == kEndlessSize || size == kUnknownSize) {
       const bool on_stock_splits =
@@ -123,16 +155,62 @@ void EpochSession::JoinJob() {
 
 void EpochSession::JoinEpoch(int64_t job_id) {
   joining_ = !leaving_;
-  Ask(methods::kGetOrCreateIteration,
-      EpochRequestFor(context_.options, context_.runtime.trainer(), job_id),
-      [this](const auto& joined) { OnJoined(joined.iteration_client_id()); });
+  wire::GetOrCreateIterationRequest request =
+      EpochRequestFor(context_.options, context_.runtime.trainer(), job_id);
+  *request.mutable_reading() = reading_;
+  if (context_.start.has_resumption()) *request.mutable_resumption() = context_.start.resumption();
+  // Ranks keep that to themselves.
+  if (UsesLanes(reading_) && request.has_resumption()) request.mutable_resumption()->clear_taken();
+  if (reading_.ordered() && reading_.lanes() == 0)
+    request.mutable_reading()->set_lanes(context_.start.ordered_lanes());
+  Ask(methods::kGetOrCreateIteration, request,
+      [this, reading = request.reading()](const auto& joined) { OnJoined(joined, reading); });
 }
 
-void EpochSession::OnJoined(int64_t client_id) {
+absl::Status EpochSession::AcceptTerms(const wire::IterationClientId& joined,
+                                       const wire::Reading& asked) {
+  if (!joined.has_terms()) return absl::OkStatus();
+  FL_RETURN_IF_ERROR(CheckSameReading(asked, joined.terms().reading()));
+  FL_RETURN_IF_ERROR(tasks_->Begin(joined.terms()));
+  terms_ = joined.terms();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<stored::ReaderState> EpochSession::Save(bool ended) {
+  if (!terms_.has_value()) {
+    return InexactStateError(
+        "the epoch has no units, as with TensorFlow's servers. Use only Feedline's, or give a "
+        "seed, which leaves TensorFlow's workers out.");
+  }
+  const wire::UnitPlan& plan = terms_->plan();
+  if (plan.one_worker())
+    return InexactStateError(
+        absl::StrCat("the pipeline might not repeat itself. ", plan.bottleneck()));
+  stored::ReaderState state;
+  state.set_epoch(context_.options.epoch);
+  if (reading_.has_seed()) state.set_seed(reading_.seed());
+  FL_RETURN_IF_ERROR(tasks_->Save(state));
+  wire::Resumption& resumption = *state.mutable_resumption();
+  *resumption.mutable_plan() = plan;
+  resumption.mutable_plan()->clear_bottleneck();
+  resumption.set_entropy(terms_->entropy());
+  if (ended) {
+    FL_ASSIGN_OR_RETURN(const UnitPlan parsed, FromWire(plan));
+    TakenRecords all(parsed);
+    all.EndEpoch();
+    *resumption.mutable_taken() = all.Encode();
+    state.clear_leg();
+  }
+  return state;
+}
+
+void EpochSession::OnJoined(const wire::IterationClientId& joined, const wire::Reading& asked) {
   joining_ = false;
-  client_id_ = client_id;
+  client_id_ = joined.iteration_client_id();
   if (leaving_) {
     Release();
+  } else if (const absl::Status accepted = AcceptTerms(joined, asked); !accepted.ok()) {
+    Fail(accepted);
   } else {
     context_.inbox.WhenStarved(scope_.Bind([this] {
       Heartbeat();

@@ -16,6 +16,9 @@ wire::GetOrCreateJobRequest JobRequestFor(const ReadOptions& options,
 wire::GetOrCreateIterationRequest EpochRequestFor(const ReadOptions& options,
                                                   const TrainerIdentity& trainer, int64_t job_id);
 
+// As the dispatcher is told. The options have been checked.
+wire::Reading ReadingFor(const ReadOptions& options);
+
 // One reader's dealings with the dispatcher: it joins an epoch, follows its tasks from the
 // trainer's first request on, and leaves. Used only on the client's loop.
 class EpochSession {
@@ -25,16 +28,21 @@ class EpochSession {
   // Gives back what it can, and releases the epoch. Keeps `hold` until that is done.
   void Leave(Scope::Hold hold);
 
+  // For a reader whose trainer has taken something. `ended` says that it has had the epoch's end.
+  absl::StatusOr<stored::ReaderState> Save(bool ended);
+
  private:
   // Sends until the dispatcher answers. An error ends the session.
   template <typename Request, typename Response, typename Then>
   void Ask(Method<Request, Response> method, const Request& request, Then then);
 
+  void Start();
   void CheckDataset();
   void CheckSplitsAreSafe(const wire::DatasetId& dataset);
   void JoinJob();
   void JoinEpoch(int64_t job_id);
-  void OnJoined(int64_t client_id);
+  void OnJoined(const wire::IterationClientId& joined, const wire::Reading& asked);
+  absl::Status AcceptTerms(const wire::IterationClientId& joined, const wire::Reading& asked);
   void Heartbeat();
   void OnNews(const wire::ClientHeartbeatResponse& news);
   void OnDispatcherLost();
@@ -47,6 +55,9 @@ class EpochSession {
   const ReaderContext& context_;
   Scope scope_;
   std::unique_ptr<TaskSet> tasks_;
+  const wire::Reading reading_ = ReadingFor(context_.options);
+  // Absent unless the epoch has units.
+  std::optional<wire::UnitTerms> terms_;
   bool joining_ = false;
   std::optional<int64_t> client_id_;
   bool leaving_ = false;

@@ -24,6 +24,27 @@ class FirstComeTasks final : public TaskSet {
   FirstComeTasks(const ReaderContext& context, std::function<void()> on_idle)
       : context_(context), on_idle_(std::move(on_idle)), scope_(context.runtime) {}
 
+  absl::Status Begin(const wire::UnitTerms& terms) override {
+    if (!IsAlone(terms.reading())) return absl::OkStatus();
+    FL_ASSIGN_OR_RETURN(const UnitPlan plan, FromWire(terms.plan()));
+    FL_ASSIGN_OR_RETURN(TakenRecords taken, TakenAtStart(plan, context_));
+    records_.emplace(std::move(taken));
+    return absl::OkStatus();
+  }
+
+  absl::Status Save(stored::ReaderState& state) override {
+    for (auto& [id, task] : tasks_) {
+      if (task.link != nullptr) task.link->CatchUp();
+    }
+    if (!records_.has_value() || records_->taken() == nullptr) {
+      return InexactStateError(
+          "some workers are TensorFlow's, or send no labels. Use only Feedline's workers, or give "
+          "a seed, which leaves the others out.");
+    }
+    *state.mutable_resumption()->mutable_taken() = records_->taken()->Encode();
+    return absl::OkStatus();
+  }
+
   void Update(const wire::ClientHeartbeatResponse& news) override {
     absl::flat_hash_set<int64_t> listed;
     for (const wire::TaskInfo& info : news.task_info()) {
@@ -59,7 +80,7 @@ class FirstComeTasks final : public TaskSet {
     if (news.iteration_finished() || OwnTasksAreDone()) Finish();
   }
 
-  void Describe(wire::ClientHeartbeatRequest& heartbeat) const override {
+  void Describe(wire::ClientHeartbeatRequest& heartbeat) override {
     heartbeat.set_keeps_labels(true);
     for (const int64_t id : revoked_) {
       wire::RecordClaim& claim = *heartbeat.add_claims();
@@ -148,7 +169,9 @@ class FirstComeTasks final : public TaskSet {
         .sharers = [this] { return std::max<size_t>(live_, 1); },
         .on_ended = scope_.Bind(
             [this, id = route.task_id](const absl::Status& status) { OnEnded(id, status); }),
-        .on_dormant = [this] { context_.inbox.WhenStarved(scope_.Bind([this] { ResumeAll(); })); }};
+        .on_dormant = [this] { context_.inbox.WhenStarved(scope_.Bind([this] { ResumeAll(); })); },
+        .records = records_.has_value() ? &*records_ : nullptr};
+    if (unary && records_.has_value()) records_->Spoil();
     task.link =
         (unary ? MakeUnaryLink : MakeStreamLink)(context_, std::move(route), std::move(owner));
   }
@@ -189,6 +212,7 @@ class FirstComeTasks final : public TaskSet {
   const ReaderContext& context_;
   const std::function<void()> on_idle_;
   Scope scope_;
+  std::optional<RecordBook> records_;
   // One that has ended stays, since it may still be listed.
   std::map<int64_t, Task> tasks_;
   // Listed, and not ended.

@@ -54,7 +54,7 @@ class RoundTasks final : public TaskSet {
     Advance();
   }
 
-  void Describe(wire::ClientHeartbeatRequest& heartbeat) const override {
+  void Describe(wire::ClientHeartbeatRequest& heartbeat) override {
     heartbeat.set_current_round(round_);
     if (blocked_round_.has_value()) heartbeat.set_blocked_round(*blocked_round_);
   }

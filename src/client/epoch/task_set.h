@@ -5,6 +5,8 @@
 
 #include "client/links/reader_context.h"
 #include "feedline/wire/dispatcher.pb.h"
+#include "units/reading.h"
+#include "units/taken_records.h"
 
 namespace feedline {
 
@@ -14,10 +16,13 @@ class TaskSet {
  public:
   virtual ~TaskSet() = default;
 
+  // Takes the terms of an epoch that has units, before the first Update.
+  virtual absl::Status Begin(const wire::UnitTerms& /*terms*/) { return absl::OkStatus(); }
+
   // Takes each heartbeat's reply. None follows one that says that the epoch has finished.
   virtual void Update(const wire::ClientHeartbeatResponse& news) = 0;
 
-  virtual void Describe(wire::ClientHeartbeatRequest& /*heartbeat*/) const {}
+  virtual void Describe(wire::ClientHeartbeatRequest& /*heartbeat*/) {}
 
   // Whether only news from the dispatcher can bring another element or the end.
   virtual bool idle() const = 0;
@@ -30,6 +35,9 @@ class TaskSet {
   virtual void Leave(const Scope::Hold& /*hold*/) {}
   // Call it last, once Leave has let go of its hold.
   virtual void DescribeParting(wire::IterationClientId& /*release*/) {}
+
+  // Fills in what the trainer has taken, unless that is nothing. Only after Begin.
+  virtual absl::Status Save(stored::ReaderState& /*state*/) { return absl::OkStatus(); }
 };
 
 // Takes elements from whichever task has them. `on_idle` runs when the last task ends.
@@ -38,6 +46,23 @@ std::unique_ptr<TaskSet> MakeFirstComeTasks(const ReaderContext& context,
 
 // A coordinated read: one element from each task in turn, in step with the other consumers.
 std::unique_ptr<TaskSet> MakeRoundTasks(const ReaderContext& context);
+
+// One rank's elements of an epoch that runs in lanes. `on_report` asks for a heartbeat at once.
+std::unique_ptr<TaskSet> MakeLaneTasks(const ReaderContext& context,
+                                       std::function<void()> on_report);
+
+inline absl::StatusOr<TakenRecords> TakenAtStart(const UnitPlan& plan,
+                                                 const ReaderContext& context) {
+  if (!context.start.has_resumption()) return TakenRecords(plan);
+  std::optional<TakenRecords> taken =
+      TakenRecords::Decode(plan, context.start.resumption().taken());
+  if (!taken.has_value()) return DamagedStateError();
+  return *std::move(taken);
+}
+
+inline absl::Status InexactStateError(std::string_view reason) {
+  return absl::FailedPreconditionError(absl::StrCat("No exact state can be saved, since ", reason));
+}
 
 inline std::string GrpcAddressOf(const wire::TaskInfo& task) {
   std::string address = task.worker_address();

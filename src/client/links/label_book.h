@@ -34,8 +34,8 @@ class LabelBook {
   }
 
   // The trainer has taken the elements below `end`. Call it for each acknowledgement: a report
-  // ends where one does, so the labels in between can be merged.
-  void Take(int64_t end) {
+  // ends where one does, so the labels in between can be merged. Returns those.
+  Label Take(int64_t end) {
     Label merged;
     for (; next_ < end && !untaken_.empty(); ++next_) {
       const uint64_t* words = untaken_.front().data();
@@ -45,7 +45,8 @@ class LabelBook {
       untaken_.pop_front();
       at_ = 0;
     }
-    if (!merged.empty()) taken_.push_back({next_, std::move(merged)});
+    if (!merged.empty()) taken_.push_back({next_, merged});
+    return merged;
   }
 
   // Drops the labels of what was never taken, and numbers later elements from `first`. A report of

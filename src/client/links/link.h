@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "client/links/reader_context.h"
+#include "client/links/record_book.h"
 #include "units/label.h"
 
 namespace feedline {
@@ -21,6 +22,8 @@ class Link {
     std::function<void(absl::Status)> on_ended;
     // The link has paused until Resume.
     std::function<void()> on_dormant;
+    // Null unless the reader keeps a state.
+    RecordBook* records = nullptr;
   };
 
   virtual ~Link() = default;
@@ -31,6 +34,9 @@ class Link {
 
   // Whether the worker has ever answered, or is connected now.
   virtual bool reached() const = 0;
+
+  // Enters all that the trainer has taken in the owner's records.
+  virtual void CatchUp() {}
 
   // The trainer has found nothing.
   virtual void Resume() {}

@@ -8,6 +8,7 @@
 #include "client/delivery/inbox.h"
 #include "client/runtime/client_runtime.h"
 #include "feedline/client.h"
+#include "feedline/stored/reader_state.pb.h"
 #include "reactor/access/route.h"
 
 namespace feedline {
@@ -30,6 +31,8 @@ struct ReaderContext {
   Inbox& inbox;
   const ReadOptions options;
   const LinkWatcher watcher;
+  // The state that it resumes, if any.
+  const stored::ReaderState start;
 };
 
 // Where one task is read.

@@ -35,6 +35,8 @@ class StreamLink final : public Link, WorkerStream::Listener {
 
   bool reached() const override { return worker_uid_.has_value() || task_.connected(); }
 
+  void CatchUp() override { CountTaken(); }
+
   void Resume() override {
     if (phase_ != Phase::kDormant) return;
     StartAfresh();
@@ -96,7 +98,8 @@ class StreamLink final : public Link, WorkerStream::Listener {
 
   int64_t CountTaken(size_t urgent_bytes = 0) {
     const int64_t taken = queue_start_ + context_.inbox.Report(*queue_, urgent_bytes);
-    labels_.Take(taken);
+    const Label records = labels_.Take(taken);
+    if (owner_.records != nullptr) owner_.records->Take(records);
     return taken;
   }
 
@@ -156,6 +159,10 @@ class StreamLink final : public Link, WorkerStream::Listener {
           "The worker at ", task_.address,
           " sent labels that do not fit its elements. Run the same release on both sides.")));
       return;
+    }
+    if (RecordBook* records = owner_.records) {
+      for (const wire::UnitNews& news : frame.news()) records->Hear(news);
+      if (!elements.empty() && frame.labels().empty()) records->Spoil();
     }
     backoff_.Reset();
     received_ += std::ssize(elements);

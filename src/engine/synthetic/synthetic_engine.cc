@@ -142,7 +142,6 @@ class SyntheticUnitPipeline final : public UnitPipeline, UnitBodies<int64_t> {
   }
 
   void Close(int64_t /*input*/, UnitSummary& /*summary*/) override {}
-  int64_t ChooseInput() override { return 0; }
 
   const ElementMaker maker_;
   const int64_t size_;

@@ -276,7 +276,7 @@ class TensorFlowEngine final : public EngineWithFiles, public UnitEngine {
       if (request.skip_compression) BypassCompressionMap(graph);
       FL_ASSIGN_OR_RETURN(graph, KeepShard(graph, *request.shard));
     }
-    return PlanGraph(std::move(graph), request.consumers, request.shard.has_value());
+    return PlanGraph(std::move(graph), request);
   }
 
   absl::StatusOr<std::unique_ptr<UnitPipeline>> BuildUnits(PipelineSpec spec,

@@ -207,6 +207,10 @@ void AddCluster(Exposition& out, const wire::ClusterStatus& status) {
   out.Add("feedline_possibly_repeated_elements_total",
           "An upper bound on the elements that TensorFlow's own readers got twice.",
           totals.units().possible_repeats());
+  out.Add("feedline_padded_elements_total", "Elements repeated to give ranks equal steps.",
+          totals.units().padded());
+  out.Add("feedline_dropped_elements_total", "Elements left out to give ranks equal steps.",
+          totals.units().dropped());
   out.Add("feedline_dealt_splits_total", "Splits given to workers.", totals.splits().dealt());
   out.Add("feedline_returned_splits_total", "Splits that came back, to be dealt again.",
           totals.splits().returned());

@@ -49,12 +49,19 @@ std::string Splits(const wire::SplitCounts& splits) {
                       splits.lost() > 0 ? "up to " : "", splits.lost(), " lost");
 }
 
+std::string Remainders(const wire::UnitCounts& units) {
+  return absl::StrCat(
+      units.padded() > 0 ? absl::StrCat(", ", Plural(units.padded(), "element"), " padded") : "",
+      units.dropped() > 0 ? absl::StrCat(", ", Plural(units.dropped(), "element"), " dropped")
+                          : "");
+}
+
 std::string Units(const wire::UnitCounts& units) {
   std::string text = absl::StrCat(units.dealt(), " dealt, ", units.redone(), " redone");
   if (units.possible_repeats() > 0)
     absl::StrAppend(&text, ", up to ", Plural(units.possible_repeats(), "element"), " repeated");
   if (units.doubtful() > 0) absl::StrAppend(&text, ", ", units.doubtful(), " differed when redone");
-  return text;
+  return text + Remainders(units);
 }
 
 std::string Table(const std::vector<Row>& rows) {
@@ -133,7 +140,11 @@ std::string DescribeJob(const wire::JobStatus& job) {
   }
   if (job.has_wanted_per_second())
     rows.push_back({"wanted", FormatCount(job.wanted_per_second()) + " elements/s"});
-  if (job.has_units()) rows.push_back({"units", Units(job.units())});
+  if (job.lanes() > 0) {
+    rows.push_back({"lanes", absl::StrCat(job.lanes(), Remainders(job.units()))});
+  } else if (job.has_units()) {
+    rows.push_back({"units", Units(job.units())});
+  }
   if (!job.bottleneck().empty())
     rows.push_back({"bottleneck", Printable(job.bottleneck(), kSentenceBytes)});
   if (job.has_splits()) rows.push_back({"splits", Splits(job.splits())});

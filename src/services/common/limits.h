@@ -41,6 +41,7 @@ inline constexpr int kReportedTasks = 10'000;
 inline constexpr size_t kReportBytes = size_t{8} << 20U;
 inline constexpr int kListedWorkers = 10'000;
 inline constexpr size_t kListedJobs = 1000;
+inline constexpr size_t kBottleneckBytes = 1000;
 // Datasets, or jobs, in one answer of the catalog.
 inline constexpr int kCatalogEntries = 100'000;
 // Open health watches, and requests waiting for one status.

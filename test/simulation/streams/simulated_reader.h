@@ -29,14 +29,24 @@ class SimulatedReader {
                   std::string job_name = "shared")
       : runtime_(std::move(runtime)),
         inbox_(loop),
-        context_{*runtime_,
-                 inbox_,
-                 {.job_name = std::move(job_name),
-                  .any_worker = true,
-                  .transport = "stream",
-                  .buffer_bytes = world.OneIn(3) ? 1 + world.Below(20'000) : 64 << 20,
-                  .buffer_elements = world.OneIn(3) ? 1 + world.Below(8) : 0}},
+        context_{*runtime_, inbox_, RandomOptions(world, std::move(job_name))},
         tasks_(MakeFirstComeTasks(context_, [] {})) {}
+
+  // A rank. `on_report` is as for MakeLaneTasks.
+  SimulatedReader(SimulatedLoop& loop, std::shared_ptr<ClientRuntime> runtime, ReadOptions options,
+                  stored::ReaderState start, std::function<void()> on_report)
+      : runtime_(std::move(runtime)),
+        inbox_(loop),
+        context_{*runtime_, inbox_, std::move(options), {}, std::move(start)},
+        tasks_(MakeLaneTasks(context_, std::move(on_report))) {}
+
+  static ReadOptions RandomOptions(World& world, std::string job_name) {
+    return {.job_name = std::move(job_name),
+            .any_worker = true,
+            .transport = "stream",
+            .buffer_bytes = world.OneIn(3) ? 1 + world.Below(20'000) : 64 << 20,
+            .buffer_elements = world.OneIn(3) ? 1 + world.Below(8) : 0};
+  }
 
   Inbox& inbox() { return inbox_; }
   TaskSet& tasks() { return *tasks_; }

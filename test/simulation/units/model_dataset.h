@@ -60,21 +60,26 @@ class ModelDataset {
   };
 
   // `shards` is above 0 for static sharding, where each has the same shape and records of its own.
-  ModelDataset(World& world, int static_shards)
+  ModelDataset(World& world, int static_shards, bool for_lanes = false)
       : shards(std::max(static_shards, 1)),
         batch_size(world.OneIn(3) ? 1 : 2 + world.Below(4)),
         keys(batch_size > 1 && world.OneIn(3) ? 2 + world.Below(2) : 1),
         drops_remainder(batch_size > 1 && world.OneIn(2)),
         expands_(world.OneIn(2)),
+        sparse_(for_lanes && expands_ && world.OneIn(4)),
         salt_(world.Below(1 << 30)) {
     const int endlessness = static_shards > 0 ? 2 : world.Below(16);
     plan_.laps = endlessness == 0 ? kEndlessSize : std::array{1, 1, 2, 3}[world.Below(4)];
     if (endlessness == 1) plan_.laps = 1;
     plan_.batches_span_laps = world.OneIn(2);
     plan_.one_worker = world.OneIn(10);
-    inputs.resize(world.OneIn(3) ? 2 + world.Below(2) : 1);
+    plan_.batch_size = keys > 1 ? kIrregularBatches : batch_size;
+    plan_.drops_remainder = drops_remainder;
+    // The real engine does not sample into buckets in a lane.
+    inputs.resize(world.OneIn(3) && !(for_lanes && keys > 1) ? 2 + world.Below(2) : 1);
     const auto pieces = static_cast<int>(std::ssize(inputs) * laps_to_check() * shards);
-    const auto most_positions = static_cast<int>(2 + 20 * (1 + batch_size) / pieces);
+    const auto most_positions =
+        static_cast<int>(2 + (sparse_ ? 400 : 20) * (1 + batch_size) / pieces);
     for (Input& input : inputs) {
       input.endless = endlessness == 1 && &input == inputs.data();
       input.size = world.Below(world.OneIn(5) ? 4 : most_positions) + int{input.endless};
@@ -84,6 +89,7 @@ class ModelDataset {
       planned.tally = input.size;
       if (input.endless) planned = {.size = kEndlessSize, .pass_size = input.size};
       planned.least_positions = 1 + world.Below(4);
+      planned.expands = expands_;
       planned.step = world.OneIn(2) ? batch_size : 1;
     }
   }
@@ -94,7 +100,9 @@ class ModelDataset {
 
   // The body filters some positions out, and expands others.
   int64_t PartsAt(int64_t input, int64_t position) const {
-    return expands_ ? Hash(input + 4 * (position % inputs[input].size)) % 3 : 1;
+    const uint32_t hash = Hash(input + 4 * (position % inputs[input].size));
+    if (sparse_ && hash / 3 % 20 != 0) return 0;
+    return expands_ ? hash % 3 : 1;
   }
 
   bool IsBarren(int64_t input) const {
@@ -178,6 +186,8 @@ class ModelDataset {
   }
 
   const bool expands_;
+  // Most positions give no record.
+  const bool sparse_;
   const uint64_t salt_;
   UnitPlan plan_;
 };

@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "absl/log/globals.h"
+#include "simulation/units/simulated_workers.h"
+#include "simulation/units/unit_task.h"
 #include "simulation/units/unit_trainer.h"
-#include "simulation/units/unit_worker.h"
 #include "units/ledger.h"
 
 namespace feedline::simulation {
@@ -28,24 +29,13 @@ class UnitHistory {
   UnitHistory(uint64_t seed, Options options) : world_(seed) {
     world_.verbose = options.verbose;
     dispatcher_.replies_before_commit = options.replies_before_commit;
-    dispatcher_.probe = [this](const std::string& address) {
-      return network_.AnswersProbe(address);
-    };
-    dispatcher_.push = [this](const wire::TaskDef& task) {
-      world_.Send([this, task] {
-        for (SimulatedUnitWorker* worker : workers_) {
-          if (worker->address() == task.worker_address() && network_.Reaches(worker->host))
-            worker->Add(task);
-        }
-      });
-    };
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
   }
 
   ~UnitHistory() {
     network_.BreakAll();
     for (SimulatedTrainer& trainer : trainers_) trainer.Stop();
-    for (SimulatedUnitWorker& worker : runs_) worker.Kill();
+    workers_.KillAll();
     loop_.Pass(absl::Milliseconds(10));
     absl::SetMinLogLevel(log_level_);
   }
@@ -53,7 +43,7 @@ class UnitHistory {
   // Returns the first broken promise, or nothing.
   std::string Run() {
     world_.Note(dataset_.Describe());
-    for (int slot = 0; slot < slots_; ++slot) StartWorker(slot);
+    workers_.Revive(slots_);
     loop_.Pass(absl::Milliseconds(world_.OneIn(8) ? 0 : 30));
     BeginEpoch();
     world_.storm = true;
@@ -62,9 +52,7 @@ class UnitHistory {
     RunUntil([this, end = world_.now() + UpTo(3000)] { return world_.now() >= end; });
     world_.storm = false;
     world_.Every(absl::Seconds(1), [this] {
-      for (int slot = 0; slot < (has_shards_ ? slots_ : 1); ++slot) {
-        if (!workers_[slot]->host.alive) StartWorker(slot);
-      }
+      workers_.Revive(has_shards_ ? slots_ : 1);
       return true;
     });
     if (dataset_.ends()) {
@@ -90,23 +78,13 @@ class UnitHistory {
 
  private:
   absl::Duration UpTo(int most_ms) { return absl::Milliseconds(world_.Below(most_ms)); }
-  static std::string Address(int index) { return absl::StrCat("127.0.0.1:", index + 1); }
   bool all_finished() const { return std::ranges::all_of(trainers_, &SimulatedTrainer::finished); }
 
   DispatcherState::Options DispatcherOptions() const {
     DispatcherState::Options options{.worker_timeout = absl::Seconds(1)};
     for (int slot = 0; has_shards_ && slot < slots_; ++slot)
-      options.worker_addresses.push_back(Address(slot));
+      options.worker_addresses.push_back(WorkerAddress(slot));
     return options;
-  }
-
-  // A slot has two addresses, unless it is a place in the roster.
-  void StartWorker(int slot) {
-    restarts_ += int{workers_[slot] != nullptr};
-    const bool moves = !has_shards_ && workers_[slot] != nullptr && world_.OneIn(2);
-    workers_[slot] =
-        &runs_.emplace_back(scene_, Address(slot + (moves ? slots_ : 0)), std::ssize(runs_) + 1);
-    world_.Note(absl::StrCat("worker ", workers_[slot]->address(), " starts"));
   }
 
   void BeginEpoch() {
@@ -165,50 +143,12 @@ class UnitHistory {
         world_.Note("the dispatcher crashes");
         dispatcher_.Crash(UpTo(2000));
       } else if (kind < 6) {
-        StrikeWorker(world_.Below(slots_), until);
+        workers_.Strike(world_.Below(slots_), until);
       } else {
         StrikeTrainer(world_.Below(static_cast<int>(trainers_.size())), until);
       }
       StrikeSoon(most_ms);
     });
-  }
-
-  void StrikeWorker(int slot, absl::Time until) {
-    SimulatedUnitWorker& worker = *workers_[slot];
-    if (!worker.host.alive) {
-      StartWorker(slot);
-      return;
-    }
-    const auto note = [&](std::string_view fault) {
-      world_.Note(absl::StrCat("worker ", worker.address(), " ", fault, " (",
-                               absl::ToUnixMillis(until), " ms)"));
-    };
-    switch (world_.Below(8)) {
-      case 0:
-      case 1:
-        note("drains");
-        worker.Drain(UpTo(world_.OneIn(2) ? 200 : 15'000));
-        break;
-      case 2:
-        note("freezes");
-        worker.Freeze(until);
-        break;
-      case 3:
-        note("loses the dispatcher, and goes on serving");
-        worker.host.no_dispatcher_until = std::max(worker.host.no_dispatcher_until, until);
-        worker.CloseLifeline();
-        break;
-      case 4:
-        note("loses its readers");
-        worker.host.no_streams_until = std::max(worker.host.no_streams_until, until);
-        network_.Break(worker.host);
-        break;
-      default:
-        note("is killed");
-        worker.Kill();
-        if (!world_.OneIn(4)) worker.CloseLifeline();
-        if (world_.OneIn(2)) StartWorker(slot);
-    }
   }
 
   void StrikeTrainer(int index, absl::Time until) {
@@ -278,7 +218,7 @@ class UnitHistory {
     for (const SimulatedTrainer& trainer : trainers_) {
       if (trainer.failure().ok()) continue;
       struck_out_ = absl::StrContains(trainer.failure().message(), "workers in a row died") &&
-                    restarts_ + dispatcher_.presumed_dead >= UnitLedger::kMostStrikes;
+                    workers_.restarts() + dispatcher_.presumed_dead >= UnitLedger::kMostStrikes;
       world_.Expect(struck_out_, "the epoch failed: " + trainer.failure().ToString());
     }
     if (const std::optional<int64_t> missing = audit_.FindMissing(); missing && !struck_out_)
@@ -323,15 +263,12 @@ class UnitHistory {
   ModelDispatcher dispatcher_{world_, DispatcherOptions(), /*splits=*/0};
   SimulatedNetwork network_{world_, dispatcher_};
   const UnitScene scene_{world_, loop_, dispatcher_, network_, dataset_, audit_};
-  // Every run of a worker, and the present one in each slot.
-  std::deque<SimulatedUnitWorker> runs_;
-  std::vector<SimulatedUnitWorker*> workers_ = std::vector<SimulatedUnitWorker*>(slots_);
+  SimulatedWorkers<SimulatedUnitTask> workers_{scene_, slots_, /*keep_addresses=*/has_shards_};
   std::deque<SimulatedTrainer> trainers_;
   int64_t epoch_id_ = 0;
   // The dispatcher's state, in that life of it.
   const DispatcherState* state_ = nullptr;
   int life_ = -1;
-  int restarts_ = 0;
   bool struck_out_ = false;
 };
 

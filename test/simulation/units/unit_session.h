@@ -110,7 +110,7 @@ class SimulatedSession {
     if (!scene_.network.Reaches(machine_)) return;
     scene_.dispatcher.Call(
         [this, request](DispatcherState& state) {
-          return state.ReleaseClient(*client_id_, scene_.world.now(), request.claims());
+          return state.ReleaseClient(*client_id_, scene_.world.now(), request);
         },
         [this](const absl::StatusOr<wire::Empty>& response) { released_ |= response.ok(); });
   }

@@ -15,6 +15,8 @@ namespace feedline::simulation {
 // must outlast the history.
 class SimulatedUnitTask {
  public:
+  using Scene = UnitScene;
+
   SimulatedUnitTask(const UnitScene& scene, const Host& host, int64_t worker_uid,
                     const std::shared_ptr<MemoryBudget>& budget, const wire::TaskDef& definition)
       : scene_(scene), host_(host), worker_uid_(worker_uid), id_(definition.task_id()) {
@@ -26,7 +28,7 @@ class SimulatedUnitTask {
         .send = [this](auto report, auto then) { Send(std::move(report), std::move(then)); },
         .on_lost = [this](const absl::Status& reason) { pipeline_->queue().Abort(reason); },
         .inputs = definition.units().plan().inputs_size()});
-    if (!definition.units().has_plan()) reporter_->Announce(ToWire(scene.dataset.plan()));
+    if (!definition.units().has_plan()) reporter_->Announce(scene.dataset.plan());
     const PacedSource::Options pace{
         .meter = meter,
         .budget = budget,

@@ -1,5 +1,6 @@
 #include "engine/tensorflow/units/graph_units.h"
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 #include <set>
@@ -31,24 +32,27 @@ struct Details {
   int64_t consumers = 0;
   // For an interleave that leaves it to the machine.
   int64_t cycle_length = 1;
-  bool static_shard = false;
+  Purpose purpose = Purpose::kFirstCome;
   std::set<std::string> complete_caches;
 
   std::string Encode() const {
     const std::string separator(1, kSeparator);
     std::string text =
-        absl::StrCat(consumers, separator, cycle_length, separator, static_shard ? 1 : 0);
+        absl::StrCat(consumers, separator, cycle_length, separator, static_cast<int>(purpose));
     for (const std::string& file : complete_caches) absl::StrAppend(&text, separator, file);
     return text;
   }
 
-  static std::optional<Details> Decode(const std::string& text) {
+  static std::optional<Details> Decode(std::string_view text) {
     const std::vector<std::string> fields = absl::StrSplit(text, kSeparator);
     Details details;
-    if (fields.size() < 3 || !absl::SimpleAtob(fields[2], &details.static_shard) ||
+    int purpose = 0;
+    if (fields.size() < 3 || !absl::SimpleAtoi(fields[2], &purpose) || purpose < 0 ||
+        purpose > static_cast<int>(Purpose::kLanes) ||
         !absl::SimpleAtoi(fields[0], &details.consumers) ||
         !absl::SimpleAtoi(fields[1], &details.cycle_length))
       return std::nullopt;
+    details.purpose = static_cast<Purpose>(purpose);
     details.complete_caches.insert(fields.begin() + 3, fields.end());
     return details;
   }
@@ -112,20 +116,31 @@ class LabelledPipeline final : public UnitPipeline {
 }  // namespace
 }  // namespace tf_units
 
-absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, int64_t consumers,
-                                   bool static_shard) {
-  tf_units::Details details{.consumers = consumers,
-                            .cycle_length = tensorflow::port::MaxParallelism(),
-                            .static_shard = static_shard};
+absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, const PlanRequest& request) {
+  // Enough to mix well, and few enough that a dataset of a hundred files keeps twelve lanes busy.
+  constexpr int64_t kPortableCycleLength = 8;
+  constexpr int64_t kLongestCycle = 1 << 16;
+  const bool static_shard = request.shard.has_value();
+  const std::optional<tf_units::Details> earlier =
+      tf_units::Details::Decode(request.earlier_details);
+  tf_units::Details details{
+      .consumers = request.consumers,
+      .cycle_length = request.portable ? kPortableCycleLength : tensorflow::port::MaxParallelism()};
+  if (earlier.has_value())
+    details.cycle_length = std::clamp<int64_t>(earlier->cycle_length, 1, kLongestCycle);
+  if (static_shard) details.purpose = tf_units::Purpose::kStaticShard;
+  if (request.lanes) details.purpose = tf_units::Purpose::kLanes;
   tf_units::GraphEditor editor(graph);
   FixOrder(editor, details.cycle_length);
   const auto is_complete = [&](const std::string& file) {
-    if (tf_units::CacheIsComplete(file)) details.complete_caches.insert(file);
+    if (earlier.has_value() ? earlier->complete_caches.contains(file)
+                            : tf_units::CacheIsComplete(file))
+      details.complete_caches.insert(file);
     return details.complete_caches.contains(file);
   };
   FL_ASSIGN_OR_RETURN(tf_units::Steps steps, ReadSteps(editor, is_complete, static_shard));
   FL_ASSIGN_OR_RETURN(tf_units::Cut cut,
-                      CutSteps(std::move(steps.last), consumers, static_shard, editor));
+                      CutSteps(std::move(steps.last), request.consumers, details.purpose, editor));
   cut.plan.details = details.Encode();
   return std::move(cut.plan);
 }
@@ -149,10 +164,12 @@ absl::StatusOr<std::unique_ptr<UnitPipeline>> RunGraphOnUnits(tensorflow::GraphD
   const auto is_complete = [&](const std::string& file) {
     return details->complete_caches.contains(file);
   };
-  FL_ASSIGN_OR_RETURN(tf_units::Steps steps, ReadSteps(editor, is_complete, details->static_shard));
+  FL_ASSIGN_OR_RETURN(
+      tf_units::Steps steps,
+      ReadSteps(editor, is_complete, details->purpose == tf_units::Purpose::kStaticShard));
   const int64_t size = ClaimedSize(steps.last, editor);
   FL_ASSIGN_OR_RETURN(tf_units::Cut cut, CutSteps(std::move(steps.last), details->consumers,
-                                                  details->static_shard, editor));
+                                                  details->purpose, editor));
   if (!std::ranges::equal(cut.plan.inputs, task.plan.inputs, {}, &UnitPlan::Input::size,
                           &UnitPlan::Input::size))
     return foreign_plan;

@@ -11,9 +11,8 @@
 // Divides a dataset's graph into units. The graph must come from ParseDatasetGraph.
 namespace feedline {
 
-// `consumers` is as in PlanRequest. Blocks, since it looks for the files of caches.
-absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, int64_t consumers,
-                                   bool static_shard);
+// `graph` takes the place of the request's. Blocks, since it looks for the files of caches.
+absl::StatusOr<UnitPlan> PlanGraph(tensorflow::GraphDef graph, const PlanRequest& request);
 
 using GraphRunner =
     absl::FunctionRef<absl::StatusOr<std::unique_ptr<Pipeline>>(tensorflow::GraphDef&)>;

@@ -235,10 +235,15 @@ function splitFates({ returned = 0, lost = 0 } = {}) {
   return dotted(`${whole(returned)} returned`, loss);
 }
 
-function unitFates({ redone = 0, possible_repeats: repeats = 0, doubtful = 0 } = {}) {
+function remainders({ padded = 0, dropped = 0 } = {}) {
+  return [padded > 0 && `${count(padded, "element")} padded`,
+    dropped > 0 && `${count(dropped, "element")} dropped`];
+}
+
+function unitFates({ redone = 0, possible_repeats: repeats = 0, doubtful = 0, ...rest } = {}) {
   return dotted(`${whole(redone)} redone`,
     repeats > 0 && alarm("warn", `up to ${count(repeats, "element")} repeated`),
-    doubtful > 0 && alarm("bad", `${whole(doubtful)} differed when redone`));
+    doubtful > 0 && alarm("bad", `${whole(doubtful)} differed when redone`), ...remainders(rest));
 }
 
 function overview() {
@@ -308,7 +313,8 @@ function jobFacts(job) {
       "progress" in job ? gauge(job.progress) : "of unknown length"),
     job.tasks_measured > 0 ? fact("Queue fill", gauge(job.queue_fill)) :
       job.wanted_per_second > 0 && fact("Wanted", `${rate(job.wanted_per_second)} elements/s`),
-    job.units && fact("Units", `${whole(job.units.dealt)} dealt · `, unitFates(job.units)),
+    job.lanes > 0 ? fact("Lanes", dotted(whole(job.lanes), ...remainders(job.units))) :
+      job.units && fact("Units", `${whole(job.units.dealt)} dealt · `, unitFates(job.units)),
     job.bottleneck && fact("Bottleneck", job.bottleneck),
     job.splits && fact("Splits", `${whole(job.splits.dealt)} dealt · `, splitFates(job.splits)));
 }

@@ -10,15 +10,21 @@ namespace feedline {
 namespace {
 
 absl::StatusOr<SourceBuilder::Built> Divide(const std::shared_ptr<Engine>& engine,
-                                            std::string_view graph, const std::string& split_hazard,
+                                            std::string_view graph, const DatasetTraits& traits,
                                             const SourceBuilder::Wanted& wanted) {
+  const std::string& split_hazard = traits.split_hazard;
   SourceBuilder::Built built;
   std::optional<UnitPlan> plan;
   if (const auto planner = UnitEngineFor(engine, graph); planner != nullptr && wanted.units) {
-    FL_ASSIGN_OR_RETURN(plan, planner->PlanUnits({graph, wanted.consumers}));
+    FL_ASSIGN_OR_RETURN(plan, planner->PlanUnits({.graph = graph,
+                                                  .consumers = wanted.consumers,
+                                                  .lanes = wanted.lanes,
+                                                  .portable = wanted.portable,
+                                                  .earlier_details = wanted.earlier_details}));
   }
   if (plan.has_value()) {
     built.plan = ToWire(*plan);
+    built.plan->set_fingerprint(FingerprintFor(*built.plan, traits.fingerprints));
     if (!wanted.splits || !split_hazard.empty()) return built;
   } else if (wanted.units && !split_hazard.empty()) {
     return absl::FailedPreconditionError(absl::StrCat(
@@ -36,8 +42,8 @@ void SourceBuilder::Build(const RegisteredDataset& dataset, Wanted wanted, Done 
   if (closed_) return;
   const int64_t number = orders_taken_++;
   const bool suspect = dataset.record.crashes() > 0 && !dataset.record.ever_built();
-  orders_[number] = {*control_.state->datasets().Use(dataset.id()), wanted, std::move(done),
-                     suspect};
+  orders_[number] = {*control_.state->datasets().Use(dataset.id()), std::move(wanted),
+                     std::move(done), suspect};
   // Loading TensorFlow takes far longer than most builds, and a death meanwhile is not the
   // dataset's doing.
   control_.pool.RunInGroup(dataset.id(), [this, number, engine = engine_, loops = control_.loops,
@@ -57,6 +63,14 @@ bool SourceBuilder::KeepsCardinality(const DatasetTraits& traits) const {
     return traits.keeps_cardinality;
   return dynamic_cast<UnitEngine*>(engine_.get()) != nullptr &&
          (!traits.split_hazard.empty() || !control_.state->workers().HasStock());
+}
+
+bool SourceBuilder::ServesRanks(const RegisteredDataset& dataset) const {
+  const WorkerTable& workers = control_.state->workers();
+  if (workers.HasStock() && !workers.HasFeedline()) return false;
+  if (dataset.traits.kind != DatasetKind::kCustom)
+    return dynamic_cast<UnitEngine*>(engine_.get()) != nullptr;
+  return !CustomDataset::FromGraph(*dataset.graph).value_or(CustomDataset()).repeats;
 }
 
 void SourceBuilder::Close() {
@@ -84,10 +98,9 @@ void SourceBuilder::Run(int64_t number) {
   if (closed_) return;
   const RegisteredDataset& dataset = *orders_.at(number).dataset;
   control_.pool.RunInGroup(dataset.id(), [this, number, engine = engine_, loops = control_.loops,
-                                          graph = dataset.graph,
-                                          hazard = dataset.traits.split_hazard,
+                                          graph = dataset.graph, traits = dataset.traits,
                                           wanted = orders_.at(number).wanted] {
-    loops->control().Post([this, number, built = Divide(engine, *graph, hazard, wanted)]() mutable {
+    loops->control().Post([this, number, built = Divide(engine, *graph, traits, wanted)]() mutable {
       const Outcome outcome = built.ok() ? Outcome::kBuilt : Outcome::kFailed;
       End(number, outcome, std::move(built));
     });

@@ -21,6 +21,10 @@ class SourceBuilder {
     int64_t consumers = 0;
     // Splits are also built if the engine has no units for the dataset.
     bool splits = true;
+    // These three are as in PlanRequest too.
+    bool lanes = false;
+    bool portable = false;
+    std::string earlier_details;
   };
   struct Built {
     std::optional<wire::UnitPlan> plan;
@@ -36,6 +40,9 @@ class SourceBuilder {
 
   // Whether a dynamically sharded epoch that began now would have as many elements as a local run.
   bool KeepsCardinality(const DatasetTraits& traits) const;
+
+  // Whether an epoch with ranks could run now, as far as can be told without planning it.
+  bool ServesRanks(const RegisteredDataset& dataset) const;
 
   // Writes off the builds under way, so that a clean stop does not pass for a crash.
   void Close();

@@ -2,6 +2,7 @@
 
 #include "reactor/macros.h"
 #include "services/common/limits.h"
+#include "units/reading.h"
 
 namespace feedline {
 
@@ -25,7 +26,11 @@ void EpochStarter::Start(const Request& request, StartCall call) {
   builder_.Build(**state.datasets().Find(job->dataset_key),
                  {.units = true,
                   .consumers = job->spec.num_consumers(),
-                  .splits = state.workers().HasStock() || !state.workers().HasFeedline()},
+                  .splits = !NeedsUnits(request.reading()) &&
+                            (state.workers().HasStock() || !state.workers().HasFeedline()),
+                  .lanes = UsesLanes(request.reading()),
+                  .portable = request.reading().ordered(),
+                  .earlier_details = request.resumption().plan().details()},
                  [this, request](auto built) { Begin(request, std::move(built)); });
 }
 

@@ -1,10 +1,12 @@
 #include "services/dispatcher/policy/epoch_policy.h"
 
 #include "services/dispatcher/policy/coordinated_reads.h"
+#include "services/dispatcher/policy/lane_sharding.h"
 #include "services/dispatcher/policy/no_sharding.h"
 #include "services/dispatcher/policy/split_sharding.h"
 #include "services/dispatcher/policy/static_sharding.h"
 #include "services/dispatcher/policy/unit_sharding.h"
+#include "units/reading.h"
 
 namespace feedline {
 namespace {
@@ -22,6 +24,7 @@ constexpr EpochKind kKind = {Sharding::CheckWorkers, MakePolicy<Sharding>};
 }  // namespace
 
 EpochKind EpochKind::Of(const Job& job, const stored::Epoch& epoch) {
+  if (UsesLanes(epoch.units().reading())) return kKind<LaneSharding>;
   if (epoch.units().has_plan()) return kKind<UnitSharding>;
   if (job.sharding() == wire::ProcessingModeDef::OFF) return kKind<NoSharding>;
   if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<SplitSharding>;

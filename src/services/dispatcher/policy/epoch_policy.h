@@ -12,6 +12,7 @@
 #include "services/dispatcher/tables/end_watch.h"
 #include "services/dispatcher/tables/job_table.h"
 #include "services/dispatcher/tables/worker_table.h"
+#include "units/taken_records.h"
 
 namespace feedline {
 
@@ -111,6 +112,8 @@ class UnitService {
   virtual absl::StatusOr<wire::UnitReply> OnReport(const TaskView& task,
                                                    const wire::UnitReport& report,
                                                    absl::Time now) = 0;
+  // For a new epoch, before its first task.
+  virtual void Resume(const TakenRecords& taken) = 0;
   virtual absl::Status OnClaim(int64_t client_id, const wire::RecordClaim& claim) = 0;
   // Whether a task that has ended left records that only a new run of it can deliver.
   virtual bool LeftRecords(const TaskView& task) const = 0;
@@ -123,6 +126,18 @@ class UnitService {
 
  protected:
   ~UnitService() = default;
+};
+
+// A kind of epoch that runs in lanes also implements this.
+class LaneService {
+ public:
+  // Takes the report in a heartbeat or a release. Returns whether the other ranks have news.
+  virtual absl::StatusOr<bool> OnRankReport(int64_t client_id, const wire::RankReport& report,
+                                            absl::Time now) = 0;
+  virtual bool AllRanksHaveFinished() const = 0;
+
+ protected:
+  ~LaneService() = default;
 };
 
 // Makes the decisions that differ between the kinds of epoch. Each epoch owns one policy.
@@ -182,6 +197,7 @@ class EpochPolicy {
   // Each returns null for a kind that deals no such thing.
   virtual SplitService* splits() { return nullptr; }
   virtual UnitService* units() { return nullptr; }
+  virtual LaneService* lanes() { return nullptr; }
 
  protected:
   // Returns the start of a warning about what an interruption has cost.

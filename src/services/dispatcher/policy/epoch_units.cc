@@ -122,6 +122,13 @@ absl::StatusOr<wire::UnitReply> EpochUnits::OnReport(const TaskView& task,
   return reply;
 }
 
+void EpochUnits::Resume(const TakenRecords& taken) {
+  for (auto& [index, shard] : shards_) {
+    shard.ledger.Resume(taken);
+    Account(shard);
+  }
+}
+
 absl::Status EpochUnits::OnClaim(int64_t client_id, const wire::RecordClaim& claim) {
   Shard* shard = ShardOfTask(claim.task_id());
   if (shard == nullptr) return absl::OkStatus();

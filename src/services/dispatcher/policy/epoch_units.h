@@ -41,6 +41,7 @@ class EpochUnits final : public UnitService {
 
   absl::StatusOr<wire::UnitReply> OnReport(const TaskView& task, const wire::UnitReport& report,
                                            absl::Time now) override;
+  void Resume(const TakenRecords& taken) override;
   absl::Status OnClaim(int64_t client_id, const wire::RecordClaim& claim) override;
   bool LeftRecords(const TaskView& task) const override;
   bool Review(absl::Time now) override;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "services/common/limits.h"
 #include "services/common/text.h"
 #include "services/dispatcher/policy/unit_policy.h"
+#include "units/reading.h"
 
 namespace feedline {
 
@@ -20,6 +22,11 @@ class UnitSharding : public UnitPolicy {
                             epoch_.pending_tasks.empty() && units_.counts().dealt() == 0 &&
                             workers_.HasStock();
     if (!only_stock) return units_.failure();
+    if (NeedsUnits(epoch_.record.units().reading())) {
+      return absl::FailedPreconditionError(
+          "All workers are TensorFlow's, which can follow no seed or state. Start a Feedline "
+          "worker.");
+    }
     return absl::FailedPreconditionError(absl::StrCat(
         "All workers are TensorFlow's, which would not give this pipeline's local result under "
         "dynamic sharding: ",
@@ -84,9 +91,8 @@ class UnitSharding : public UnitPolicy {
   }
 
   void DescribeJob(Survey::Job& job) const override {
-    constexpr size_t kBottleneckBytes = 1000;
     *job.status.mutable_units() = units_.counts();
-    job.status.set_bottleneck(Printable(ledger().plan().bottleneck(), kBottleneckBytes));
+    job.status.set_bottleneck(Printable(ledger().plan().bottleneck(), limits::kBottleneckBytes));
     if (const std::optional<double> dealt = ledger().progress()) job.status.set_progress(*dealt);
   }
 

@@ -178,6 +178,7 @@ void Dispatcher::AddCatalogHandlers(Service& service) {
                  *response.mutable_metadata() = dataset->record.metadata();
                  response.set_keeps_cardinality(builder_.KeepsCardinality(dataset->traits));
                  response.set_from_feedline(true);
+                 response.set_serves_ranks(builder_.ServesRanks(*dataset));
                  return response;
                });
   HandleOnLoop(service, methods::kDisableCompressionAtRuntime, [this](const auto& request) {
@@ -234,7 +235,7 @@ void Dispatcher::AddTrainerHandlers(Service& service) {
   control_.Serve(service, methods::kMaybeRemoveTask,
                  std::bind_front(&RemovalBarrier::Arrive, &removals_));
   HandleOnLoop(service, methods::kReleaseIterationClient, [this](const auto& request) {
-    return state().ReleaseClient(request.iteration_client_id(), control_.Now(), request.claims());
+    return state().ReleaseClient(request.iteration_client_id(), control_.Now(), request);
   });
   HandleOnLoop(service, methods::kGetWorkers,
                [this](const wire::Empty&) { return state().GetWorkers(); });

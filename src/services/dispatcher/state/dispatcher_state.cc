@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view kClientId = "Unknown iteration client id ";
 constexpr std::string_view kClientLapsed =
     "This client was released, silent for longer than client_timeout_ms, or its job was removed or "
-    "begun again by a new run.";
+    "begun again by a new run, or another rank has resumed it from another state.";
 
 absl::Status CheckRounds(const wire::ClientHeartbeatRequest& request) {
   for (const int64_t round : {request.current_round(), request.blocked_round()}) {
@@ -83,6 +83,8 @@ absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t epoch
   SaveClient(id);
   wire::IterationClientId response;
   response.set_iteration_client_id(id);
+  if (trainer != 0 && epoch->record.units().has_plan())
+    *response.mutable_terms() = epoch->record.units();
   return response;
 }
 
@@ -116,6 +118,7 @@ absl::StatusOr<absl::Cord> DispatcherState::ClientHeartbeat(
   FL_RETURN_IF_ERROR(TakeClaims(client_id, epoch, request.claims()));
   if (!request.claims().empty()) epochs_.ReviewUnits(epoch, now);
   FL_RETURN_IF_ERROR(epoch.policy->failure());
+  FL_RETURN_IF_ERROR(HearRank(request, epoch, now));
   NoteHeartbeat(client_id, client, now);
   client.element_ns = request.target_processing_time_nsec();
   if (const auto round = epoch.policy->OnClientHeartbeat(request, now))
@@ -146,12 +149,30 @@ absl::Status DispatcherState::TakeClaims(int64_t client_id, Epoch& epoch,
   return absl::OkStatus();
 }
 
+absl::Status DispatcherState::HearRank(const wire::ClientHeartbeatRequest& request, Epoch& epoch,
+                                       absl::Time now) {
+  LaneService* lanes = epoch.policy->lanes();
+  if (lanes == nullptr || epoch.finished()) return absl::OkStatus();
+  if (!request.has_rank()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("Ranks are reading ", epoch.Name(),
+                     ", and this reader has no rank. Give it one, or choose another job_name."));
+  }
+  FL_ASSIGN_OR_RETURN(const bool has_news,
+                      lanes->OnRankReport(request.iteration_client_id(), request.rank(), now));
+  if (has_news) epochs_.NotifyClients(epoch);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<wire::Empty> DispatcherState::ReleaseClient(int64_t client_id, absl::Time now,
-                                                           const RecordClaims& claims) {
+                                                           const wire::IterationClientId& parting) {
   const auto client = clients_.find(client_id);
   if (client == clients_.end()) return UnknownId(kClientId, client_id, kClientLapsed);
   Epoch& epoch = *client->second.epoch;
-  FL_RETURN_IF_ERROR(TakeClaims(client_id, epoch, claims));
+  FL_RETURN_IF_ERROR(TakeClaims(client_id, epoch, parting.claims()));
+  // A reader that has lost its rank to another must still be able to leave.
+  if (LaneService* lanes = epoch.policy->lanes(); lanes != nullptr && parting.has_rank())
+    lanes->OnRankReport(client_id, parting.rank(), now).IgnoreError();
   epoch.job->run.OnReaderHeard(now);
   if (epoch.job->named()) jobs_.Save(*epoch.job);
   RemoveClient(client_id, now);
@@ -164,8 +185,13 @@ void DispatcherState::RemoveClient(int64_t client_id, absl::Time now) {
   if (epoch.holders > 0) return;
   const bool collects = options_.gc_timeout != absl::InfiniteDuration();
   if (collects) DropLeftEpochs(epoch, now);
-  // Nobody can come back to an unnamed job, so it need not wait for the time-out.
-  if (epoch.finished() || (collects && !epoch.job->named())) epochs_.Drop(epoch, now);
+  const LaneService* lanes = epoch.policy->lanes();
+  if (lanes != nullptr && !epoch.finished() && lanes->AllRanksHaveFinished()) {
+    epochs_.Finish(epoch, now);
+  } else if (epoch.finished() || (collects && !epoch.job->named())) {
+    // Nobody can come back to an unnamed job, so it need not wait for the time-out.
+    epochs_.Drop(epoch, now);
+  }
 }
 
 // A training loop with a fixed number of steps leaves every epoch half read, and each holds a

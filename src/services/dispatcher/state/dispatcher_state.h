@@ -99,8 +99,9 @@ class DispatcherState {
   // Returns a serialized ClientHeartbeatResponse. An epoch's clients share its bytes.
   absl::StatusOr<absl::Cord> ClientHeartbeat(const wire::ClientHeartbeatRequest& request,
                                              absl::Time now);
+  // `parting` has the client's last claims or report.
   absl::StatusOr<wire::Empty> ReleaseClient(int64_t client_id, absl::Time now,
-                                            const RecordClaims& claims = {});
+                                            const wire::IterationClientId& parting = {});
 
   // Returns the client's epoch if the heartbeat should wait for news of that. Feedline's client
   // waits for any news, for up to kLongestWaitForNews. TensorFlow's waits only for an end that is
@@ -180,6 +181,7 @@ class DispatcherState {
   absl::Status UnknownId(std::string_view what, int64_t id, std::string_view usual_cause) const;
   void NoteHeartbeat(int64_t client_id, Client& client, absl::Time now);
   static absl::Status TakeClaims(int64_t client_id, Epoch& epoch, const RecordClaims& claims);
+  absl::Status HearRank(const wire::ClientHeartbeatRequest& request, Epoch& epoch, absl::Time now);
   void CountAsReader(const Client& client, int sign);
   void RemoveClient(int64_t client_id, absl::Time now);
   void DropLeftEpochs(const Epoch& later, absl::Time now);
@@ -189,8 +191,10 @@ class DispatcherState {
                                   bool keep_id, absl::Time now);
   Applicant DescribeApplicant(const wire::GetOrCreateJobRequest& request, const Job& job,
                               absl::Time asked_at) const;
-  // Frees all of a job's epochs, and releases their clients.
-  void DropEpochsOf(Job& job, absl::Time now);
+  // Frees a job's epochs from that ordinal on, and releases their clients.
+  void DropEpochsOf(Job& job, absl::Time now, int64_t first_ordinal = INT64_MIN);
+  absl::Status AdmitReading(Job& job, const wire::GetOrCreateIterationRequest& request,
+                            absl::Time now);
 
   // Returns null unless the task is unfinished and belongs to that run of a worker.
   Task* FindOwnTask(int64_t task_id, int64_t worker_uid);

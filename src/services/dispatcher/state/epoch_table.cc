@@ -6,6 +6,9 @@
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/dispatcher/policy/join_vote.h"
+#include "units/mix.h"
+#include "units/reading.h"
+#include "units/wire_format.h"
 
 namespace feedline {
 namespace {
@@ -16,6 +19,23 @@ void CountAsUnfinished(const EpochTable::Task& task, bool unfinished) {
   const int change = unfinished ? 1 : -1;
   task.epoch->unfinished_tasks += change;
   if (task.worker->absent()) task.epoch->suspended_tasks += change;
+}
+
+// Returns what the readers' state has taken, if the dispatcher needs to know.
+absl::StatusOr<std::optional<TakenRecords>> CheckReaders(
+    const wire::GetOrCreateIterationRequest& request, const EpochTable::Division& division) {
+  if (NeedsUnits(request.reading()) && !division.plan.has_value()) {
+    return absl::FailedPreconditionError(
+        "Ranks, an order, a seed and a state all need units, and the dataset's engine does not "
+        "divide it into any. A CustomDataset needs one source of splits, and must not repeat.");
+  }
+  if (!request.has_resumption() || !division.plan.has_value()) return std::nullopt;
+  FL_RETURN_IF_ERROR(CheckSamePlan(request.resumption().plan(), *division.plan));
+  if (UsesLanes(request.reading())) return std::nullopt;
+  FL_ASSIGN_OR_RETURN(const UnitPlan plan, FromWire(*division.plan));
+  std::optional<TakenRecords> taken = TakenRecords::Decode(plan, request.resumption().taken());
+  if (!taken.has_value()) return DamagedStateError();
+  return taken;
 }
 
 }  // namespace
@@ -32,8 +52,17 @@ absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
   }
   FL_ASSIGN_OR_RETURN(DatasetUse dataset, datasets_.Use(job.dataset_key));
   stored::Epoch record;
-  if (division.plan.has_value() && (num_split_sources == 0 || !workers_.HasStock()))
+  std::optional<TakenRecords> taken;
+  if (!job.finished.Contains(request.repetition())) {
+    FL_ASSIGN_OR_RETURN(taken, CheckReaders(request, division));
+  }
+  if (division.plan.has_value() && (num_split_sources == 0 || !workers_.HasStock())) {
     *record.mutable_units()->mutable_plan() = *std::move(division.plan);
+    if (request.has_reading()) *record.mutable_units()->mutable_reading() = request.reading();
+  }
+  if (request.reading().has_seed())
+    division.entropy = Mix(request.reading().seed(), request.epoch());
+  if (request.has_resumption()) division.entropy = request.resumption().entropy();
   // Each static shard is planned by its own worker.
   const bool has_shards = job.sharding() > wire::ProcessingModeDef::DYNAMIC && !job.coordinated() &&
                           !job.spec.use_cross_trainer_cache();
@@ -65,7 +94,10 @@ absl::StatusOr<std::vector<wire::TaskDef>> EpochTable::Begin(
   record.set_finished(job.finished.Contains(record.ordinal()));
   Epoch& epoch = Insert(std::move(record), job, std::move(dataset));
   epoch.clients_ever = 0;
+  job.usual_readers = std::max(job.usual_readers, request.reading().world_size());
   if (epoch.record.has_units()) epoch.record.mutable_units()->set_epoch(epoch.number());
+  if (UnitService* units = epoch.policy->units(); units != nullptr && taken.has_value())
+    units->Resume(*taken);
   epoch.Save(context_.changes);
   return epoch.finished() ? std::vector<wire::TaskDef>() : GiveEachWorkerATask(epoch);
 }

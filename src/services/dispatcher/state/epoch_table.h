@@ -74,6 +74,8 @@ class EpochTable {
   absl::StatusOr<std::vector<wire::TaskDef>> Begin(Job& job,
                                                    const wire::GetOrCreateIterationRequest& request,
                                                    Division division);
+  // This frees the epoch too, if it has no holders.
+  void Finish(Epoch& epoch, absl::Time now);
   // Frees an epoch that has no holders.
   void Drop(Epoch& epoch, absl::Time now);
   void NotifyClients(Epoch& epoch);
@@ -106,7 +108,6 @@ class EpochTable {
   void FallBackToSplits(Epoch& epoch);
   // Ends an idle epoch, or finds it more workers, as its policy says.
   void CheckForEnd(Epoch& epoch, absl::Time now);
-  void Finish(Epoch& epoch, absl::Time now);
 
   // Returns those of the new tasks that should be pushed to their workers.
   std::vector<wire::TaskDef> GiveEachWorkerATask(Epoch& epoch);

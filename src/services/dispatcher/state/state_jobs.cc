@@ -7,6 +7,7 @@
 #include "reactor/macros.h"
 #include "services/common/limits.h"
 #include "services/dispatcher/state/dispatcher_state.h"
+#include "units/reading.h"
 
 namespace feedline {
 namespace {
@@ -76,6 +77,7 @@ absl::StatusOr<wire::GetOrCreateJobResponse> DispatcherState::GetOrCreateJob(
 absl::StatusOr<Job*> DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterationRequest& request,
                                                    absl::Time now, absl::Duration waited) {
   Job* job = jobs_.Find(request.job_id());
+  if (job != nullptr) FL_RETURN_IF_ERROR(AdmitReading(*job, request, now));
   if (job == nullptr || request.trainer() != 0 || !job->named_after_dataset()) return job;
   // TensorFlow's readers ask for each epoch in turn, so one that skips some is from the last run.
   if (request.repetition() > 1) {
@@ -92,6 +94,35 @@ absl::StatusOr<Job*> DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterat
       .other_pipeline = dataset->traits.fingerprints.unseeded != job->fingerprint,
       .epoch_is_over = job->IsOver(request.repetition())};
   return AdmitToRun(*job, applicant, *dataset, /*keep_id=*/true, now);
+}
+
+// A state says all about its epoch, so whatever the job has done since gives way to it.
+absl::Status DispatcherState::AdmitReading(Job& job,
+                                           const wire::GetOrCreateIterationRequest& request,
+                                           absl::Time now) {
+  const wire::Reading& reading = request.reading();
+  FL_RETURN_IF_ERROR(CheckReading(reading));
+  if (!NeedsUnits(reading)) return absl::OkStatus();
+  if (job.sharding() != wire::ProcessingModeDef::DYNAMIC || job.coordinated() ||
+      job.spec.use_cross_trainer_cache())
+    return NeedsDynamicShardingError();
+  if (request.has_resumption()) {
+    FL_ASSIGN_OR_RETURN(const DatasetUse dataset, datasets_.Use(job.dataset_key));
+    if (request.resumption().plan().fingerprint() !=
+        FingerprintFor(request.resumption().plan(), dataset->traits.fingerprints))
+      return OtherDatasetError();
+  }
+  if (!reading.has_state_checksum() || !job.named()) return absl::OkStatus();
+  if (const int64_t* id = FindOrNull(job.epochs, request.repetition())) {
+    const Epoch& epoch = epochs_.all().at(*id);
+    if (!epoch.finished() && CheckSameReading(reading, epoch.record.units().reading()).ok())
+      return absl::OkStatus();
+  }
+  DropEpochsOf(job, now, request.repetition());
+  job.finished.EraseFrom(request.repetition());
+  job.abandoned.EraseFrom(request.repetition());
+  jobs_.Save(job);
+  return absl::OkStatus();
 }
 
 Applicant DispatcherState::DescribeApplicant(const wire::GetOrCreateJobRequest& request,
@@ -148,16 +179,17 @@ absl::StatusOr<Job*> DispatcherState::AdmitToRun(Job& job, Applicant applicant,
   return admitted;
 }
 
-void DispatcherState::DropEpochsOf(Job& job, absl::Time now) {
+void DispatcherState::DropEpochsOf(Job& job, absl::Time now, int64_t first_ordinal) {
   FL_DCHECK(job.named());
   if (job.epochs.empty()) return;
   std::vector<int64_t> readers;
   for (const auto& [id, client] : clients_) {
-    if (client.epoch->job == &job) readers.push_back(id);
+    if (client.epoch->job == &job && client.epoch->record.ordinal() >= first_ordinal)
+      readers.push_back(id);
   }
   for (const int64_t id : readers) WithdrawClient(id, now);
-  while (!job.epochs.empty()) {
-    Epoch& epoch = epochs_.all().at(job.epochs.begin()->second);
+  while (job.epochs.lower_bound(first_ordinal) != job.epochs.end()) {
+    Epoch& epoch = epochs_.all().at(job.epochs.lower_bound(first_ordinal)->second);
     // What is left are pins, whose callers will hear that the epoch is gone.
     epoch.holders = 0;
     epochs_.Drop(epoch, now);

@@ -20,6 +20,12 @@
 
 namespace feedline {
 
+// The one that a reader's state must match. The plan's `layout` covers the seeds of stages, but not
+// those inside functions.
+inline const std::string& FingerprintFor(const wire::UnitPlan& plan, const Fingerprints& prints) {
+  return plan.records_draw() ? prints.exact : prints.unseeded;
+}
+
 struct RegisteredDataset {
   const std::string& id() const { return record.id(); }
   // Another id, which goes on naming this dataset when `id` has been given to a different one.

@@ -88,6 +88,11 @@ void OrdinalSet::Insert(int64_t ordinal) {
   }
 }
 
+void OrdinalSet::EraseFrom(int64_t ordinal) {
+  ranges_.erase(ranges_.lower_bound(ordinal), ranges_.end());
+  if (!ranges_.empty()) ranges_.rbegin()->second = std::min(ranges_.rbegin()->second, ordinal - 1);
+}
+
 bool OrdinalSet::Contains(int64_t ordinal) const {
   const auto next = ranges_.upper_bound(ordinal);
   return next != ranges_.begin() && std::prev(next)->second >= ordinal;

@@ -22,6 +22,7 @@ namespace feedline {
 class OrdinalSet {
  public:
   void Insert(int64_t ordinal);
+  void EraseFrom(int64_t ordinal);
   bool Contains(int64_t ordinal) const;
   // First to last, inclusive.
   const absl::btree_map<int64_t, int64_t>& ranges() const { return ranges_; }

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "feedline/bounded_queue.h"
+#include "feedline/wire/units.pb.h"
 #include "services/worker/production/task_meter.h"
 #include "transfer/encoding/encoded_element.h"
 #include "units/label.h"
@@ -19,10 +20,16 @@ class ElementSource {
  public:
   // A pipeline's error is an item like any other: one reader gets it, and later items follow.
   struct Item {
+    size_t bytes() const {
+      return element.ok() ? element->memory_bytes()
+                          : EncodedElement::kOverheadBytes + element.status().message().size();
+    }
+
     absl::StatusOr<EncodedElement> element;
     // False if the error is that the pipeline could not be built, so that no element went missing.
     bool pipeline_ran = true;
     Label label;
+    std::shared_ptr<const wire::UnitNews> news;
   };
   // It ends with OUT_OF_RANGE only if readers may be told that the task has ended.
   using Queue = BoundedQueue<Item>;

@@ -12,6 +12,7 @@
 #include "services/worker/runtime/dispatcher_calls.h"
 #include "transfer/datasets/element_spec.h"
 #include "transfer/methods.h"
+#include "units/reading.h"
 #include "units/wire_format.h"
 
 namespace feedline {
@@ -56,7 +57,7 @@ int64_t AutotuneBudget(const WorkerRuntime& runtime) {
 absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(const std::shared_ptr<Engine>& engine,
                                                         PipelineSpec spec,
                                                         const wire::TaskDef& task,
-                                                        std::shared_ptr<UnitReporter> supply) {
+                                                        std::shared_ptr<UnitSupply> supply) {
   const std::shared_ptr<UnitEngine> builder = UnitEngineFor(engine, spec.graph);
   wire::UnitPlan agreed = task.units().plan();
   if (!task.units().has_plan()) {
@@ -67,7 +68,8 @@ absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(const std::shared_ptr<En
                                                    .skip_compression = spec.skip_compression}));
     }
     if (!own.has_value()) return engine->Build(std::move(spec));
-    supply->Announce(agreed = ToWire(*own));
+    supply->Announce(*own);
+    agreed = ToWire(*own);
   }
   if (builder == nullptr) {
     return absl::FailedPreconditionError(
@@ -75,12 +77,16 @@ absl::StatusOr<std::unique_ptr<Pipeline>> BuildForUnits(const std::shared_ptr<En
         "dataset differently. Set the same Environment::engine on all of them.");
   }
   FL_ASSIGN_OR_RETURN(UnitPlan plan, FromWire(agreed));
-  return builder->BuildUnits(std::move(spec), {.plan = std::move(plan),
-                                               .epoch = task.units().epoch(),
-                                               .entropy = task.units().entropy(),
-                                               .task_id = task.task_id(),
-                                               .supply = std::move(supply),
-                                               .shard = task.worker_index()});
+  const LaneRules* lane = supply->lane();
+  const wire::Reading& reading = task.units().reading();
+  return builder->BuildUnits(
+      std::move(spec), {.plan = std::move(plan),
+                        .epoch = task.units().epoch(),
+                        .entropy = task.units().entropy(),
+                        .salt = lane != nullptr ? lane->salt : task.task_id(),
+                        .supply = std::move(supply),
+                        .shard = task.worker_index(),
+                        .seed = reading.has_seed() ? std::optional(reading.seed()) : std::nullopt});
 }
 
 }  // namespace
@@ -97,6 +103,7 @@ absl::Status CheckTaskDefinition(const wire::TaskDef& task) {
   status.Update(CheckRange("sharding_policy", task.processing_mode_def().sharding_policy(),
                            wire::ProcessingModeDef::ShardingPolicy_MIN,
                            wire::ProcessingModeDef::ShardingPolicy_MAX));
+  status.Update(CheckReading(task.units().reading()));
   if (status.ok() && IsStaticallySharded(task)) {
     FL_RETURN_IF_ERROR(CheckRange("num_workers", task.num_workers(), 1, limits::kWorkers));
     status.Update(CheckRange("worker_index", task.worker_index(), 0, task.num_workers() - 1));
@@ -106,7 +113,7 @@ absl::Status CheckTaskDefinition(const wire::TaskDef& task) {
 
 absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     WorkerRuntime& runtime, const wire::TaskDef& task, SplitSources splits,
-    std::shared_ptr<UnitReporter> units, const CallOptions& calls,
+    std::shared_ptr<UnitSupply> units, const CallOptions& calls,
     absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit) {
   wire::DatasetId dataset;
   dataset.set_dataset_id(task.dataset_id());

@@ -4,8 +4,8 @@
 #include "absl/status/statusor.h"
 #include "feedline/wire/common.pb.h"
 #include "services/worker/production/producer.h"
-#include "services/worker/production/unit_reporter.h"
 #include "services/worker/runtime/runtime.h"
+#include "units/supply.h"
 
 namespace feedline {
 
@@ -21,7 +21,7 @@ absl::Status CheckTaskDefinition(const wire::TaskDef& task);
 // static shard that the engine has no plan for.
 absl::StatusOr<OpenPipeline> OpenTaskPipeline(
     WorkerRuntime& runtime, const wire::TaskDef& task, SplitSources splits,
-    std::shared_ptr<UnitReporter> units, const CallOptions& calls,
+    std::shared_ptr<UnitSupply> units, const CallOptions& calls,
     absl::FunctionRef<absl::StatusOr<bool>(size_t)> admit);
 
 }  // namespace feedline

@@ -84,8 +84,7 @@ void Producer::Run() {
     if (!response.ok()) {
       DeliverError(response.status());
     } else if (std::optional<Encoding>& bytes = *response; bytes.has_value()) {
-      Deliver({.element = EncodedElement(*std::move(bytes), *std::move(reservation)),
-               .label = options_.label(*open_pipeline_.pipeline)});
+      Deliver({.element = EncodedElement(*std::move(bytes), *std::move(reservation))});
     } else {
       meter()->Enter(TaskMeter::Phase::kPaused);
       queue().Close(options_.on_end(stop_.get_token()));
@@ -156,9 +155,7 @@ bool Producer::EnsureOpen() {
 void Producer::DeliverError(const absl::Status& error) {
   ABSL_LOG_EVERY_N_SEC(WARNING, 1) << "A pipeline failed: " << error;
   meter()->OnError(error);
-  Pipeline* pipeline = open_pipeline_.pipeline.get();
-  Deliver({monitor_.OnError(error, Now()), pipeline != nullptr,
-           pipeline != nullptr ? options_.label(*pipeline) : Label()});
+  Deliver({monitor_.OnError(error, Now()), open_pipeline_.pipeline != nullptr});
 }
 
 absl::StatusOr<std::optional<Encoding>> Producer::NextEncoding() {
@@ -190,9 +187,8 @@ absl::StatusOr<Encoding> Producer::Encode(Element element) {
 }
 
 void Producer::Deliver(Item item) {
-  const size_t bytes =
-      item.element.ok() ? item.element->memory_bytes()
-                        : EncodedElement::kOverheadBytes + item.element.status().message().size();
+  if (item.pipeline_ran) options_.label(*open_pipeline_.pipeline, item);
+  const size_t bytes = item.bytes();
   if (item.element.ok()) last_item_bytes_ = bytes;
   MutexLock lock(mutex_);
   demanded_ = false;

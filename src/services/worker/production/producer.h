@@ -44,8 +44,8 @@ class Producer final : public ElementSource, public std::enable_shared_from_this
     std::function<absl::StatusOr<OpenPipeline>(const std::stop_token&)> open;
     // Runs on the pool to get each element.
     std::function<absl::StatusOr<std::optional<Element>>(Pipeline&)> next = &Pipeline::Next;
-    // Runs on the pool after that, and returns the label of the element or the error.
-    std::function<Label(Pipeline&)> label = [](Pipeline&) { return Label(); };
+    // Runs on the pool after that, and fills in the label and the news of the element or the error.
+    std::function<void(Pipeline&, Item&)> label = [](Pipeline&, Item&) {};
     // Runs on the pool when the pipeline has ended. The queue ends with what it returns.
     std::function<absl::Status(const std::stop_token&)> on_end = [](const std::stop_token&) {
       return absl::OutOfRangeError("");

@@ -43,6 +43,7 @@ void UnitReporter::Finish(const UnitSummary& summary) {
   MutexLock lock(mutex_);
   unfinished_units_.erase(summary.unit);
   *next_.mutable_units()->add_finished() = ToWire(summary);
+  if (options_.gathers_news) *news().add_finished() = ToWire(summary);
   Want(Urgency::kWhenDue);
 }
 
@@ -87,14 +88,19 @@ void UnitReporter::Rest(absl::Duration time) {
   changed_.wait_for(lock, absl::ToChronoNanoseconds(time), [this] { return stopping(); });
 }
 
-void UnitReporter::Announce(const wire::UnitPlan& plan) {
-  inputs_ = plan.inputs_size();
+void UnitReporter::Announce(const UnitPlan& plan) {
+  inputs_ = std::ssize(plan.inputs);
   MutexLock lock(mutex_);
-  *next_.mutable_units()->mutable_plan() = plan;
+  *next_.mutable_units()->mutable_plan() = ToWire(plan);
 }
 
-void UnitReporter::OnMade(const Label& records) {
-  if (records.empty()) return;
+wire::UnitNews& UnitReporter::news() {
+  if (news_ == nullptr) news_ = std::make_shared<wire::UnitNews>();
+  return *news_;
+}
+
+std::shared_ptr<const wire::UnitNews> UnitReporter::OnMade(const Label& records) {
+  if (records.empty()) return nullptr;
   MutexLock lock(mutex_);
   auto& reached = *next_.mutable_units()->mutable_reached();
   for (const RecordRun& run : records) {
@@ -105,6 +111,7 @@ void UnitReporter::OnMade(const Label& records) {
     reach.set_offset(std::max(reach.offset(), run.end()));
   }
   Want(Urgency::kWhenDue);
+  return std::move(news_);
 }
 
 int64_t UnitReporter::Confirm(const Label& records) {
@@ -205,14 +212,14 @@ void UnitReporter::Send() {
   PackRuns(delivered_, *units.mutable_delivered());
   PackRuns(dropped_, *units.mutable_dropped());
   delivered_.clear();
-  dropped_.clear();
   PackGivenBack(units);
   units.set_unreported_allowance(ChooseAllowance());
   allowance_ = std::min(allowance_, units.unreported_allowance() + newly_confirmed_shares_);
   under_way_ = {.has_wish = units.has_wish(),
                 .is_last = report.event() != wire::TaskReport::PROGRESS,
                 .allowance = units.unreported_allowance(),
-                .confirmed_shares = std::exchange(newly_confirmed_shares_, 0)};
+                .confirmed_shares = std::exchange(newly_confirmed_shares_, 0),
+                .dropped = std::exchange(dropped_, {})};
   urgency_ = Urgency::kNothingToSay;
   last_sent_ = Now();
   options_.send(std::move(report),
@@ -280,6 +287,11 @@ void UnitReporter::OnAnswered(const absl::StatusOr<wire::TaskReportResponse>& re
     allowance_ = answered.allowance;
     if (answered.has_wish) answer_ = FromWire(reply);
     if (reply.has_unit()) unfinished_units_.insert(reply.unit().id());
+    if (options_.gathers_news && reply.has_unit())
+      (*news().add_begun() = reply.unit()).clear_skip();
+    // Any sooner, another task might yet deliver these records.
+    if (options_.gathers_news && !answered.dropped.empty())
+      PackRuns(answered.dropped, *news().mutable_dropped());
   }
   std::vector<Callback> due = GrantAllowance();
   if (closed_ && on_done_ != nullptr) due.push_back(std::exchange(on_done_, nullptr));

@@ -36,10 +36,13 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
     // The plan's, unless Announce gives one.
     int64_t inputs = 1;
     bool allow_differing_replay = false;
+    // The task has one reader, which keeps a state.
+    bool gathers_news = false;
   };
 
   explicit UnitReporter(Options options) : options_(std::move(options)) {}
 
+  void Announce(const UnitPlan& plan) override;
   UnitAnswer Ask(const UnitWish& wish) override;
   void Finish(const UnitSummary& summary) override;
   void GiveBack(const Label& records, const absl::Status& cause) override;
@@ -55,11 +58,9 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   void Wish(const UnitWish& wish);
   std::optional<UnitAnswer> TakeAnswer();
 
-  // For a task that has made its own plan. Call it before the first wish.
-  void Announce(const wire::UnitPlan& plan);
-
-  // The pipeline has made an element of these records.
-  void OnMade(const Label& records);
+  // The pipeline has made an element of these records. Returns the news that must travel with it,
+  // or null.
+  std::shared_ptr<const wire::UnitNews> OnMade(const Label& records);
 
   // A trainer has taken these records. Returns the number of the report that will say so.
   int64_t Confirm(const Label& records);
@@ -93,6 +94,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   };
 
   void Want(Urgency urgency) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  wire::UnitNews& news() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PackGivenBack(wire::UnitReport& report) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   int64_t ChooseAllowance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -113,6 +115,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   Label dropped_ ABSL_GUARDED_BY(mutex_);
   std::vector<GivenBack> given_back_ ABSL_GUARDED_BY(mutex_);
   std::set<int64_t> unfinished_units_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<wire::UnitNews> news_ ABSL_GUARDED_BY(mutex_);
   std::optional<UnitAnswer> answer_ ABSL_GUARDED_BY(mutex_);
   Callback on_done_ ABSL_GUARDED_BY(mutex_);
 
@@ -131,6 +134,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
     bool is_last = false;
     int64_t allowance = 0;
     int64_t confirmed_shares = 0;
+    Label dropped;
   };
   std::optional<UnderWay> under_way_ ABSL_GUARDED_BY(mutex_);
 

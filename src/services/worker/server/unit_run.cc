@@ -93,7 +93,7 @@ absl::StatusOr<bool> UnitRun::Start(PipelineSpec spec, std::optional<Checkpoint>
   UnitTask task{.plan = std::move(plan),
                 .epoch = terms_.epoch(),
                 .entropy = terms_.entropy(),
-                .task_id = identity_.task_id(),
+                .salt = static_cast<uint64_t>(identity_.task_id()),
                 .supply = reporter_};
   FL_ASSIGN_OR_RETURN(pipeline_, engine->BuildUnits(std::move(spec), std::move(task)));
   interrupt_pipeline_.emplace(options_.cancel, [this] {

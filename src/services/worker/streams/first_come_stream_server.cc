@@ -224,8 +224,7 @@ std::vector<Subscription::Item> FirstComeStreamServer::Take(size_t max_bytes, si
   std::vector<Subscription::Item> items;
   for (size_t bytes = 0; !returned_.empty() && bytes < max_bytes && items.size() < max_elements;
        returned_.pop_front()) {
-    const Subscription::Item& item = items.emplace_back(std::move(returned_.front()));
-    bytes += item.element.ok() ? item.element->memory_bytes() : EncodedElement::kOverheadBytes;
+    bytes += items.emplace_back(std::move(returned_.front())).bytes();
   }
   if (!items.empty()) return items;
   return context().source->queue().PopReady(max_bytes, max_elements);

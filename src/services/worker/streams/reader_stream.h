@@ -17,6 +17,11 @@ namespace feedline {
 // Thread-safe; nothing here blocks. Create it with std::make_shared.
 class ReaderStream : public std::enable_shared_from_this<ReaderStream> {
  public:
+  // Large enough that a message's fixed cost vanishes, and small enough to stay in the cache.
+  static constexpr size_t kFrameBytes = size_t{1} << 20U;
+  // One being written, one being copied, and one ready for that.
+  static constexpr size_t kMaxFramesInFlight = 3;
+
   // What the stream uses of the worker that it belongs to.
   struct Worker {
     int64_t uid = 0;

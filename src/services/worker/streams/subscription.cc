@@ -11,11 +11,6 @@
 namespace feedline {
 namespace {
 
-// Large enough that a message's fixed cost vanishes, and small enough to stay in the cache.
-constexpr size_t kFrameBytes = size_t{1} << 20U;
-// One being written, one being copied, and one ready for that.
-constexpr size_t kMaxFramesInFlight = 3;
-
 absl::Status OutOfStep(std::string_view what, int64_t count, int64_t least, int64_t most) {
   return absl::InvalidArgumentError(absl::StrCat("The reader has ", what, " ", count,
                                                  " elements, but that must be from ", least, " to ",
@@ -23,12 +18,6 @@ absl::Status OutOfStep(std::string_view what, int64_t count, int64_t least, int6
 }
 
 }  // namespace
-
-size_t Subscription::SizeOf(const Item& item) {
-  return item.element.ok()
-             ? item.element->memory_bytes()
-             : EncodedElement::kOverheadBytes + item.element.status().message().size();
-}
 
 absl::Status Subscription::Attach(std::shared_ptr<ReaderStream> stream, int64_t received) {
   FL_DCHECK(loop_->IsCurrent());
@@ -38,7 +27,7 @@ absl::Status Subscription::Attach(std::shared_ptr<ReaderStream> stream, int64_t 
   stream_ = std::move(stream);
   sent_ = received;
   unsent_bytes_ = 0;
-  for (size_t i = sent_ - acknowledged_; i < held_.size(); ++i) unsent_bytes_ += SizeOf(held_[i]);
+  for (size_t i = sent_ - acknowledged_; i < held_.size(); ++i) unsent_bytes_ += held_[i].bytes();
   return absl::OkStatus();
 }
 
@@ -56,7 +45,7 @@ absl::StatusOr<size_t> Subscription::Apply(const wire::StreamRequest& request) {
   size_t released = 0;
   Label taken;
   for (; acknowledged_ < request.acknowledged(); ++acknowledged_, ++released) {
-    held_bytes_ -= SizeOf(held_.front());
+    held_bytes_ -= held_.front().bytes();
     Append(taken, held_.front().label);
     held_.pop_front();
   }
@@ -74,8 +63,8 @@ void Subscription::NoteStoredReports() {
 }
 
 void Subscription::Deal(Item item) {
-  held_bytes_ += SizeOf(item);
-  unsent_bytes_ += SizeOf(item);
+  held_bytes_ += item.bytes();
+  unsent_bytes_ += item.bytes();
   held_.push_back(std::move(item));
 }
 
@@ -84,7 +73,9 @@ void Subscription::Flush(bool short_of_memory) {
   short_of_memory_ = short_of_memory;
   while (stream_ != nullptr && (unsent_bytes_ > 0 || recall_ || skip_)) {
     // While the connection is busy, small frames grow.
-    if (frames_in_flight_ >= (unsent_bytes_ >= kFrameBytes / 4 ? kMaxFramesInFlight : 1)) return;
+    if (frames_in_flight_ >=
+        (unsent_bytes_ >= ReaderStream::kFrameBytes / 4 ? ReaderStream::kMaxFramesInFlight : 1))
+      return;
     SendFrame();
   }
 }
@@ -97,14 +88,15 @@ void Subscription::SendFrame() {
   for (size_t bytes = 0; unsent_bytes_ > 0; ++sent_) {
     const Item& item = held_[sent_ - acknowledged_];
     // A large element goes alone, so that no frame is larger than a message may be.
-    if (bytes > 0 && bytes + SizeOf(item) > kFrameBytes) break;
+    if (bytes > 0 && bytes + item.bytes() > ReaderStream::kFrameBytes) break;
     writer.Add(item.element);
     if (reporter_ != nullptr) {
       frame.add_labels(item.label.size());
       PackRuns(item.label, *frame.mutable_labels());
+      if (item.news != nullptr) *frame.add_news() = *item.news;
     }
-    bytes += SizeOf(item);
-    unsent_bytes_ -= SizeOf(item);
+    bytes += item.bytes();
+    unsent_bytes_ -= item.bytes();
   }
   furthest_sent_ = std::max(furthest_sent_, sent_);
   frame.set_limited(unsent_bytes_ == 0 && (!has_room() || short_of_memory_));

@@ -69,7 +69,6 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   std::deque<Item> TakeHeld() { return std::exchange(held_, {}); }
 
  private:
-  static size_t SizeOf(const Item& item);
   void SendFrame();
   void NoteStoredReports();
 

@@ -1,168 +1,34 @@
 #include "services/worker/task/task.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "absl/log/absl_log.h"
-#include "reactor/macros.h"
 #include "services/worker/runtime/dispatcher_calls.h"
+#include "services/worker/task/lane_task.h"
+#include "services/worker/task/pipeline_task.h"
 #include "transfer/methods.h"
+#include "units/reading.h"
 
 namespace feedline {
 
 std::shared_ptr<Task> Task::Create(std::shared_ptr<WorkerRuntime> runtime,
                                    wire::TaskDef definition) {
-  std::shared_ptr<Task> task(new Task(std::move(runtime), std::move(definition)));
+  std::shared_ptr<Task> task;
+  if (UsesLanes(definition.units().reading())) {
+    task = std::make_shared<LaneTask>(std::move(runtime), std::move(definition));
+  } else {
+    task = std::make_shared<PipelineTask>(std::move(runtime), std::move(definition));
+  }
   task->Assemble();
   return task;
 }
 
-// TensorFlow's dispatcher ends a dynamically sharded epoch only when each of its tasks has ended.
 Task::Task(std::shared_ptr<WorkerRuntime> runtime, wire::TaskDef definition)
     : runtime_(std::move(runtime)),
-      definition_(std::make_shared<wire::TaskDef>(std::move(definition))),
-      lifecycle_({.first_come = IsFirstCome(*definition_),
-                  .must_end = IsFirstCome(*definition_) && !definition_->from_feedline() &&
-                              definition_->num_split_providers() > 0}) {}
-
-void Task::Assemble() {
-  const std::weak_ptr<Task> weak = weak_from_this();
-  const auto on_unadmitted = [this, weak] {
-    if (const auto alive = weak.lock()) {
-      Post([this] {
-        if (lifecycle_.skips_admission()) pipeline_->WaiveAdmission();
-      });
-    }
-  };
-  // This waits, so that the life cycle knows of the end before any reader finds it in the queue.
-  const auto on_ended = [this, weak](PipelineEnd end) {
-    if (const auto alive = weak.lock())
-      loop().RunAndWait([this, end] { Apply(lifecycle_.OnPipelineEnded(end)); });
-  };
-  pipeline_ = std::make_shared<TaskPipeline>(runtime_, definition_,
-                                             TaskPipeline::Hooks{on_unadmitted, on_ended});
-  producer_ = pipeline_->MakeProducer();
-
-  const TaskContext context{{runtime_, &loop()},
-                            runtime_->budget,
-                            producer_,
-                            pipeline_->units(),
-                            {runtime_, &runtime_->pool}};
-  if (definition_->has_num_consumers()) {
-    feed_ = MakeRoundRobinFeed(context, definition_->num_consumers());
-  } else if (definition_->use_cross_trainer_cache()) {
-    // A cache holds more of what is compressed, and compresses once for many reads.
-    producer_->CompressWherePays();
-    feed_ = MakeCacheFeed(context, {runtime_, &runtime_->caches}, runtime_->options.cache_bytes);
-  } else {
-    feed_ = MakeFirstComeFeed(context, [this, weak] {
-      if (const auto alive = weak.lock()) Apply(lifecycle_.OnAllDelivered());
-    });
-  }
-}
-
-std::optional<wire::TaskLoad> Task::DescribeLoad() const {
-  std::optional<wire::TaskLoad> load = producer_->meter()->Describe();
-  if (!load.has_value()) return load;
-  const Producer::Queue::Level level = producer_->queue().level();
-  load->set_queue_fill(
-      std::min(static_cast<double>(level.bytes) / static_cast<double>(level.max_bytes), 1.0));
-  load->set_shortage(pipeline_->shortage());
-  return load;
-}
-
-void Task::GetElement(const wire::GetElementRequest& request, ElementCall call) {
-  producer_->EncodeForGetElement();
-  if (!producer_->compresses_where_pays() && !runtime_->local_addresses.ContainsPeer(call.peer())) {
-    producer_->CompressWherePays();
-  }
-  if (stage_ != Stage::kUnread) {
-    feed_->Read(request, std::move(call));
-    return;
-  }
-  Post([this, request, call = std::move(call)]() mutable {
-    Apply(lifecycle_.OnRead());
-    feed_->Read(request, std::move(call));
-  });
-}
-
-void Task::Subscribe(std::shared_ptr<ReaderStream> stream, wire::StreamRequest open, bool remote) {
-  if (remote) producer_->CompressWherePays();
-  Post([this, stream = std::move(stream), open = std::move(open)]() mutable {
-    Apply(lifecycle_.OnRead());
-    feed_->Subscribe(std::move(stream), std::move(open));
-  });
-}
-
-void Task::OnEpochNearEnd() {
-  Post([this] {
-    lifecycle_.OnEpochNearEnd();
-    pipeline_->WaiveAdmission();
-  });
-}
-
-void Task::Drain() {
-  Post([this] {
-    pipeline_->Drain();
-    Apply(lifecycle_.OnDrain());
-  });
-}
-
-void Task::PollDrain() {
-  Post([this] {
-    const Producer::Queue::Level level = producer_->queue().level();
-    Apply(lifecycle_.OnDrainPoll(
-        {.empty = level.closed && level.items == 0 && !feed_->awaits_acknowledgement(),
-         .end_was_read = level.end_was_read,
-         .broken = !absl::IsOutOfRange(producer_->queue().end())},
-        loop().Now()));
-  });
-}
-
-void Task::Abandon(const absl::Status& reason) {
-  Post([this, reason] { Apply(lifecycle_.OnStop(), reason); });
-}
-
-void Task::Cancel(const absl::Status& reason) {
-  producer_->Cancel(reason);
-  feed_->Cancel(reason);
-}
+      definition_(std::make_shared<wire::TaskDef>(std::move(definition))) {}
 
 void Task::Post(Callback event) {
   loop().Post(
       [alive = shared_from_this(), event = std::move(event)]() mutable { std::move(event)(); });
-}
-
-void Task::Apply(TaskLifecycle::Effect effect, const absl::Status& reason) {
-  using enum TaskLifecycle::Effect;
-  FL_DCHECK(loop().IsCurrent());
-  const size_t queued = effect == kAbandon ? producer_->queue().level().items : 0;
-  // Reads skip the loop once they see the new stage, so they must find the task cancelled by then.
-  if (effect == kAbandon) Cancel(reason);
-  // The dispatcher may answer a report by deleting the task, and the table then looks at its stage.
-  stage_ = lifecycle_.stage();
-  if (effect == kStartPipeline) producer_->Demand();
-  if (effect == kReportEnd) ReportEnd();
-  if (effect == kAbandon) ReportAbandoned(queued);
-}
-
-// Reports go one by one, since TensorFlow's dispatcher rejects a whole batch for one unknown id.
-void Task::ReportEnd() {
-  const bool flushed = lifecycle_.pipeline_end() == PipelineEnd::kFlushed;
-  if (pipeline_->units() != nullptr) {
-    EndUnits(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED);
-    return;
-  }
-  if (pipeline_->splits() != nullptr && definition_->from_feedline()) {
-    Report(flushed ? wire::TaskReport::FLUSHED : wire::TaskReport::ENDED);
-    return;
-  }
-  wire::WorkerUpdateRequest request;
-  request.set_worker_address(definition_->worker_address());
-  wire::WorkerUpdateRequest::TaskProgress& progress = *request.add_updates();
-  progress.set_task_id(definition_->task_id());
-  progress.set_completed(true);
-  TellDispatcher(*runtime_, methods::kWorkerUpdate, request);
 }
 
 void Task::Report(wire::TaskReport::Event event) {
@@ -171,30 +37,6 @@ void Task::Report(wire::TaskReport::Event event) {
   report.set_worker_uid(runtime_->uid);
   report.set_event(event);
   TellDispatcher(*runtime_, methods::kReportTask, report);
-}
-
-void Task::EndUnits(wire::TaskReport::Event event) {
-  ++runtime_->reports_under_way;
-  pipeline_->units()->End(event, [runtime = runtime_.get()] { --runtime->reports_under_way; });
-}
-
-void Task::ReportAbandoned(size_t queued_elements) {
-  if (pipeline_->units() != nullptr) {
-    EndUnits(wire::TaskReport::ABANDONED);
-    return;
-  }
-  TaskSplits* splits = pipeline_->splits();
-  const std::optional<PipelineEnd> end = lifecycle_.pipeline_end();
-  const bool flushed = end == PipelineEnd::kFlushed || end == PipelineEnd::kStranded;
-  ABSL_LOG_IF(WARNING,
-              splits != nullptr && splits->taken() > 0 && (!flushed || queued_elements > 0))
-      << "Task " << definition_->task_id() << " stops after taking " << splits->taken()
-      << " splits and serving " << producer_->meter()->served() << " elements. " << queued_elements
-      << " queued elements are lost, and whatever its pipeline still held";
-  // Without splits, a task stays this worker's for a while after a plain stop, so that a restart
-  // can replay it.
-  if (definition_->from_feedline() && (splits != nullptr || lifecycle_.draining()))
-    Report(wire::TaskReport::ABANDONED);
 }
 
 }  // namespace feedline

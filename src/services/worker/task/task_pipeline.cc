@@ -11,6 +11,7 @@
 #include "services/worker/production/task_estimate.h"
 #include "services/worker/runtime/dispatcher_calls.h"
 #include "transfer/methods.h"
+#include "units/reading.h"
 #include "units/retries.h"
 
 namespace feedline {
@@ -24,7 +25,7 @@ std::shared_ptr<Producer> TaskPipeline::MakeProducer() {
       .on_end_forecast = [this](absl::Duration remaining) { ForecastEnd(remaining); },
       .thread_group = task_->dataset_id(),
       .task_id = task_->task_id()};
-  if (task_->has_units()) options.label = std::bind_front(&TaskPipeline::TakeLabel, this);
+  if (task_->has_units()) options.label = std::bind_front(&TaskPipeline::AddLabel, this);
   // The other feeds keep elements until later ones have come, so waiting would free nothing. Each
   // bounds what it keeps.
   if (!IsFirstCome(*task_)) options.memory_patience = absl::ZeroDuration();
@@ -37,7 +38,7 @@ std::shared_ptr<Producer> TaskPipeline::MakeProducer() {
       alive->queue().WithdrawAll(
           absl::UnavailableError("The worker is waiting for the dispatcher."));
   };
-  if (task_->has_units()) units_ = MakeReporter(producer);
+  if (task_->has_units() && lane_ == nullptr) units_ = MakeReporter(producer);
   if (task_->has_units() || task_->num_split_providers() <= 0) return producer;
 
   splits_ = std::make_shared<TaskSplits>(
@@ -83,19 +84,28 @@ std::shared_ptr<UnitReporter> TaskPipeline::MakeReporter(
                                   if (const auto alive = weak.lock()) alive->Cancel(reason);
                                 },
                             .inputs = task_->units().plan().inputs_size(),
-                            .allow_differing_replay = task_->units().allow_differing_replay()});
+                            .allow_differing_replay = task_->units().allow_differing_replay(),
+                            .gathers_news = IsAlone(task_->units().reading())});
 }
 
-Label TaskPipeline::TakeLabel(Pipeline& pipeline) const {
-  if (!labelled_) return {};
-  Label label = static_cast<UnitPipeline&>(pipeline).TakeLabel();
-  units_->OnMade(label);
+void TaskPipeline::AddLabel(Pipeline& pipeline, Producer::Item& item) const {
+  if (!labelled_) return;
+  item.label = static_cast<UnitPipeline&>(pipeline).TakeLabel();
+  if (units_ == nullptr) return;
+  item.news = units_->OnMade(item.label);
   // A cache owes no trainer any particular element.
-  if (task_->use_cross_trainer_cache()) {
-    units_->Confirm(label);
-    label.clear();
-  }
-  return label;
+  if (task_->use_cross_trainer_cache()) units_->Confirm(std::exchange(item.label, {}));
+}
+
+std::optional<wire::TaskLoad> TaskPipeline::DescribeLoad() const {
+  const std::shared_ptr<Producer> producer = producer_.lock();
+  std::optional<wire::TaskLoad> load = producer ? producer->meter()->Describe() : std::nullopt;
+  if (!load.has_value()) return load;
+  const Producer::Queue::Level level = producer->queue().level();
+  load->set_queue_fill(
+      std::min(static_cast<double>(level.bytes) / static_cast<double>(level.max_bytes), 1.0));
+  load->set_shortage(shortage());
+  return load;
 }
 
 void TaskPipeline::Drain() {
@@ -108,8 +118,10 @@ void TaskPipeline::Drain() {
 absl::StatusOr<OpenPipeline> TaskPipeline::Open(const std::stop_token& stop) {
   FL_RETURN_IF_ERROR(CheckTaskDefinition(*task_));
   if (units_ != nullptr) stop_units_.emplace(stop, [this] { units_->Stop(); });
+  if (lane_ != nullptr) stop_units_.emplace(stop, [this] { lane_->Stop(); });
   absl::StatusOr<OpenPipeline> opened = OpenTaskPipeline(
-      *runtime_, *task_, splits_ == nullptr ? SplitSources() : splits_->MakeSources(stop), units_,
+      *runtime_, *task_, splits_ == nullptr ? SplitSources() : splits_->MakeSources(stop),
+      lane_ != nullptr ? std::shared_ptr<UnitSupply>(lane_) : units_,
       RepeatableCall(*runtime_, on_stalled_, stop), std::bind_front(&TaskPipeline::Admit, this));
   if (!opened.ok()) runtime_->admission->Release(admission_id_);
   if (!opened.ok() || opened->pipeline == nullptr) return opened;
@@ -147,6 +159,7 @@ absl::StatusOr<std::optional<Element>> TaskPipeline::Next(Pipeline& pipeline) {
   cut_short_ = splits_ == nullptr && !others_take_over() && endless_ && drain_.stop_requested();
   if (cut_short_) return std::nullopt;
   absl::StatusOr<std::optional<Element>> next = pipeline.Next();
+  if (lane_ != nullptr && !lane_->failure().ok()) return std::nullopt;
   if (next.ok()) return next;
   cut_short_ = splits_ != nullptr && splits_->withheld().by_failing;
   if (cut_short_) return std::nullopt;

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "feedline/wire/common.pb.h"
+#include "services/worker/production/lane_supply.h"
 #include "services/worker/production/producer.h"
 #include "services/worker/production/unit_reporter.h"
 #include "services/worker/runtime/runtime.h"
@@ -32,9 +33,13 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
     std::function<void(PipelineEnd)> on_ended;
   };
 
+  // With a `lane`, it runs only that. A task may have several.
   TaskPipeline(std::shared_ptr<WorkerRuntime> runtime, std::shared_ptr<const wire::TaskDef> task,
-               Hooks hooks)
-      : runtime_(std::move(runtime)), task_(std::move(task)), hooks_(std::move(hooks)) {}
+               Hooks hooks, std::shared_ptr<LaneSupply> lane = nullptr)
+      : runtime_(std::move(runtime)),
+        task_(std::move(task)),
+        hooks_(std::move(hooks)),
+        lane_(std::move(lane)) {}
 
   // Call it once, first. The producer keeps this object alive.
   std::shared_ptr<Producer> MakeProducer();
@@ -48,6 +53,9 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   // What the task lacks while it waits for admission, or else empty.
   std::string shortage() const { return runtime_->admission->Shortage(admission_id_); }
 
+  // Nullopt before the first read.
+  std::optional<wire::TaskLoad> DescribeLoad() const;
+
   // Brings the pipeline to an end, unless it will come to its own with nothing lost.
   void Drain();
 
@@ -58,7 +66,7 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
     return units_ != nullptr &&
            task_->processing_mode_def().sharding_policy() == wire::ProcessingModeDef::DYNAMIC;
   }
-  Label TakeLabel(Pipeline& pipeline) const;
+  void AddLabel(Pipeline& pipeline, Producer::Item& item) const;
   absl::StatusOr<OpenPipeline> Open(const std::stop_token& stop);
   absl::StatusOr<bool> Admit(size_t graph_bytes);
   absl::StatusOr<std::optional<Element>> Next(Pipeline& pipeline);
@@ -70,6 +78,7 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   const std::shared_ptr<WorkerRuntime> runtime_;
   const std::shared_ptr<const wire::TaskDef> task_;
   const Hooks hooks_;
+  const std::shared_ptr<LaneSupply> lane_;
   const Admission::Id admission_id_ = runtime_->admission->NewId();
   std::stop_source drain_;
   // These four are constant after MakeProducer.

@@ -5,9 +5,9 @@
 
 #include "engine/tensorflow/units/assembly/batch_nodes.h"
 #include "engine/tensorflow/units/assembly/step_writer.h"
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/tail_stages.h"
 #include "reactor/macros.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {
@@ -39,7 +39,7 @@ class Assembler {
         task_(task),
         editor_(editor),
         writer_(editor, stages, task) {
-    own_timing_.clock->Begin(Mix(task.epoch, task.task_id));
+    own_timing_.clock->Begin(Mix(task.epoch, task.salt));
   }
 
   absl::StatusOr<std::shared_ptr<LabelQueue>> Run() && {
@@ -54,6 +54,7 @@ class Assembler {
     for (Step& step : tail.opaque) {
       FL_ASSIGN_OR_RETURN(last, writer_.WriteAfter(last, std::move(step), false, own_timing_));
     }
+    if (task_.seed.has_value()) writer_.Reseed(*task_.seed);
     editor_.result().set_input(0, WriteOptions(last.node));
     return labels_;
   }
@@ -102,9 +103,8 @@ class Assembler {
       const bool fixed = tail.batch->kind == Kind::kBatch;
       if (fixed) settings.group_size = tail.batch->count;
       // A shuffle holds elements back until a break, so it needs one as a remainder does.
-      settings.batch_size = fixed && !tail.shuffle.has_value()
-                                ? tail.batch->count
-                                : RecordStream<Tensors>::kIrregularBatches;
+      settings.batch_size =
+          fixed && !tail.shuffle.has_value() ? tail.batch->count : kIrregularBatches;
     }
     std::vector<Feed::Input> inputs(cut_.inputs.size());
     std::vector<std::string> datasets;
@@ -114,7 +114,7 @@ class Assembler {
     if (cut_.selector.has_value()) {
       FL_ASSIGN_OR_RETURN(datasets.emplace_back(), WriteSelector(*std::move(cut_.selector)));
     }
-    feed_ = std::make_shared<Feed>(task_, settings, std::move(inputs));
+    feed_ = std::make_shared<Feed>(task_, settings, std::move(inputs), selector_clock_);
     labels_ = feed_->labels();
     return Written{writer_.WriteStage(Feed::StageFor(feed_), datasets), settings.gives_keys};
   }
@@ -150,10 +150,11 @@ class Assembler {
       if (!step.seeds.has_value()) return;
       const Seeds seeds = writer_.SeedsFor(step);
       step.seeds = {
-          .seed = static_cast<int64_t>(Mix(seeds.seed, seeds.seed2, task_.epoch, task_.task_id)),
-          .seed2 = 1};
+          .seed = static_cast<int64_t>(Mix(seeds.seed, seeds.seed2, task_.epoch, task_.salt)),
+          .seed2 = 1,
+          .reshuffles = true};
     });
-    return writer_.WriteTree(std::move(selector), own_timing_);
+    return writer_.WriteTree(std::move(selector), {.clock = selector_clock_});
   }
 
   absl::StatusOr<Written> WriteBatcher(Written last, Step batch) {
@@ -162,10 +163,11 @@ class Assembler {
     BatcherSpec spec{.feed = feed_,
                      .labels = std::make_shared<LabelQueue>(),
                      .gives_keys = AnyDraws(tail.after_batch)};
-    if (tail.shuffle.has_value()) {
+    const LaneRules* lane = task_.supply->lane();
+    if (tail.shuffle.has_value() && (lane == nullptr || !lane->keeps_order)) {
       const Seeds seeds = writer_.SeedsFor(*tail.shuffle);
       spec.shuffle_size = tail.shuffle->count;
-      spec.shuffle_seed = Mix(seeds.seed, seeds.seed2, task_.epoch, task_.task_id);
+      spec.shuffle_seed = Mix(seeds.seed, seeds.seed2, task_.epoch, task_.salt);
     }
     std::optional<Step> fused;
     if (!maps.empty() && WouldFuse(maps.back(), batch, options_)) {
@@ -214,6 +216,7 @@ class Assembler {
   StepWriter writer_;
   // For the stages whose draws no other task repeats.
   const Timing own_timing_{.clock = std::make_shared<PassClock>()};
+  const std::shared_ptr<PassClock> selector_clock_ = std::make_shared<PassClock>();
   std::shared_ptr<Feed> feed_;
   bool records_may_fail_ = false;
   // Has the groups of the elements of what was written last.

@@ -1,16 +1,17 @@
 #include "engine/tensorflow/units/assembly/keyed_draws.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/draw_ops.h"
 #include "engine/tensorflow/units/stages/random_stages.h"
 #include "reactor/macros.h"
 #include "tensorflow/core/framework/node_def_util.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {
@@ -85,7 +86,7 @@ absl::Status KeyedDraws::TakeKeys(Step& step, bool keeps_key) {
 // A graph holds a copy of a variable for each step that uses it, with no sign of which are the
 // same. Those with equal values are taken to be one, which draws anew at each use, unless their
 // names show them to belong to different Keras layers. Such layers are meant to draw alike.
-std::vector<uint64_t> KeyedDraws::CapturedGenerators(const Step& step) const {
+std::vector<uint64_t> KeyedDraws::CapturedGenerators(const Step& step) {
   const char* attribute = ElementFunctionAttribute(step.node);
   const tf::FunctionDef* function =
       attribute == nullptr ? nullptr
@@ -97,7 +98,7 @@ std::vector<uint64_t> KeyedDraws::CapturedGenerators(const Step& step) const {
   int argument = FirstCapturedArgument(step.node, *function);
   for (int i = captured.first; i < captured.end && argument < arguments.size(); ++i, ++argument) {
     // The handle passes through a node that waits for the variable's assignment.
-    const tf::NodeDef* node = editor_.Producer(step.node.input(i));
+    tf::NodeDef* node = editor_.Producer(step.node.input(i));
     for (int hop = 0; hop < 2; ++hop)
       node = node == nullptr || node->input_size() < 2 ? nullptr : editor_.Producer(node->input(1));
     const std::vector<int64_t> state = Integers(node).value_or(std::vector<int64_t>());
@@ -108,8 +109,23 @@ std::vector<uint64_t> KeyedDraws::CapturedGenerators(const Step& step) const {
                       name.starts_with("unknown") ? MixText(step.node.name()) : 0);
     while (std::ranges::count(generators, generator) > 0) generator = Scramble(generator);
     generators.push_back(generator);
+    if (!state.empty()) states_.emplace_back(generator, node);
   }
   return generators;
+}
+
+void KeyedDraws::Reseed(int64_t seed) {
+  std::map<std::vector<int64_t>, int64_t> numbers;
+  for (const auto& [generator, node] : states_) {
+    if (!uses_.contains(generator)) continue;
+    const std::vector<int64_t> state = Integers(node).value_or(std::vector<int64_t>());
+    const int64_t number = numbers.try_emplace(state, std::ssize(numbers)).first->second;
+    tf::TensorProto& value = *(*node->mutable_attr())["value"].mutable_tensor();
+    tf::Tensor fresh(value.dtype(), value.tensor_shape());
+    const std::span bytes(static_cast<uint8_t*>(fresh.data()), fresh.TotalBytes());
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(Mix(seed, number, i));
+    fresh.AsProtoTensorContent(&value);
+  }
 }
 
 uint64_t KeyedDraws::GeneratorOf(std::string_view input, const Scope& scope) {

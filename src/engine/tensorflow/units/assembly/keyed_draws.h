@@ -24,6 +24,10 @@ class KeyedDraws {
   // on all workers.
   absl::Status TakeKeys(Step& step, bool keeps_key);
 
+  // Gives the generators that were drawn from states that follow from `seed`, since Keras chooses
+  // one at random for a layer that has no seed. Equal states stay equal. Call it last.
+  void Reseed(int64_t seed);
+
  private:
   // One call of a function.
   struct Site {
@@ -59,7 +63,7 @@ class KeyedDraws {
   absl::Status RewriteCall(tf::NodeDef& node, uint64_t path, Scope& scope);
   absl::Status RewriteDataset(tf::NodeDef& node, uint64_t path, Scope& scope);
 
-  std::vector<uint64_t> CapturedGenerators(const Step& step) const;
+  std::vector<uint64_t> CapturedGenerators(const Step& step);
   static uint64_t GeneratorOf(std::string_view input, const Scope& scope);
   uint64_t EpochAt(const Site& site) const { return site.frozen ? 0 : epoch_; }
   uint64_t EntropyAt(const Site& site) const { return site.frozen ? 0 : entropy_; }
@@ -71,6 +75,8 @@ class KeyedDraws {
   const uint64_t entropy_;
   // How often each generator has been used for a record.
   std::map<uint64_t, int64_t> uses_;
+  // Each variable that a step captures, as a generator, and the constant that it begins with.
+  std::vector<std::pair<uint64_t, tf::NodeDef*>> states_;
   int copies_ = 0;
   int depth_ = 0;
 };

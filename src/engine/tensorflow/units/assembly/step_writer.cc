@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/random_stages.h"
 #include "engine/tensorflow/units/stages/sleep_stage.h"
 #include "reactor/macros.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {

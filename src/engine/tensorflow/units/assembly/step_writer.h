@@ -54,6 +54,9 @@ class StepWriter {
   // The step's seeds, or those that stand for none.
   Seeds SeedsFor(const Step& step) const;
 
+  // As KeyedDraws::Reseed.
+  void Reseed(int64_t seed) { draws_.Reseed(seed); }
+
  private:
   std::string WriteNode(Step step, const Timing& timing);
   std::string WriteReseeded(Step step, const Seeds& seeds, const Timing& timing);

@@ -8,9 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "engine/tensorflow/units/cut/lift_maps.h"
 #include "engine/tensorflow/units/cut/sizes.h"
+#include "engine/tensorflow/units/cut/traits.h"
 #include "engine/tensorflow/units/cut/verdicts.h"
-#include "engine/tensorflow/units/graph/mix.h"
 #include "reactor/macros.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {
@@ -72,19 +73,30 @@ Chain TakeLastMaps(Chain& chain) {
 
 class Cutter {
  public:
-  Cutter(int64_t consumers, bool static_shard, GraphEditor& editor)
-      : consumers_(consumers), static_shard_(static_shard), editor_(editor) {}
+  Cutter(int64_t consumers, Purpose purpose, GraphEditor& editor)
+      : consumers_(consumers),
+        static_shard_(purpose == Purpose::kStaticShard),
+        lanes_(purpose == Purpose::kLanes),
+        editor_(editor) {}
 
   Cut Run(Step last) && {
     Chain chain = Unchain(std::move(last));
+    cut_.plan.drops_remainder = DropsRemainder(chain, editor_);
     if (consumers_ > 0) TakeOpaqueTail(chain);
     if (cut_.tail.opaque.empty()) TakeBatch(chain);
     cut_.plan.batches_span_laps = !cut_.tail.batch.has_value();
-    if (!static_shard_ && CanSample(chain)) {
+    const std::optional<Step>& batch = cut_.tail.batch;
+    if (batch.has_value())
+      cut_.plan.batch_size = batch->kind == Kind::kBatch ? batch->count : kIrregularBatches;
+    // A lane that is begun again could not tell in what order such a tail had got its records.
+    const bool holds_records =
+        cut_.plan.batch_size == kIrregularBatches || cut_.tail.shuffle.has_value();
+    if (!static_shard_ && !(lanes_ && holds_records) && CanSample(chain)) {
       AddSampledInputs(std::move(chain));
     } else {
       AddInput(std::move(chain), /*alone=*/true);
     }
+    DescribeLayout(cut_);
     return std::move(cut_);
   }
 
@@ -320,6 +332,7 @@ class Cutter {
     for (const Step& step : input.body) {
       if (step.kind == Kind::kExpand && plan.least_positions == 1)
         plan.least_positions = std::max<int64_t>(step.count, 1);
+      plan.expands |= step.kind == Kind::kExpand;
       if (step.kind == Kind::kShuffle)
         plan.least_records = std::max(plan.least_records, step.count);
       if (step.kind == Kind::kAssertCardinality) plan.tally = Times(step.count, input.passes);
@@ -339,13 +352,14 @@ class Cutter {
 
   const int64_t consumers_;
   const bool static_shard_;
+  const bool lanes_;
   GraphEditor& editor_;
   Cut cut_;
 };
 
 }  // namespace
 
-absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, bool static_shard, GraphEditor& editor) {
+absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, Purpose purpose, GraphEditor& editor) {
   FL_RETURN_IF_ERROR(CheckSelectionsAreSeeded(last));
   if (const int64_t size = ClaimedSize(last, editor); consumers > 0 && size >= 0) {
     return absl::FailedPreconditionError(absl::StrCat(
@@ -353,7 +367,7 @@ absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, bool static_shard, Gr
         "dataset has cardinality ",
         size, ". Add .repeat() before distributing it."));
   }
-  Cut cut = Cutter(consumers, static_shard, editor).Run(std::move(last));
+  Cut cut = Cutter(consumers, purpose, editor).Run(std::move(last));
   if (consumers > 0 && cut.plan.one_worker) {
     return absl::FailedPreconditionError(absl::StrCat(
         "A coordinated read with dynamic sharding needs every worker. ", cut.plan.bottleneck));

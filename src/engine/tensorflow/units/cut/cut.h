@@ -41,8 +41,16 @@ struct Cut {
   UnitPlan plan;
 };
 
-// The same steps always give the same cut. `consumers` is as in PlanRequest. A finite static shard
-// keeps its local order. An endless one is cut after its repeat, so that it can resume at a pass.
-absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, bool static_shard, GraphEditor& editor);
+// The numbers are stored.
+enum class Purpose : uint8_t {
+  kFirstCome = 0,
+  // A finite one keeps its local order. An endless one is cut after its repeat, so that it can
+  // resume at a pass.
+  kStaticShard = 1,
+  kLanes = 2,
+};
+
+// The same steps always give the same cut. `consumers` is as in PlanRequest.
+absl::StatusOr<Cut> CutSteps(Step last, int64_t consumers, Purpose purpose, GraphEditor& editor);
 
 }  // namespace feedline::tf_units

@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "engine/nesting.h"
 #include "engine/tensorflow/units/cut/sizes.h"
-#include "engine/tensorflow/units/graph/mix.h"
 #include "reactor/macros.h"
 #include "tensorflow/core/framework/resource_handle.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {
@@ -285,10 +285,15 @@ class StepReader {
   int steps_ = 0;
 };
 
+// A generator's name depends on what else its process has made, so it gets a number instead.
 void CountUsesOfGenerators(Step& last) {
+  std::map<uint64_t, uint64_t> numbers;
   std::map<uint64_t, int64_t> uses;
   EachStep(last, [&](Step& step) {
-    if (step.seeds.has_value()) step.seeds->use = uses[step.seeds->generator]++;
+    if (!step.seeds.has_value()) return;
+    step.seeds->generator =
+        numbers.try_emplace(step.seeds->generator, numbers.size()).first->second;
+    step.seeds->use = uses[step.seeds->generator]++;
   });
   EachStep(last, [&](Step& step) {
     if (step.seeds.has_value()) step.seeds->uses = uses[step.seeds->generator];

@@ -2,10 +2,10 @@
 
 #include <string_view>
 
-#include "engine/tensorflow/units/graph/mix.h"
 #include "tensorflow/core/framework/variant.h"
 #include "tensorflow/core/framework/variant_tensor_data.h"
 #include "tensorflow/core/platform/fingerprint.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {

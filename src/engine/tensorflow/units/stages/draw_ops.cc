@@ -3,7 +3,6 @@
 #include <memory>
 #include <vector>
 
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/graph/nodes.h"
 #include "reactor/macros.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -12,6 +11,7 @@
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/public/version.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {

@@ -5,10 +5,10 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/checksum.h"
 #include "engine/tensorflow/units/stages/original_error.h"
 #include "reactor/macros.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {
@@ -49,10 +49,7 @@ class Feed::Iterator final : public StageIterator {
     // With no body there is nothing below to tune, and to time each record would cost as much as
     // to make it. The time then counts as the next stage's.
     if (std::ranges::all_of(feed_->inputs_, &Input::bare)) idle_node_ = std::move(node_);
-    const size_t inputs = feed_->inputs_.size();
-    if (inputs == 1 || feed_->selector_ != nullptr) return absl::OkStatus();
-    return input_dataset(inputs).MakeIterator(feed_->lasting_context_.get(), nullptr,
-                                              "Iterator::Selector", &feed_->selector_);
+    return absl::OkStatus();
   }
 
  private:
@@ -72,11 +69,13 @@ class Feed::Iterator final : public StageIterator {
   bool ended_ = false;
 };
 
-Feed::Feed(const UnitTask& task, Settings settings, std::vector<Input> inputs)
+Feed::Feed(const UnitTask& task, Settings settings, std::vector<Input> inputs,
+           std::shared_ptr<PassClock> selector_clock)
     : settings_(settings),
       epoch_(task.epoch),
       supply_(task.supply),
       inputs_(std::move(inputs)),
+      selector_clock_(std::move(selector_clock)),
       stream_(task.plan, settings.batch_size, *this, *supply_),
       bodies_(inputs_.size()) {}
 
@@ -98,7 +97,6 @@ void Feed::Attach(tf::data::IteratorContext* context) {
 
 void Feed::Detach() {
   if (--attached_ > 0) return;
-  selector_.reset();
   for (const Input& input : inputs_) input.cursor->Detach();
   lasting_context_.reset();
 }
@@ -169,19 +167,30 @@ void Feed::Close(int64_t input, UnitSummary& summary) {
   inputs_[input].cursor->Describe(summary);
 }
 
-int64_t Feed::ChooseInput() {
+void Feed::DrawInputs(int64_t block, std::span<int64_t> inputs) {
+  selector_clock_->Begin(block);
+  IteratorPointer selector;
+  absl::Status status =
+      iterator_->input_dataset(inputs_.size())
+          .MakeIterator(lasting_context_.get(), nullptr, "Iterator::Selector", &selector);
+  for (size_t i = 0; i < inputs.size() && status.ok(); ++i) {
+    const absl::StatusOr<int64_t> drawn = DrawInput(*selector);
+    status = drawn.status();
+    inputs[i] = drawn.value_or(0);
+  }
+  if (!status.ok() && !supply_->stopping()) supply_->Fail(status);
+}
+
+absl::StatusOr<int64_t> Feed::DrawInput(tf::data::IteratorBase& selector) {
   Tensors choice;
   bool ended = false;
-  absl::Status status = selector_->GetNext(lasting_context_.get(), &choice, &ended);
-  if (status.ok() && choice.size() == 1 && choice[0].dtype() == tf::DT_INT64 &&
-      choice[0].NumElements() == 1) {
+  FL_RETURN_IF_ERROR(selector.GetNext(lasting_context_.get(), &choice, &ended));
+  if (choice.size() == 1 && choice[0].dtype() == tf::DT_INT64 && choice[0].NumElements() == 1) {
     const int64_t index = choice[0].unaligned_flat<int64_t>()(0);
     if (index >= 0 && std::cmp_less(index, inputs_.size())) return index;
   }
-  status.Update(absl::InvalidArgumentError(absl::StrCat(
-      "The sampler chose none of its ", inputs_.size(), " datasets. Check their weights.")));
-  if (!supply_->stopping()) supply_->Fail(status);
-  return 0;
+  return absl::InvalidArgumentError(absl::StrCat("The sampler chose none of its ", inputs_.size(),
+                                                 " datasets. Check their weights."));
 }
 
 Stage TallyStage(std::shared_ptr<Tally> tally) {

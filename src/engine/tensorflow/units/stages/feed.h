@@ -44,7 +44,9 @@ class Feed final : private UnitBodies<Tensors> {
 
   enum class Stop : uint8_t { kGiveBack, kFlush, kEnd };
 
-  Feed(const UnitTask& task, Settings settings, std::vector<Input> inputs);
+  // Each block of draws is a pass for the selector.
+  Feed(const UnitTask& task, Settings settings, std::vector<Input> inputs,
+       std::shared_ptr<PassClock> selector_clock);
 
   static Stage StageFor(std::shared_ptr<Feed> feed);
 
@@ -68,12 +70,14 @@ class Feed final : private UnitBodies<Tensors> {
   absl::Status Open(const Unit& unit) override;
   absl::StatusOr<std::optional<Made>> Next(int64_t input) override;
   void Close(int64_t input, UnitSummary& summary) override;
-  int64_t ChooseInput() override;
+  void DrawInputs(int64_t block, std::span<int64_t> inputs) override;
+  absl::StatusOr<int64_t> DrawInput(tf::data::IteratorBase& selector);
 
   const Settings settings_;
   const int64_t epoch_;
   const std::shared_ptr<UnitSupply> supply_;
   const std::vector<Input> inputs_;
+  const std::shared_ptr<PassClock> selector_clock_;
   const std::shared_ptr<LabelQueue> labels_ = std::make_shared<LabelQueue>();
   RecordStream<Tensors> stream_;
   std::atomic<Stop> stop_ = Stop::kEnd;
@@ -82,7 +86,6 @@ class Feed final : private UnitBodies<Tensors> {
 
   int attached_ = 0;
   std::unique_ptr<tf::data::IteratorContext> lasting_context_;
-  IteratorPointer selector_;
   std::vector<IteratorPointer> bodies_;
   // Those of the call that is under way.
   const StageIterator* iterator_ = nullptr;

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/shuffle_buffer.h"
 #include "reactor/macros.h"
+#include "units/mix.h"
 
 namespace feedline::tf_units {
 namespace {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <utility>
@@ -45,6 +46,15 @@ class ShuffleBuffer {
     std::swap(items_.front(), items_[bits_.Next() % items_.size()]);
     Item item = std::move(items_.front());
     items_.pop_front();
+    return item;
+  }
+
+  // Takes the oldest of the items with the least rank, and draws nothing.
+  template <typename Rank>
+  Item TakeLeast(const Rank& rank) {
+    const auto least = std::ranges::min_element(items_, {}, rank);
+    Item item = std::move(*least);
+    items_.erase(least);
     return item;
   }
 

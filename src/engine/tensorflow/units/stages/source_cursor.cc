@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/checksum.h"
 #include "engine/tensorflow/units/stages/original_error.h"
+#include "units/mix.h"
 #include "units/retries.h"
 
 namespace feedline::tf_units {

@@ -1,11 +1,12 @@
 #include "engine/tensorflow/units/stages/tail_stages.h"
 
+#include <functional>
 #include <utility>
 
-#include "engine/tensorflow/units/graph/mix.h"
 #include "engine/tensorflow/units/stages/original_error.h"
 #include "engine/tensorflow/units/stages/shuffle_buffer.h"
 #include "reactor/macros.h"
+#include "units/mix.h"
 #include "units/retries.h"
 
 namespace feedline::tf_units {
@@ -61,7 +62,8 @@ class BatcherIterator final : public StageIterator {
   BatcherIterator(const StagePlace& place, const BatcherSpec& spec)
       : StageIterator(place),
         spec_(spec),
-        made_(spec.shuffle_size, spec.shuffle_seed, Scramble(spec.shuffle_seed)) {}
+        made_(spec.shuffle_size, spec.shuffle_seed, Scramble(spec.shuffle_seed)),
+        in_lane_(spec.feed->supply().lane() != nullptr) {}
 
   ~BatcherIterator() override {
     batches_.reset();
@@ -95,11 +97,25 @@ class BatcherIterator final : public StageIterator {
         if (!spec_.feed->supply().stopping()) spec_.feed->supply().Fail(opened);
       }
     }
-    Batch batch = made_.Take();
+    Batch batch =
+        in_lane_ ? made_.TakeLeast(std::bind_front(&BatcherIterator::RankOf, this)) : made_.Take();
     *element = std::move(batch.tensors);
     if (spec_.gives_keys) element->emplace_back(batch.group.key);
     spec_.labels->Push(std::move(batch.group));
     return absl::OkStatus();
+  }
+
+  // A lane that is begun again has the same batches in its buffer, but not the same draws behind
+  // it. So there, each batch is put off by a distance that follows from its own records.
+  std::pair<int64_t, int64_t> RankOf(const Batch& batch) const {
+    const Label& label = batch.group.label;
+    if (label.empty()) return {};
+    uint64_t records = 0;
+    for (const RecordRun& run : label) records += run.count;
+    const RecordRun& last = label.back();
+    const uint64_t delay = Mix(spec_.shuffle_seed, last.first, last.checksum) %
+                           (std::min<uint64_t>(spec_.shuffle_size, INT32_MAX) * records);
+    return {last.unit, last.end() + delay};
   }
 
   // An error takes the place of an element.
@@ -169,6 +185,7 @@ class BatcherIterator final : public StageIterator {
   // Null from a break until the batches before it have all been given.
   IteratorPointer batches_;
   ShuffleBuffer<Batch> made_;
+  const bool in_lane_;
   Label leftovers_;
 };
 
@@ -184,16 +201,22 @@ class IgnoreErrorsIterator final : public UnaryIterator {
  private:
   absl::Status GetNextInternal(tf::data::IteratorContext* context, Tensors* element,
                                bool* ended) override {
+    // In a lane these count as part of the next element, so that they have a place in the order.
+    Label dropped;
     while (true) {
       absl::Status status = OriginalError(Pull(context, element, ended));
-      if (status.ok() && *ended) return status;
+      if (status.ok() && *ended) break;
       Group group = before_->Pop();
+      Append(dropped, group.label);
       if (status.ok() || IsPassing(status)) {
+        group.label = std::move(dropped);
         if (after_ != nullptr) after_->Push(std::move(group));
         return status;
       }
-      if (!group.label.empty()) supply_->Drop(group.label);
+      if (supply_->lane() == nullptr && !dropped.empty()) supply_->Drop(std::exchange(dropped, {}));
     }
+    if (!dropped.empty()) supply_->Drop(dropped);
+    return absl::OkStatus();
   }
 
   const std::shared_ptr<LabelQueue> before_;

@@ -4,7 +4,7 @@
 #include <string_view>
 
 // Hashes that are the same in every process, from which all seeds are derived.
-namespace feedline::tf_units {
+namespace feedline {
 
 // SplitMix64's step, which is a bijection.
 constexpr uint64_t Scramble(uint64_t value) {
@@ -27,4 +27,4 @@ constexpr uint64_t MixText(std::string_view text) {
   return mixed;
 }
 
-}  // namespace feedline::tf_units
+}  // namespace feedline

@@ -7,15 +7,19 @@
 #include <string>
 #include <utility>
 
-#include "simulation/units/unit_task.h"
+#include "services/worker/task/task_lifecycle.h"
+#include "simulation/units/simulated_network.h"
 
 namespace feedline::simulation {
 
 // One run of a worker process: its table of tasks, its heartbeats and its drain. It must outlast
 // the history.
-class SimulatedUnitWorker {
+template <typename Task>
+class SimulatedTaskWorker {
  public:
-  SimulatedUnitWorker(const UnitScene& scene, std::string address, int64_t uid)
+  using Scene = Task::Scene;
+
+  SimulatedTaskWorker(const Scene& scene, std::string address, int64_t uid)
       : scene_(scene),
         address_(std::move(address)),
         uid_(uid),
@@ -140,13 +144,13 @@ class SimulatedUnitWorker {
     entry.mapped()->Cancel();
   }
 
-  const UnitScene scene_;
+  const Scene scene_;
   const std::string address_;
   const int64_t uid_;
   const absl::Duration interval_ = absl::Milliseconds(800 + scene_.world.Below(1500));
   SimulatedPort port_;
-  std::deque<SimulatedUnitTask> all_tasks_;
-  std::map<int64_t, SimulatedUnitTask*> tasks_;
+  std::deque<Task> all_tasks_;
+  std::map<int64_t, Task*> tasks_;
   std::set<int64_t> completed_;
   bool draining_ = false;
 };

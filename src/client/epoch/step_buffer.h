@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "client/delivery/inbox.h"
+#include "units/lanes/sequence.h"
+
+namespace feedline {
+
+// Holds a rank's elements from the time that they have a step until the trainer takes them. They
+// arrive in any order, and enter the inbox in that of their steps. Used only on the client's loop.
+class StepBuffer {
+ public:
+  // `on_taken` is as for Inbox::LinkQueue.
+  StepBuffer(Inbox& inbox, std::function<void(bool)> on_taken)
+      : inbox_(inbox), queue_(std::make_shared<Inbox::LinkQueue>(std::move(on_taken))) {}
+
+  // These two include what is in the inbox, as of the last CountSteps.
+  size_t bytes() const { return bytes_; }
+  size_t size() const { return slots_.size(); }
+
+  // The first share that has not entered the inbox, or null.
+  const Sequence::Share* next() const {
+    return released_ < slots_.size() ? &slots_[released_].share : nullptr;
+  }
+  bool has_next_element() const {
+    return next() != nullptr && slots_[released_].element.has_value();
+  }
+
+  void Expect(const Sequence::Share& share) {
+    slots_.push_back({share});
+    bytes_ += share.bytes;
+  }
+
+  void Withdraw(int64_t first_step) {
+    for (; !slots_.empty() && slots_.back().share.step >= first_step; slots_.pop_back())
+      bytes_ -= slots_.back().share.bytes;
+  }
+
+  // For a step that is expected.
+  void Fill(int64_t step, ReceivedElement element) {
+    const auto step_of = [](const Slot& slot) { return slot.share.step; };
+    std::ranges::lower_bound(slots_, step, {}, step_of)->element = std::move(element);
+  }
+
+  // Moves what it can into the inbox.
+  void Release(int64_t sure_steps) {
+    std::vector<ReceivedElement> elements;
+    while (has_next_element() && next()->step < sure_steps)
+      elements.push_back(*std::move(slots_[released_++].element));
+    inbox_.Push(queue_, std::move(elements));
+  }
+
+  // Returns how many steps the trainer has taken.
+  int64_t CountSteps() {
+    for (const int64_t taken = inbox_.Report(*queue_, bytes_ / 4); counted_ < taken; ++counted_) {
+      steps_ = slots_.front().share.step + 1;
+      bytes_ -= slots_.front().share.bytes;
+      slots_.pop_front();
+      --released_;
+    }
+    return steps_;
+  }
+
+ private:
+  struct Slot {
+    Sequence::Share share;
+    std::optional<ReceivedElement> element;
+  };
+
+  Inbox& inbox_;
+  const std::shared_ptr<Inbox::LinkQueue> queue_;
+  std::deque<Slot> slots_;
+  // How many of those are in the inbox.
+  size_t released_ = 0;
+  size_t bytes_ = 0;
+  int64_t counted_ = 0;
+  int64_t steps_ = 0;
+};
+
+}  // namespace feedline
