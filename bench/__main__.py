@@ -13,6 +13,7 @@ from bench import (
     reactor_cases,
     script_runs,
     snapshot_cases,
+    training_cases,
     unit_cases,
     worker_scale,
 )
@@ -21,7 +22,7 @@ from bench.shared import Bench
 
 SCALE = worker_scale.CASES | dispatcher_scale.CASES | script_runs.CASES
 CASES = cases.CASES | client_cases.CASES | unit_cases.CASES | snapshot_cases.CASES
-CASES |= reactor_cases.CASES | SCALE
+CASES |= training_cases.CASES | reactor_cases.CASES | SCALE
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import psutil
 import tensorflow as tf
 
-from bench import client_orders, unit_orders
+from bench import client_orders, training_orders, unit_orders
 from bench.workloads import WARMUP_SECONDS, WORKLOADS, timed_epoch
 
 
@@ -85,6 +85,7 @@ ORDERS: dict[str, Callable[..., dict[str, float]]] = {
     "pause": pause,
     "end_epoch": end_epoch,
     **client_orders.ORDERS,
+    **training_orders.ORDERS,
     **unit_orders.ORDERS,
 }
 

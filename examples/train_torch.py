@@ -4,7 +4,6 @@ Run register_digits.py first.
 """
 
 import sys
-from contextlib import nullcontext
 
 import feedline.torch
 import torch
@@ -20,17 +19,15 @@ if distributed.is_torchelastic_launched():
     parallel = DistributedDataParallel(network)
 optimizer = torch.optim.Adam(network.parameters(), 0.01)
 
-# The ranks divide each epoch among them, with no sampler.
+# The ranks divide each epoch among them, with no sampler, and all take the same number of steps.
 loader = DataLoader(feedline.torch.Dataset(service, "digits-train"), batch_size=None)
 for epoch in range(8):
     batches = 0
-    # One rank may get more batches than another.
-    with parallel.join() if parallel else nullcontext():
-        for pixels, labels in loader:
-            optimizer.zero_grad()
-            nn.functional.cross_entropy((parallel or network)(pixels), labels).backward()  # type: ignore[no-untyped-call]
-            optimizer.step()
-            batches += 1
+    for pixels, labels in loader:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy((parallel or network)(pixels), labels).backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+        batches += 1
     print(f"Epoch {epoch + 1}: {batches} batches")
 
 test = feedline.read(service, "digits-test")

@@ -190,11 +190,14 @@ class Dataset(IterableDataset[Any]):
         """None in a loader's worker that leaves the reading to the first."""
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        # Workers run ahead of one another, so only the state of a single one can be exact.
-        if self._stateful and worker > 0:
-            return None
+        request = self._with_ranks()
+        # Workers run ahead of one another, so only a single one can keep steps, an order or a state.
+        if request.world_size > 1 or request.ordered or self._stateful:
+            if worker > 0:
+                return None
+        elif workers > 1 and request.world_size == 1:
+            request = request._replace(world_size=0, job_name=self._own_job_name)
         notes = self._epochs.notes
-        request = self._with_ranks(worker, 1 if self._stateful else workers)
         if notes[RESUMED_EPOCH]:
             request = request._replace(state=self._loaded_state())
             notes[FIRST] = notes[RESUMED_EPOCH] - 1 - passes
@@ -212,31 +215,20 @@ class Dataset(IterableDataset[Any]):
         notes[ANSWERED] = 1
         return reader
 
-    def _with_ranks(self, worker: int, workers: int) -> Request:
-        """Each of a loader's workers reads as a rank of its own."""
+    def _with_ranks(self) -> Request:
         request = self._request
-        rank, ranks = request.rank, request.world_size
-        shares_name = self._named or self._has_met_group or self._maker != self._service.trainer
-        if ranks > 1 and not shares_name:
-            raise InvalidArgumentError(
-                f"world_size is {ranks}, and there is no process group, so give all ranks the same "
-                "job_name."
-            )
+        is_shared = self._named or self._maker != self._service.trainer
         if self._dispatched:
-            rank, ranks = 0, 0 if self._named else 1
-        elif not ranks and self._may_have_ranks():
-            rank, ranks = self._place_in_group
-            request = request._replace(ranks_are_implied=ranks > 1)
-            if ranks == 1 and (self._named or self._maker != self._service.trainer):
-                ranks = 0
-        if ranks != 1 or workers == 1:
-            return request._replace(rank=worker * ranks + rank, world_size=workers * ranks)
-        # One trainer needs no equal shares, and its workers need a job that is theirs alone.
-        request = request._replace(job_name=self._own_job_name)
-        if not request.ordered:
-            return request._replace(rank=0, world_size=0)
-        keep = _request.REMAINDERS.index("keep")
-        return request._replace(rank=worker, world_size=workers, remainder=keep)
+            return request._replace(rank=0, world_size=int(not self._named))
+        if request.world_size > 1 and not is_shared and not self._has_met_group:
+            raise InvalidArgumentError(
+                f"world_size is {request.world_size}, and there is no process group, so give all "
+                "ranks the same job_name."
+            )
+        rank, ranks = self._place_in_group
+        if request.world_size or not self._may_have_ranks() or (ranks == 1 and is_shared):
+            return request
+        return request._replace(rank=rank, world_size=ranks, ranks_are_implied=ranks > 1)
 
     def _may_have_ranks(self) -> bool:
         request = self._request

@@ -2,3 +2,4 @@
 
 # A prime, so that an epoch has one short batch.
 BATCH = 31
+DATASET_ID = "chaos"

@@ -18,6 +18,8 @@ from functools import partial
 from pathlib import Path
 
 from chaos import BATCH
+from chaos.accounts import Epoch
+from chaos.ranks import Ranks
 from chaos.victim import Victim
 from harness.cluster import DIE_WITH_PARENT, PRIVATE_NETWORKS, Role, Setting, command_for
 from harness.hosts import Host, network, why_no_hosts
@@ -26,7 +28,6 @@ WORKER_FAULTS = ("kill", "drain", "freeze", "cut off", "cut off from the dispatc
 DISPATCHER_FAULTS = ("kill", "kill", "freeze", "cut off")
 # An epoch takes about ten seconds.
 LONGEST_EPOCH_SECONDS = 300
-Epoch = dict[str, int]
 
 
 def command_on(host: Host | None, role: Role, settings: dict[str, Setting], port: int) -> list[str]:
@@ -117,7 +118,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("./run chaos", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="how long faults go on [20]")
     parser.add_argument("--records", type=int, default=24_000, help="in each epoch [24000]")
-    parser.add_argument("--reader", choices=["stock", "feedline"], default="stock", help="[stock]")
+    parser.add_argument("--reader", choices=["stock", "feedline", "ranks"], default="stock", help="ranks are killed and resumed too [stock]")
     parser.add_argument("--seed", default="1", help="chooses the faults [1]")
     parser.add_argument("--logs", type=Path, help="a folder to leave the servers' logs in")
     arguments = parser.parse_args()
@@ -156,6 +157,15 @@ def main() -> None:
             for i, host in enumerate(hosts[2:])
         ]
         finished = start_trainer(stack, hosts[1], address, arguments.records, arguments.reader)
+        ranks = None
+        if arguments.reader == "ranks":
+            # That trainer ends once it has registered the dataset.
+            finished.get()
+            launcher = [*DIE_WITH_PARENT, *(hosts[1].launcher if hosts[1] else [])]
+            ranks = Ranks(launcher, address, arguments.records, arguments.seed)
+            ranks.start()
+            stack.callback(ranks.dismiss)
+            finished = ranks.epochs
 
         epochs: list[Epoch] = []
         memory: dict[str, list[float]] = {
@@ -190,6 +200,9 @@ def main() -> None:
         for victim in (dispatcher, *workers):
             victim.calm.set()
         problems += report(epochs, dispatcher, workers)
+        if ranks:
+            runs = ", ".join(f"{runs} of {count}" for count, runs in sorted(ranks.runs.items()))
+            print(f"Runs of ranks: {runs}\nLargest state: {ranks.largest_state:,} bytes")
         for name, samples in memory.items():
             print(f"{name}: {growth(samples)}")
         if arguments.logs:

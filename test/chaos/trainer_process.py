@@ -1,6 +1,7 @@
 """A TensorFlow trainer that writes long files, and prints what it misses or gets twice of them.
 
 Usage: python -m chaos.trainer_process SERVICE FOLDER RECORDS READER
+With the reader "ranks", it only registers the dataset for those.
 """
 
 import json
@@ -11,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.experimental.ops import testing
 
-from chaos import BATCH
+from chaos import BATCH, DATASET_ID
+from chaos.accounts import account_for, numbers_in
 
 FILES = 12
 
@@ -29,7 +31,6 @@ def parse(record: tf.Tensor) -> tf.Tensor:
 
 def main() -> None:
     service, folder, records = sys.argv[1], sys.argv[2], int(sys.argv[3])
-    api = feedline if sys.argv[4] == "feedline" else tf.data.experimental.service
     write_files(folder, records)
     dataset = (
         tf.data.Dataset.list_files(f"{folder}/*.tfrecord")
@@ -38,22 +39,15 @@ def main() -> None:
         .map(parse, tf.data.AUTOTUNE)
         .apply(testing.sleep(1000))
         .batch(BATCH)
-        .apply(api.distribute("distributed_epoch", service, job_name="chaos"))
-        .map(lambda rows: tf.where(tf.reduce_all(rows == rows[:, :1], axis=1), rows[:, 0], -1))
     )
+    if sys.argv[4] == "ranks":
+        feedline.register_dataset(service, dataset, dataset_id=DATASET_ID)
+        return
+    api = feedline if sys.argv[4] == "feedline" else tf.data.experimental.service
+    dataset = dataset.apply(api.distribute("distributed_epoch", service, job_name="chaos"))
     while True:
-        batches = list(dataset.as_numpy_iterator())
-        numbers = np.concatenate([np.empty(0, np.int64), *batches])
-        # This refuses the -1 of a corrupt record.
-        times = np.bincount(numbers, minlength=records)
-        short = {frozenset(batch.tolist()) for batch in batches if len(batch) < BATCH}
-        outcome = {
-            "delivered": len(numbers),
-            "lost": int(np.sum(times == 0)),
-            "repeated": int(np.sum(np.maximum(times - 1, 0))),
-            "short": len(short),
-        }
-        print(json.dumps(outcome), flush=True)
+        batches = [numbers_in(rows) for rows in dataset.as_numpy_iterator()]
+        print(json.dumps(account_for(batches, records)), flush=True)
 
 
 if __name__ == "__main__":

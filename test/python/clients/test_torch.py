@@ -78,10 +78,9 @@ def test_ranks_and_their_workers_divide_each_epoch(source, tmp_path):
             model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
             epochs = [[], [], [], []]
             for seen, dataset in zip(epochs, [own, inherited] * 2):
-                with model.join():
-                    for element in DataLoader(dataset, None, num_workers=2 * rank):
-                        model(element["half"].float()).backward()
-                        seen.append(int(element["n"]))
+                for element in DataLoader(dataset, None, num_workers=2 * rank):
+                    model(element["half"].float()).backward()
+                    seen.append(int(element["n"]))
             with open(f"{folder}/{rank}", "w") as result:
                 json.dump(epochs, result)
             torch.distributed.destroy_process_group()
@@ -93,6 +92,68 @@ def test_ranks_and_their_workers_divide_each_epoch(source, tmp_path):
     ranks = [json.loads((tmp_path / rank).read_text()) for rank in "01"]
     for first, second in zip(*ranks, strict=True):
         assert sorted(first + second) == [*range(COUNT)]
+        assert len(first) == len(second)
+
+
+def test_ranks_share_first_come_where_the_servers_are_tensorflows(stock, tmp_path):
+    script = """
+        import multiprocessing, os, sys, torch, feedline
+
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
+        def train(rank):
+            store = f"file://{sys.argv[3]}/store"
+            torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+            count = torch.tensor(sum(1 for _ in feedline.torch.Dataset(*sys.argv[1:3])))
+            torch.distributed.all_reduce(count)
+            print(int(count))
+            os._exit(0)
+
+        for rank in range(2):
+            multiprocessing.get_context("fork").Process(target=train, args=[rank]).start()
+    """
+    dataset_id = feedline.register_dataset(stock.service, tf.data.Dataset.range(COUNT))
+    output = run_script(script, stock.service, dataset_id.numpy().decode(), tmp_path)
+    assert re.findall(str(COUNT), output) == [str(COUNT)] * 2
+
+
+def test_dataset_resumes_its_pass_and_counts_on(source):
+    script = """
+        import itertools, json, sys, feedline
+        from torch.utils.data import DataLoader
+
+        def new(state=None, **options):
+            dataset = feedline.torch.Dataset(*sys.argv[1:], **options)
+            if state:
+                dataset.load_state_dict(json.loads(json.dumps(state)))
+            return dataset
+
+        def numbers(dataset, most=None, **options):
+            loader = DataLoader(dataset, None, **options)
+            return [int(element["n"]) for element in itertools.islice(loader, most)]
+
+        first = new()
+        first.set_epoch(3)
+        seen = numbers(first, 100)
+        second = new(first.state_dict())
+        second.set_epoch(0)
+        seen += numbers(second, 100)
+        third = new(second.state_dict())
+        print(sorted(seen + numbers(third, num_workers=2)) == sorted(numbers(third)))
+        print(third.state_dict()["epoch"], len(numbers(new(third.state_dict()))))
+        numbers(third, 1, num_workers=1)
+        for refused in (third.state_dict, lambda: iter(new(rank=0, world_size=2))):
+            try:
+                refused()
+            except feedline.Error as error:
+                print(error.code)
+    """
+    assert run_script(script, *source).splitlines() == [
+        "True",
+        f"5 {COUNT}",
+        "FAILED_PRECONDITION",
+        "INVALID_ARGUMENT",
+    ]
 
 
 def test_restarted_ranks_and_a_launchers_dataset_get_whole_epochs(source, tmp_path):

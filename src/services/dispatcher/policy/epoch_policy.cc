@@ -12,9 +12,15 @@ namespace feedline {
 namespace {
 
 template <typename Sharding>
+std::unique_ptr<EpochPolicy> MakePlain(EpochView& epoch, const WorkerTable& workers,
+                                       StateContext& context) {
+  return std::make_unique<Sharding>(epoch, workers, context);
+}
+
+template <typename Sharding>
 std::unique_ptr<EpochPolicy> MakePolicy(EpochView& epoch, const WorkerTable& workers,
                                         StateContext& context) {
-  if (!epoch.job->coordinated()) return std::make_unique<Sharding>(epoch, workers, context);
+  if (!epoch.job->coordinated()) return MakePlain<Sharding>(epoch, workers, context);
   return std::make_unique<CoordinatedReads<Sharding>>(epoch, workers, context);
 }
 
@@ -24,7 +30,7 @@ constexpr EpochKind kKind = {Sharding::CheckWorkers, MakePolicy<Sharding>};
 }  // namespace
 
 EpochKind EpochKind::Of(const Job& job, const stored::Epoch& epoch) {
-  if (UsesLanes(epoch.units().reading())) return kKind<LaneSharding>;
+  if (UsesLanes(epoch.units().reading())) return {LaneSharding::CheckWorkers, MakePlain<LaneSharding>};
   if (epoch.units().has_plan()) return kKind<UnitSharding>;
   if (job.sharding() == wire::ProcessingModeDef::OFF) return kKind<NoSharding>;
   if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<SplitSharding>;
