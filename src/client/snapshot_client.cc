@@ -59,7 +59,7 @@ class GrpcSnapshotClient final : public SnapshotClient {
  private:
   // Feedline's dispatcher judges this for itself, and TensorFlow's would save the wrong records.
   absl::Status CheckSplitsAreSafe(const Order& order, const std::stop_token& cancel) {
-    const absl::Status asked = Describe(order.path, cancel).status();
+    absl::Status asked = Describe(order.path, cancel).status();
     if (IsRetryable(asked)) return asked;
     wire::GraphDef graph;
     if (!absl::IsUnimplemented(asked) || !graph.ParseFromString(order.graph))

@@ -140,7 +140,7 @@ class RecordStream {
     constexpr double kFastestGrowth = 16;
     constexpr double kMostPositions = 1e9;
     const Unit& unit = reader.unit();
-    if (unit.skip.empty()) {
+    if (unit.skip.empty() && !reader.was_cut_short()) {
       const auto positions = static_cast<double>(unit.end - unit.begin);
       const auto scaled = [&](double factor) {
         return static_cast<int64_t>(std::clamp(

@@ -77,6 +77,11 @@ std::optional<Unit> UnitDealer::Deal(const wire::UnitReport::Wish& wish, int64_t
   const int64_t size = DivideRoundingUp(ChooseSize(input, wish, sharers), step) * step;
   const int64_t begin = place.next();
   place.set_next(begin + std::min(size, left));
+  // The source will probably end where it did before, and then later units would all be empty.
+  if (place.size() == kUnknownSize && place.has_last_size() && place.next() >= place.last_size()) {
+    place.set_next(begin + std::min(kRestOfASource, left));
+    place.set_size(place.next());
+  }
   return Unit{.lap = lap(), .input = input, .begin = begin, .end = place.next()};
 }
 
@@ -109,6 +114,7 @@ void UnitDealer::OnFinished(const Unit& unit, const wire::UnitReport::Summary& s
   stored::UnitCursor::Input& place = *cursor_.mutable_inputs(static_cast<int>(unit.input));
   if (summary.records() > 0) place.set_had_record(true);
   place.set_tally(place.tally() + std::min(summary.tally(), INT64_MAX - place.tally()));
+  if (summary.has_source_size()) place.set_last_size(summary.source_size());
   if (summary.has_source_size() && unit.lap == lap() && place.size() < 0)
     place.set_size(summary.source_size());
 }

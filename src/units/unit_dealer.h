@@ -9,6 +9,9 @@
 
 namespace feedline {
 
+// A source of unknown size ends somewhere in a unit of this many positions.
+inline constexpr int64_t kRestOfASource = int64_t{1} << 40U;
+
 // Cuts an epoch's sources into units that have never been dealt. Its whole state is `cursor`, and
 // both that and `plan` must outlive it.
 class UnitDealer {

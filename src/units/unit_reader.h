@@ -55,6 +55,8 @@ class UnitReader {
 
   const Unit& unit() const { return unit_; }
   int64_t records_read() const { return offset_; }
+  // The source ended before the unit did.
+  bool was_cut_short() const { return was_cut_short_; }
   // The epoch has failed, and the supply knows why.
   bool failed() const { return failed_; }
 
@@ -142,6 +144,7 @@ class UnitReader {
   void Close() {
     UnitSummary summary{.unit = unit_.id, .records = offset_, .checksum = checksum_};
     bodies_.Close(unit_.input, summary);
+    was_cut_short_ = summary.source_size.has_value();
     supply_.Finish(summary);
   }
 
@@ -150,6 +153,7 @@ class UnitReader {
   UnitSupply& supply_;
   bool open_ = false;
   bool ended_ = false;
+  bool was_cut_short_ = false;
   bool failed_ = false;
   bool verified_ = unit_.skip.empty();
   // Since the last record that was given.

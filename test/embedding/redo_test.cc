@@ -118,7 +118,7 @@ TEST_F(RedoTest, ARepeatingDatasetLosesNothingInADrain) {
   const auto draining = AddWorker(Fault::kNoSplits);
   Begin(/*repeats=*/true);
   const auto other = AddWorker(Fault::kNoSplits);
-  const auto drained = std::async(std::launch::async, [&] { draining->Drain(); });
+  [[maybe_unused]] const auto drained = std::async(std::launch::async, [&] { draining->Drain(); });
   EXPECT_EQ(Must(ReadAll()), NumbersBelow(kCount));
 }
 

@@ -55,7 +55,8 @@ def test_stock_worker_carries_on_if_allowed_and_what_it_may_have_missed_is_count
         seen = read_through_restarts(cluster, Dataset.range(SIZE))
         assert set(seen.values()) == {1}
         assert len(seen) >= SIZE - 2
-        assert "up to 2 splits lost in all" in cluster.dispatcher.log()
+        counted = re.search(r"up to (\d+) splits lost in all", cluster.dispatcher.log())
+        assert SIZE - len(seen) <= int(counted[1]) < SIZE
 
 
 def test_without_a_journal_the_trainer_is_told_and_workers_rejoin():

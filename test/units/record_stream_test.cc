@@ -1,5 +1,6 @@
 #include "units/record_stream.h"
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <vector>
@@ -161,8 +162,8 @@ TEST_F(RecordStreamTest, AWishSaysWhetherTheRecordsSinceTheLastBreakFillWholeBat
   answers_.push_back({UnitAnswer::Kind::kFlush});
   EXPECT_EQ(Read(stream), UpTo(5));
   EXPECT_THAT(Read(stream), IsEmpty());
-  std::vector<bool> holds;
-  for (const UnitWish& wish : wishes_) holds.push_back(wish.holds_remainder);
+  std::vector<bool> holds(wishes_.size());
+  std::ranges::transform(wishes_, holds.begin(), &UnitWish::holds_remainder);
   EXPECT_THAT(holds, ElementsAre(false, true, false, true, false));
 }
 

@@ -16,8 +16,8 @@ class StockTrainersTest : public testing::Test {
  protected:
   // Takes that many elements of the first task, and never asks for another.
   void TakeSome(int count) {
-    reader_.emplace(cluster_.Poll(client_).task_info(0));
-    for (int i = 0; i < count; ++i) seen_.push_back(Await(reader_->StartRead()));
+    auto& reader = reader_.emplace(cluster_.Poll(client_).task_info(0));
+    for (int i = 0; i < count; ++i) seen_.push_back(Await(reader.StartRead()));
   }
 
   int64_t Await(std::future<absl::StatusOr<wire::GetElementResponse>> read) {

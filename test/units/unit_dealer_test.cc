@@ -48,6 +48,20 @@ TEST(UnitDealerTest, WithLapsForAllAWorkerMayHaveAWholeLap) {
   EXPECT_THAT(DealtSizes(plan, 4, 1), ElementsAre(3, 3, 3, 1));
 }
 
+TEST(UnitDealerTest, NoUnitBeginsWhereASourceOfUnknownSizeHadEndedInTheLastLap) {
+  const wire::UnitPlan plan = ToWire(UnitPlan{.inputs = {{}}, .laps = 2});
+  stored::UnitCursor cursor;
+  UnitDealer dealer(plan, cursor);
+  wire::UnitReport::Wish wish;
+  wish.set_positions(4);
+  dealer.OnFinished(dealer.Deal(wish, 1).value_or(Unit()), ToWire(UnitSummary{.source_size = 6}));
+  ASSERT_TRUE(dealer.Deal(wish, 1).has_value());
+  dealer.BeginNextLap();
+  EXPECT_EQ(dealer.Deal(wish, 1).value_or(Unit()).end, 4);
+  EXPECT_EQ(dealer.Deal(wish, 1).value_or(Unit()).end, 4 + kRestOfASource);
+  EXPECT_TRUE(dealer.done());
+}
+
 TEST(UnitDealerTest, AllButTheLastUnitFillWholeSteps) {
   EXPECT_THAT(DealtSizes({.inputs = {{.size = 43, .step = 8}}}, 1, 10), ElementsAre(16, 16, 8, 3));
 }

@@ -72,7 +72,7 @@ EpochSession::EpochSession(const ReaderContext& context)
 }
 
 template <typename Request, typename Response, typename Then>
-void EpochSession::Ask(Method<Request, Response> method, const Request& request, Then then) {
+void EpochSession::Ask(Method<Request, Response> method, const Request& request, const Then& then) {
   if (leaving_) return;
   scope_.Send(context_.runtime.dispatcher(), method, request, context_.runtime.Persistently(),
               [this, then](const absl::StatusOr<Response>& response) {

@@ -28,7 +28,7 @@ class EpochSession {
  private:
   // Sends until the dispatcher answers. An error ends the session.
   template <typename Request, typename Response, typename Then>
-  void Ask(Method<Request, Response> method, const Request& request, Then then);
+  void Ask(Method<Request, Response> method, const Request& request, const Then& then);
 
   void CheckDataset();
   void CheckSplitsAreSafe(const wire::DatasetId& dataset);

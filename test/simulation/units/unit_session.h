@@ -75,7 +75,7 @@ class SimulatedSession {
   void Beat() {
     if (!open_) return;
     wire::ClientHeartbeatRequest request;
-    request.set_iteration_client_id(*client_id_);
+    request.set_iteration_client_id(client_id_.value_or(0));
     reader_->tasks().Describe(request);
     scene_.network.CallUntilAnswered(
         machine_,

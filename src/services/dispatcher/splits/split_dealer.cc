@@ -24,7 +24,7 @@ void SplitDealer::Save(stored::Source& saved) const {
 }
 
 std::optional<absl::StatusOr<std::optional<Split>>> SplitDealer::Take(int64_t pass) {
-  const absl::StatusOr<std::optional<Split>> end_of_pass = std::optional<Split>();
+  absl::StatusOr<std::optional<Split>> end_of_pass = std::optional<Split>();
   if (pass < pass_) return end_of_pass;
   // A pipeline with several sources may start one over before it has run out.
   if (pass > pass_) BeginPass(pass);
