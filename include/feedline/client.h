@@ -83,6 +83,8 @@ struct ReadOptions {
 absl::StatusOr<int64_t> EpochOfState(std::string_view state);
 // The state of a reader that has taken nothing of that epoch. It fits any dataset.
 std::string StateAtStartOf(int64_t epoch);
+// The format version of the states that this release writes. It opens all earlier ones too.
+int64_t StateVersion();
 
 // The values of a string or variant tensor, in row-major order. They point into its data, which
 // this makes one block. Malformed bytes are DATA_LOSS.

@@ -157,6 +157,8 @@ absl::StatusOr<std::unique_ptr<Reader>> NewReader(std::shared_ptr<ClientRuntime>
                                        std::move(start));
 }
 
+int64_t StateVersion() { return kReaderStateVersion; }
+
 std::string StateAtStartOf(int64_t epoch) {
   stored::ReaderState state;
   state.set_epoch(epoch);

@@ -14,7 +14,6 @@
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/interrupt_watch.h"
-#include "units/reader_state.h"
 
 namespace feedline::python {
 namespace {
@@ -202,7 +201,7 @@ void BindClient(nb::module_& module) {
   module.attr("TEMPORARY_JOB_PREFIX") = std::string(kTemporaryJobPrefix);
   module.def("element_spec_as_json",
              [](const nb::bytes& spec) { return OrRaise(ElementSpecAsJson(Text(spec))); });
-  module.attr("STATE_VERSION") = kReaderStateVersion;
+  module.attr("STATE_VERSION") = StateVersion();
   module.def("epoch_of_state",
              [](const nb::bytes& state) { return OrRaise(EpochOfState(Text(state))); });
   module.def("state_at_start_of", [](int64_t epoch) { return Bytes(StateAtStartOf(epoch)); });

@@ -84,8 +84,6 @@ bool UnitLedger::OnRestored() {
 }
 
 void UnitLedger::Resume(const TakenRecords& taken) {
-  // A source of unknown size ends somewhere in a unit this long.
-  constexpr int64_t kRestOfASource = int64_t{1} << 40U;
   totals_changed_ = true;
   totals_.set_any_delivered(taken.any_delivered());
   const int64_t last_lap = taken.complete() ? 0 : taken.last_begun_lap();

@@ -29,6 +29,9 @@ inline int64_t EvenShare(int64_t positions, int64_t sharers, int64_t least) {
 // The error that assert_cardinality gives locally. `counted` is over all the laps.
 absl::Status CheckTally(int64_t expected, int64_t counted, int64_t laps);
 
+// A source of unknown size ends somewhere in a unit of this many positions.
+inline constexpr int64_t kRestOfASource = int64_t{1} << 40U;
+
 // Cuts an epoch's sources into units that have never been dealt. Its whole state is `cursor`, and
 // both that and `plan` must outlive it.
 class UnitDealer {

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 from harness.cluster import Cluster
-from harness.ports import free_port
+from harness.ports import reserve_port
 
 SIZE = 203
 EVERY_NUMBER = list(range(SIZE))
@@ -45,7 +45,7 @@ def launch(service, tmp_path, monkeypatch):
     def run(script, *arguments, ranks=2, restarts=0):
         (tmp_path / "train.py").write_text(PREAMBLE + textwrap.dedent(script))
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--max-restarts={restarts}"]
-        torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={reserve_port()}"]
         command = [sys.executable, *(torchrun if ranks > 1 else []), tmp_path / "train.py"]
         subprocess.run([*command, service, tmp_path, *arguments], check=True, cwd=tmp_path)
         return [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
@@ -205,7 +205,7 @@ def test_multi_worker_mirrored_strategy_takes_equal_steps(service, tmp_path):
         dataset = strategy.distribute_datasets_from_function(share)
         report([[[batch.numpy().tolist(), int(total(batch))] for batch in dataset] for _ in range(2)])
     """
-    cluster = {"worker": [f"localhost:{free_port()}" for _ in range(2)]}
+    cluster = {"worker": [f"localhost:{reserve_port()}" for _ in range(2)]}
     ranks = [
         subprocess.Popen(
             [sys.executable, "-c", PREAMBLE + textwrap.dedent(script), service, tmp_path, str(SIZE)],

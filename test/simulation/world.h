@@ -22,6 +22,7 @@ class World {
   absl::Time now() const { return now_; }
   int Below(int limit) { return static_cast<int>(random_() % limit); }
   bool OneIn(int odds) { return Below(odds) == 0; }
+  absl::Duration UpTo(int most_ms) { return absl::Milliseconds(Below(most_ms)); }
 
   void After(absl::Duration delay, Event event) { events_.emplace(now_ + delay, std::move(event)); }
 

@@ -43,7 +43,7 @@ class LaneHistory {
     training_.emplace(scene_, options_, job_id, most_steps_);
     world_.storm = true;
     StrikeSoon(world_.OneIn(2) ? 200 : 1000);
-    RunUntil([this, end = world_.now() + UpTo(4000)] { return world_.now() >= end; });
+    RunUntil([this, end = world_.now() + world_.UpTo(4000)] { return world_.now() >= end; });
     world_.storm = false;
     world_.Every(absl::Seconds(1), [this] {
       workers_.Revive(1);
@@ -62,8 +62,6 @@ class LaneHistory {
 
  private:
   static constexpr int kMostRanks = 4;
-
-  absl::Duration UpTo(int most_ms) { return absl::Milliseconds(world_.Below(most_ms)); }
 
   int64_t ChooseRanks(bool ordered) {
     return ordered ? 1 + world_.Below(kMostRanks) : 2 + world_.Below(kMostRanks - 1);
@@ -104,13 +102,13 @@ class LaneHistory {
   }
 
   void StrikeSoon(int most_ms) {
-    world_.After(UpTo(most_ms), [this, most_ms] {
+    world_.After(world_.UpTo(most_ms), [this, most_ms] {
       if (!world_.storm) return;
       // Most outages are short, and the others outlast anybody's patience.
-      const absl::Time until = world_.now() + UpTo(world_.OneIn(3) ? 30'000 : 2000);
+      const absl::Time until = world_.now() + world_.UpTo(world_.OneIn(3) ? 30'000 : 2000);
       if (const int kind = world_.Below(12); kind == 0) {
         world_.Note("the dispatcher crashes");
-        dispatcher_.Crash(UpTo(2000));
+        dispatcher_.Crash(world_.UpTo(2000));
       } else if (kind < 7) {
         workers_.Strike(world_.Below(slots_), until);
       } else if (kind < 10) {

@@ -75,7 +75,6 @@ class StreamHistory {
     SimulatedConnection connection;
   };
 
-  absl::Duration UpTo(int most_ms) { return absl::Milliseconds(world_.Below(most_ms)); }
   static std::string Address(int slot) { return absl::StrCat("127.0.0.1:", slot + 1); }
 
   void StartWorker(int slot) {
@@ -94,7 +93,7 @@ class StreamHistory {
       while (Address(slot) != address) ++slot;
       const SimulatedConnection connection(world_);
       if (world_.now() < trainer.cut_off_until) {
-        connection.Break(UpTo(100), {});
+        connection.Break(world_.UpTo(100), {});
       } else {
         if (!world_.storm && reader == trainer.reader && HasUsedForfeited(reader, *workers_[slot]))
           owed_errors_.try_emplace(reader, world_.now());
@@ -191,11 +190,11 @@ class StreamHistory {
         CloseReader(trainer);
         break;
       case 2:
-        CutOff(trainer, UpTo(1500));
+        CutOff(trainer, world_.UpTo(1500));
         break;
       case 10:
         silent_.insert(trainer.reader);
-        CutOff(trainer, UpTo(30'000));
+        CutOff(trainer, world_.UpTo(30'000));
         break;
       case 11:
         KillReader(trainer);
@@ -216,8 +215,8 @@ class StreamHistory {
     std::erase_if(links_, [&](const Link& link) {
       if (!which(link)) return false;
       world_.Note(absl::StrCat("reader ", link.reader, " loses a connection to ", link.slot));
-      const absl::Duration reader_delay = UpTo(world_.OneIn(5) ? 1000 : 10);
-      link.connection.Break(reader_delay, UpTo(world_.OneIn(5) ? 20'000 : 10));
+      const absl::Duration reader_delay = world_.UpTo(world_.OneIn(5) ? 1000 : 10);
+      link.connection.Break(reader_delay, world_.UpTo(world_.OneIn(5) ? 20'000 : 10));
       return true;
     });
   }

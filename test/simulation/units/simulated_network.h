@@ -58,7 +58,7 @@ class SimulatedNetwork {
     const SimulatedConnection connection(world_);
     if (!worker->alive ||
         world_.now() < std::max(reader.no_streams_until, worker->no_streams_until)) {
-      connection.Break(UpTo(300), {});
+      connection.Break(world_.UpTo(300), {});
     } else {
       connection.Stall(std::max(reader.stalled_until, worker->stalled_until));
       port->Accept(connection.WorkerEnd());
@@ -71,8 +71,8 @@ class SimulatedNetwork {
   void Break(const Host& host, int odds = 1) {
     std::erase_if(links_, [&](const Link& link) {
       if ((link.reader != &host && link.worker != &host) || !world_.OneIn(odds)) return false;
-      const absl::Duration reader_delay = UpTo(world_.OneIn(5) ? 3000 : 10);
-      link.connection.Break(reader_delay, UpTo(world_.OneIn(5) ? 15'000 : 10));
+      const absl::Duration reader_delay = world_.UpTo(world_.OneIn(5) ? 3000 : 10);
+      link.connection.Break(reader_delay, world_.UpTo(world_.OneIn(5) ? 15'000 : 10));
       return true;
     });
   }
@@ -94,8 +94,6 @@ class SimulatedNetwork {
     const Host* worker;
     SimulatedConnection connection;
   };
-
-  absl::Duration UpTo(int most_ms) { return absl::Milliseconds(world_.Below(most_ms)); }
 
   template <typename Pending>
   void Attempt(const Host& caller, const std::shared_ptr<Pending>& call) {

@@ -58,7 +58,7 @@ class SimulatedWorkers {
       case 0:
       case 1:
         note("drains");
-        worker.Drain(UpTo(world_.OneIn(2) ? 200 : 15'000));
+        worker.Drain(world_.UpTo(world_.OneIn(2) ? 200 : 15'000));
         break;
       case 2:
         note("freezes");

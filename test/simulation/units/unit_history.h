@@ -49,7 +49,7 @@ class UnitHistory {
     world_.storm = true;
     const int most_ms = world_.OneIn(2) ? 200 : 1000;
     StrikeSoon(most_ms);
-    RunUntil([this, end = world_.now() + UpTo(3000)] { return world_.now() >= end; });
+    RunUntil([this, end = world_.now() + world_.UpTo(3000)] { return world_.now() >= end; });
     world_.storm = false;
     world_.Every(absl::Seconds(1), [this] {
       workers_.Revive(has_shards_ ? slots_ : 1);
@@ -77,7 +77,6 @@ class UnitHistory {
   }
 
  private:
-  absl::Duration UpTo(int most_ms) { return absl::Milliseconds(world_.Below(most_ms)); }
   bool all_finished() const { return std::ranges::all_of(trainers_, &SimulatedTrainer::finished); }
 
   DispatcherState::Options DispatcherOptions() const {
@@ -135,13 +134,13 @@ class UnitHistory {
   }
 
   void StrikeSoon(int most_ms) {
-    world_.After(UpTo(most_ms), [this, most_ms] {
+    world_.After(world_.UpTo(most_ms), [this, most_ms] {
       if (!world_.storm) return;
       // Most outages are short, and the others outlast anybody's patience.
-      const absl::Time until = world_.now() + UpTo(world_.OneIn(3) ? 30'000 : 2000);
+      const absl::Time until = world_.now() + world_.UpTo(world_.OneIn(3) ? 30'000 : 2000);
       if (const int kind = world_.Below(10); kind == 0) {
         world_.Note("the dispatcher crashes");
-        dispatcher_.Crash(UpTo(2000));
+        dispatcher_.Crash(world_.UpTo(2000));
       } else if (kind < 6) {
         workers_.Strike(world_.Below(slots_), until);
       } else {
