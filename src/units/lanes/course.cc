@@ -143,6 +143,9 @@ bool Course::Sample(const Mark::Finished& finished) {
   input.clear_sampled_units();
   input.clear_sampled_records();
   const int64_t larger = AsPositions(input.positions() * growth);
+  // One pass is enough to show that a repeated source has no records.
+  const int64_t pass_size = plan_->inputs[unit.input].pass_size;
+  if (!taken_.input(unit.input).had_record() && pass_size > 0 && larger > pass_size) return false;
   if (growth < 2 || Fit(unit.input, larger, lanes()) <= input.positions()) return false;
   input.set_wanted_positions(larger);
   return true;

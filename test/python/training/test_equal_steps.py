@@ -64,9 +64,9 @@ def test_other_remainders(two_workers, remainder, drops, steps_taken, distinct, 
 def test_elements_that_cannot_be_divided_are_padded_and_counted(tmp_path):
     with Cluster() as cluster:
         cluster.add_worker()
-        steps = all_steps(cluster, Dataset.range(10).map(lambda n: [n]), ranks=4)
+        steps = all_steps(cluster, Dataset.range(10).map(lambda n: tf.stack([n])), ranks=4)
         assert sorted(Counter(numbers_in(steps)).values()) == [1] * 8 + [2] * 2
-        all_steps(cluster, Dataset.range(10).map(lambda n: [n]), ranks=3, remainder="drop")
+        all_steps(cluster, Dataset.range(10).map(lambda n: tf.stack([n])), ranks=3, remainder="drop")
         totals = status_of(cluster)["totals"]
         assert (totals["units"]["padded"], totals["units"]["dropped"]) == (2, 1)
         assert totals["finished_epochs"] == 2
