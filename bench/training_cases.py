@@ -19,7 +19,11 @@ def rates(bench: Bench) -> list[Row]:
     for name in WORKLOADS:
         bench.trainer.order(cluster, "register", workload=f"shared_{name}")
         read = partial(
-            bench.trainer.order, cluster, "in_step", workload=f"shared_{name}", seconds=bench.seconds
+            bench.trainer.order,
+            cluster,
+            "in_step",
+            workload=f"shared_{name}",
+            seconds=bench.seconds,
         )
         for how, readers, title, bound in (
             ("ranks", 2, "two ranks, against two readers that share a job", 0.9),
@@ -27,7 +31,9 @@ def rates(bench: Bench) -> list[Row]:
         ):
             turns = {way: partial(read, readers=readers, how=way) for way in ("default", how)}
             rounds = take_turns(bench.rounds, turns)
-            rows.append(rounds.row(f"{name}/s: {title}", "rate", Target("≥", bound), how, "default"))
+            rows.append(
+                rounds.row(f"{name}/s: {title}", "rate", Target("≥", bound), how, "default")
+            )
     return rows
 
 
@@ -40,8 +46,12 @@ def states(bench: Bench) -> list[Row]:
         rounds = take_turns(bench.few_rounds, turns)
     against = f"in {MANY_LANES} lanes, and first come"
     rows = [
-        rounds.row(f"Taking a state, {against}: ms", "ms", Target("≤", 1, False), "lanes", "default"),
-        rounds.row("The same: its largest size, KB", "kb", Target("≤", 64, False), "lanes", "default"),
+        rounds.row(
+            f"Taking a state, {against}: ms", "ms", Target("≤", 1, False), "lanes", "default"
+        ),
+        rounds.row(
+            "The same: its largest size, KB", "kb", Target("≤", 64, False), "lanes", "default"
+        ),
     ]
     for way, title in (("default", "first come"), ("lanes", f"in {MANY_LANES} lanes")):
         times = [rounds.values(way, when) for when in ("early", "late")]

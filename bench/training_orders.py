@@ -18,7 +18,9 @@ RECORDS_IN_A_FILE = 1000
 BATCH = 32
 
 
-def in_step(service: str, workload: str, seconds: float, readers: int, how: str, **_: int) -> Sample:
+def in_step(
+    service: str, workload: str, seconds: float, readers: int, how: str, **_: int
+) -> Sample:
     """Takes an element from each reader of one job in turn."""
     name = uuid.uuid4().hex if readers > 1 else None
 

@@ -78,7 +78,10 @@ def run(workers: int, folder: str, kill_at: int | None = None) -> str:
     """One trainer, on a new cluster. Returns the last thing that it says."""
     with ExitStack() as stack:
         address = address_of(start(stack, "feedline", "dispatcher"))
-        pool = [start(stack, "feedline", "worker", f"--dispatcher_address={address}") for _ in range(workers)]
+        pool = [
+            start(stack, "feedline", "worker", f"--dispatcher_address={address}")
+            for _ in range(workers)
+        ]
         trainer = start(stack, sys.executable, __file__, address, folder)
         lines = []
         for line in trainer.stdout or ():
@@ -90,7 +93,9 @@ def run(workers: int, folder: str, kill_at: int | None = None) -> str:
                 return ""
         if trainer.wait() != 0:
             sys.exit("The trainer failed")
-        print(f"{workers} worker{'s' * (workers > 1)}: steps {lines[0]} to {lines[-2]}, {lines[-1]}")
+        print(
+            f"{workers} worker{'s' * (workers > 1)}: steps {lines[0]} to {lines[-2]}, {lines[-1]}"
+        )
         return lines[-1]
 
 

@@ -93,11 +93,14 @@ class Request(NamedTuple):
     state: bytes = b""
     # The ranks are a process group's, and share the job first come where they can do no better.
     ranks_are_implied: bool = False
+    order_is_implied: bool = False
 
     def suited_to(self, description: "Description") -> "Request":
         if description.serves_ranks or not self.ranks_are_implied:
             return self
-        return self._replace(rank=0, world_size=0)
+        return self._replace(
+            rank=0, world_size=0, ordered=self.ordered and not self.order_is_implied
+        )
 
 
 class Description(NamedTuple):

@@ -218,8 +218,12 @@ class Dataset(IterableDataset[Any]):
     def _with_ranks(self) -> Request:
         request = self._request
         is_shared = self._named or self._maker != self._service.trainer
+        if self._dispatched and self._may_have_ranks():
+            # Accelerate cuts records off a short batch unless it is the last, as it is in order.
+            request = request._replace(ranks_are_implied=True, order_is_implied=not request.ordered)
+            return request._replace(rank=0, world_size=1, ordered=True)
         if self._dispatched:
-            return request._replace(rank=0, world_size=int(not self._named))
+            return request._replace(rank=0, world_size=0)
         if request.world_size > 1 and not is_shared and not self._has_met_group:
             raise InvalidArgumentError(
                 f"world_size is {request.world_size}, and there is no process group, so give all "

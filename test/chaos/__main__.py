@@ -118,7 +118,12 @@ def main() -> None:
     parser = argparse.ArgumentParser("./run chaos", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="how long faults go on [20]")
     parser.add_argument("--records", type=int, default=24_000, help="in each epoch [24000]")
-    parser.add_argument("--reader", choices=["stock", "feedline", "ranks"], default="stock", help="ranks are killed and resumed too [stock]")
+    parser.add_argument(
+        "--reader",
+        choices=["stock", "feedline", "ranks"],
+        default="stock",
+        help="ranks are killed and resumed too [stock]",
+    )
     parser.add_argument("--seed", default="1", help="chooses the faults [1]")
     parser.add_argument("--logs", type=Path, help="a folder to leave the servers' logs in")
     arguments = parser.parse_args()

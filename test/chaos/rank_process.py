@@ -19,7 +19,15 @@ def main() -> None:
     service, rank, ranks = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     state = json.loads(sys.argv[4]) if sys.argv[4:] else None
     for epoch in itertools.count(state["epoch"] if state else 0):
-        with feedline.read(service, DATASET_ID, job_name="chaos", connect_timeout=math.inf, epoch=epoch, rank=rank, world_size=ranks) as reader:
+        with feedline.read(
+            service,
+            DATASET_ID,
+            job_name="chaos",
+            connect_timeout=math.inf,
+            epoch=epoch,
+            rank=rank,
+            world_size=ranks,
+        ) as reader:
             if state:
                 reader.load_state_dict(state)
             state = None

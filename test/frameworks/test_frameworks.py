@@ -39,12 +39,21 @@ def service():
 @pytest.fixture
 def launch(service, tmp_path, monkeypatch):
     """Runs a script, under torchrun if there are several ranks. Returns each rank's report."""
-    for name, value in {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}.items():
+    for name, value in {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "HF_HUB_OFFLINE": "1",
+    }.items():
         monkeypatch.setenv(name, value)
 
     def run(script, *arguments, ranks=2, restarts=0):
         (tmp_path / "train.py").write_text(PREAMBLE + textwrap.dedent(script))
-        torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--max-restarts={restarts}"]
+        torchrun = [
+            "-m",
+            "torch.distributed.run",
+            f"--nproc-per-node={ranks}",
+            f"--max-restarts={restarts}",
+        ]
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={reserve_port()}"]
         command = [sys.executable, *(torchrun if ranks > 1 else []), tmp_path / "train.py"]
         subprocess.run([*command, service, tmp_path, *arguments], check=True, cwd=tmp_path)
@@ -125,7 +134,9 @@ LIGHTNING = """
 def test_lightning_ends_each_epoch_on_both_ranks(launch):
     first, second = launch(LIGHTNING)
     assert len(first) == len(second) == 26
-    assert numbers_in(first[:13], second[:13]) == numbers_in(first[13:], second[13:]) == EVERY_NUMBER
+    assert (
+        numbers_in(first[:13], second[:13]) == numbers_in(first[13:], second[13:]) == EVERY_NUMBER
+    )
 
 
 ACCELERATE = """
@@ -145,7 +156,9 @@ ACCELERATE = """
 """
 
 
-@pytest.mark.parametrize(("how", "workers"), [("dispatches", "0"), ("dispatches", "2"), ("unprepared", "0")])
+@pytest.mark.parametrize(
+    ("how", "workers"), [("dispatches", "0"), ("dispatches", "2"), ("unprepared", "0")]
+)
 def test_accelerate_gets_every_number(launch, how, workers):
     for first, second in zip(*launch(ACCELERATE, how, workers), strict=True):
         assert len(first) == len(second)
@@ -157,7 +170,9 @@ def test_accelerate_gets_every_number(launch, how, workers):
 
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_accelerate_may_not_divide_the_data_again(launch, workers):
-    assert all("set dispatch_batches=True" in report for report in launch(ACCELERATE, "shards", workers))
+    assert all(
+        "set dispatch_batches=True" in report for report in launch(ACCELERATE, "shards", workers)
+    )
 
 
 STATEFUL = """
@@ -180,7 +195,10 @@ STATEFUL = """
 
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_stateful_loader_resumes_other_numbers_of_ranks_and_then_the_next_epoch(launch, workers):
-    runs = [launch(STATEFUL, workers, most, ranks=ranks) for most, ranks in [("5", 1), ("4", 2), ("99", 1)]]
+    runs = [
+        launch(STATEFUL, workers, most, ranks=ranks)
+        for most, ranks in [("5", 1), ("4", 2), ("99", 1)]
+    ]
     assert numbers_in(*(share for run in runs for share in run)) == EVERY_NUMBER
     (next_epoch,) = launch(STATEFUL, workers, "99", ranks=1)
     assert numbers_in(next_epoch) == EVERY_NUMBER
@@ -203,13 +221,27 @@ def test_multi_worker_mirrored_strategy_takes_equal_steps(service, tmp_path):
             return strategy.reduce("SUM", strategy.run(tf.size, [batch]), axis=None)
 
         dataset = strategy.distribute_datasets_from_function(share)
-        report([[[batch.numpy().tolist(), int(total(batch))] for batch in dataset] for _ in range(2)])
+        own = lambda batch: strategy.experimental_local_results(batch)[0].numpy().tolist()
+        report([[[own(batch), int(total(batch))] for batch in dataset] for _ in range(2)])
     """
     cluster = {"worker": [f"localhost:{reserve_port()}" for _ in range(2)]}
     ranks = [
         subprocess.Popen(
-            [sys.executable, "-c", PREAMBLE + textwrap.dedent(script), service, tmp_path, str(SIZE)],
-            env=os.environ | {"RANK": str(rank), "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})},
+            [
+                sys.executable,
+                "-c",
+                PREAMBLE + textwrap.dedent(script),
+                service,
+                tmp_path,
+                str(SIZE),
+            ],
+            env=os.environ
+            | {
+                "RANK": str(rank),
+                "TF_CONFIG": json.dumps(
+                    {"cluster": cluster, "task": {"type": "worker", "index": rank}}
+                ),
+            },
         )
         for rank in range(2)
     ]

@@ -164,7 +164,7 @@ void DecodeElements(FuzzedDataProvider& input) {
 
 void FuzzDecoders(FuzzedDataProvider& input) {
   input.PickValueInArray({DecodeGraph, DecodeSynthetic, DecodeText, DecodeCluster, DecodeReply,
-                          DecodeElements})(input);
+                          DecodeElements, DecodeLanes})(input);
 }
 
 }  // namespace feedline::fuzz

@@ -15,5 +15,7 @@ void FuzzState(FuzzedDataProvider& input);
 
 // Graphs, splits, bookmarks, addresses, flags, and the replies that the load tester reads.
 void FuzzDecoders(FuzzedDataProvider& input);
+// A part of that: readers' states, marks, and the starts of lanes.
+void DecodeLanes(FuzzedDataProvider& input);
 
 }  // namespace feedline::fuzz

@@ -12,7 +12,7 @@ import raw_rpc
 import tensorflow as tf
 
 from harness.cluster import Cluster
-from promises import stored
+from promises import reader_states, stored
 
 HERE = Path(__file__).parent
 EACH_RELEASE = pytest.mark.parametrize("release", sorted(f.name for f in HERE.glob("release_*")))
@@ -129,3 +129,17 @@ def test_the_earliest_state_of_format_1_opens_whole(tmp_path):
             )
             == []
         )
+
+
+@pytest.mark.parametrize("fixture", sorted(f.name for f in HERE.glob("reader_states_v*.jsonl")))
+def test_readers_states_resume(fixture):
+    with Cluster() as cluster:
+        cluster.add_worker()
+        for kept in map(json.loads, (HERE / fixture).read_text().splitlines()):
+            with reader_states.reader_of(cluster, kept["case"]) as reader:
+                reader.load_state_dict(kept["state"])
+                rest = [batch.tolist() for batch in reader]
+            numbers = [n for batch in kept["taken"] + rest for n in batch]
+            assert sorted(numbers) == list(range(reader_states.SIZE)), kept["case"]
+            if kept["case"].endswith("ordered"):
+                assert rest == kept["rest"], kept["case"]

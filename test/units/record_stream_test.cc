@@ -164,8 +164,9 @@ TEST_F(RecordStreamTest, AWishSaysWhetherTheRecordsSinceTheLastBreakFillWholeBat
   answers_.push_back({UnitAnswer::Kind::kFlush});
   EXPECT_EQ(Read(stream), UpTo(5));
   EXPECT_THAT(Read(stream), IsEmpty());
-  std::vector<bool> holds(wishes_.size());
-  std::ranges::transform(wishes_, holds.begin(), &UnitWish::holds_remainder);
+  std::vector<bool> holds;
+  holds.reserve(wishes_.size());
+  for (const UnitWish& wish : wishes_) holds.push_back(wish.holds_remainder);
   EXPECT_THAT(holds, ElementsAre(false, true, false, true, false));
 }
 

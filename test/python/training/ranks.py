@@ -72,7 +72,12 @@ class Ranks(ExitStack):
         self.readers = [
             self.enter_context(
                 feedline.read(
-                    cluster.service, dataset_id, job_name=job_name, rank=rank, world_size=count, **options
+                    cluster.service,
+                    dataset_id,
+                    job_name=job_name,
+                    rank=rank,
+                    world_size=count,
+                    **options,
                 )
             )
             for rank in range(count)

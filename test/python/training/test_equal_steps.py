@@ -37,7 +37,12 @@ def test_last_records_are_spread_so_that_none_is_lost_or_repeated(three_workers,
 
 @pytest.mark.parametrize(
     ("size", "last_steps"),
-    [(32, [[4] * 4] * 2), (34, [[3, 3, 2, 2], [2] * 4]), (36, [[4] * 4, [1] * 4]), (5, [[2, 1, 1, 1]])],
+    [
+        (32, [[4] * 4] * 2),
+        (34, [[3, 3, 2, 2], [2] * 4]),
+        (36, [[4] * 4, [1] * 4]),
+        (5, [[2, 1, 1, 1]]),
+    ],
 )
 def test_too_few_records_for_a_step_share_two(two_workers, size, last_steps):
     steps = all_steps(two_workers, Dataset.range(size).batch(4), ranks=4)
@@ -66,7 +71,9 @@ def test_elements_that_cannot_be_divided_are_padded_and_counted(tmp_path):
         cluster.add_worker()
         steps = all_steps(cluster, Dataset.range(10).map(lambda n: tf.stack([n])), ranks=4)
         assert sorted(Counter(numbers_in(steps)).values()) == [1] * 8 + [2] * 2
-        all_steps(cluster, Dataset.range(10).map(lambda n: tf.stack([n])), ranks=3, remainder="drop")
+        all_steps(
+            cluster, Dataset.range(10).map(lambda n: tf.stack([n])), ranks=3, remainder="drop"
+        )
         totals = status_of(cluster)["totals"]
         assert (totals["units"]["padded"], totals["units"]["dropped"]) == (2, 1)
         assert totals["finished_epochs"] == 2
@@ -82,7 +89,10 @@ def test_each_pass_of_a_repeat_after_the_batch_ends_with_a_spread_step(two_worke
         for _ in range(3):
             assert numbers_in(islice(steps, 3)) == list(range(21))
     dropped = register(two_workers, Dataset.range(5).batch(4, drop_remainder=True).repeat())
-    with Ranks(two_workers, dropped, 2) as steps, pytest.raises(feedline.Error, match="1 elements for 2 ranks"):
+    with (
+        Ranks(two_workers, dropped, 2) as steps,
+        pytest.raises(feedline.Error, match="1 elements for 2 ranks"),
+    ):
         next(steps)
 
 
@@ -156,7 +166,9 @@ def test_tensorflow_ranks(two_workers):
     def share(rank):
         options = {"job_name": "tensorflow ranks", "rank": rank, "world_size": tf.constant(2)}
         source = Dataset.range(SIZE).shuffle(100).batch(BATCH)
-        return source.apply(feedline.distribute("distributed_epoch", two_workers.service, **options))
+        return source.apply(
+            feedline.distribute("distributed_epoch", two_workers.service, **options)
+        )
 
     shares = [share(rank) for rank in range(2)]
     for _ in range(2):
@@ -201,15 +213,23 @@ def test_readers_of_one_job_must_agree(two_workers):
     ]:
         with pytest.raises(feedline.Error, match=words):
             begin(**options)
-    stock = tf.data.experimental.service.from_dataset_id(DYNAMIC, two_workers.service, endless, tf.TensorSpec([], tf.int64), job_name="agree")
+    stock = tf.data.experimental.service.from_dataset_id(
+        DYNAMIC, two_workers.service, endless, tf.TensorSpec([], tf.int64), job_name="agree"
+    )
     with pytest.raises(tf.errors.FailedPreconditionError, match="this reader has no rank"):
         next(iter(stock))
-    with begin(rank=0, world_size=2), pytest.raises(feedline.Error, match="Another reader has begun"):
+    with (
+        begin(rank=0, world_size=2),
+        pytest.raises(feedline.Error, match="Another reader has begun"),
+    ):
         any(element < 0 for element in first)
 
 
 def test_tensorflows_servers_are_left_out_or_refused(stock):
-    with Ranks(stock, register(stock, Dataset.range(4)), 2) as ranks, pytest.raises(feedline.Error, match="is TensorFlow's"):
+    with (
+        Ranks(stock, register(stock, Dataset.range(4)), 2) as ranks,
+        pytest.raises(feedline.Error, match="is TensorFlow's"),
+    ):
         next(ranks)
     with Cluster() as cluster:
         cluster.add_worker("stock")

@@ -22,7 +22,9 @@ def steps_of(cluster, dataset, count=1, **options):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_order_is_the_same_on_any_workers_and_through_resumptions(one_worker, two_workers, three_workers, tmp_path, shape):
+def test_order_is_the_same_on_any_workers_and_through_resumptions(
+    one_worker, two_workers, three_workers, tmp_path, shape
+):
     expected = steps_of(one_worker, SHAPES[shape](tmp_path), count=2, lanes=4)
     assert set(numbers_in(expected)) == set(EVERY_NUMBER)
     steps, state = [], None
@@ -67,7 +69,9 @@ def test_seed_repeats_augmentations_that_have_none(one_worker, three_workers):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
 def test_order_outlasts_a_worker_that_dies_drains_or_stands_still(one_worker, tmp_path, how):
-    wide = lines_in(tmp_path).map(lambda n: tf.fill([1 << 13], n)).apply(testing.sleep(100)).batch(8)
+    wide = (
+        lines_in(tmp_path).map(lambda n: tf.fill([1 << 13], n)).apply(testing.sleep(100)).batch(8)
+    )
 
     def order(reader):
         return [batch[:, 0].tolist() for batch in reader]

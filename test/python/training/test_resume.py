@@ -17,7 +17,9 @@ Dataset = tf.data.Dataset
 
 
 @pytest.mark.parametrize("shape", [name for name in SHAPES if name != "sampled buckets"])
-def test_any_state_resumes_any_number_of_ranks_on_another_cluster(two_workers, three_workers, tmp_path, shape):
+def test_any_state_resumes_any_number_of_ranks_on_another_cluster(
+    two_workers, three_workers, tmp_path, shape
+):
     steps, state = [], None
     for run, count in enumerate([1, 3, 1, 2, 1, 1, 2]):
         cluster = (two_workers, three_workers)[run % 2]
@@ -46,7 +48,10 @@ def test_repeats_resume_within_their_passes(three_workers, tmp_path, count):
 def test_state_is_exact_through_a_workers_death_and_after_closing(tmp_path):
     with Cluster() as cluster:
         victim = cluster.add_worker()
-        dataset_id = register(cluster, lines_in(tmp_path).apply(tf.data.experimental.assert_cardinality(SIZE)).batch(BATCH))
+        dataset_id = register(
+            cluster,
+            lines_in(tmp_path).apply(tf.data.experimental.assert_cardinality(SIZE)).batch(BATCH),
+        )
         with feedline.read(cluster.service, dataset_id, epoch=4, buffer_bytes=4096) as reader:
             batches = list(islice(reader, 40))
             victim.process.send_signal(signal.SIGKILL)
@@ -64,13 +69,17 @@ def test_state_is_exact_through_a_workers_death_and_after_closing(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"ordered": True}], ids=["first come", "ordered"])
-def test_state_does_not_grow_and_resuming_reads_nothing_that_is_done(three_workers, tmp_path, options):
+def test_state_does_not_grow_and_resuming_reads_nothing_that_is_done(
+    three_workers, tmp_path, options
+):
     for file in range(200):
         (tmp_path / f"{file:03}.txt").write_text(f"{file}\n" * 300)
     files = Dataset.list_files(f"{tmp_path}/*.txt", shuffle=False)
     lines = files.interleave(tf.data.TextLineDataset, 2).map(tf.strings.to_number).batch(100)
     dataset_id = register(three_workers, lines)
-    with feedline.read(three_workers.service, dataset_id, buffer_bytes=1 << 14, **options) as reader:
+    with feedline.read(
+        three_workers.service, dataset_id, buffer_bytes=1 << 14, **options
+    ) as reader:
         taken = list(islice(reader, 540))
         state = reader.state_dict()
     assert len(json.dumps(state)) < 2000
@@ -143,7 +152,9 @@ def test_damaged_states_are_refused(one_worker):
     state = state_after_a_step(one_worker, slices())
     data = base64.b64decode(state["data"])
     flipped = [data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :] for at in range(len(data))]
-    damaged = [state | {"data": base64.b64encode(bad).decode()} for bad in (*flipped, data[:-1], b"")]
+    damaged = [
+        state | {"data": base64.b64encode(bad).decode()} for bad in (*flipped, data[:-1], b"")
+    ]
     damaged += [{}, state | {"data": "?"}, state | {"data": 3}, state | {"epoch": 1}]
     with feedline.read(one_worker.service, register(one_worker, slices())) as reader:
         for bad in damaged:
@@ -179,7 +190,9 @@ def test_tensorflows_servers_give_no_state(stock):
         state_after_a_step(stock, slices())
 
 
-def test_checkpoint_saves_an_iterator_with_what_it_has_prefetched(two_workers, three_workers, tmp_path):
+def test_checkpoint_saves_an_iterator_with_what_it_has_prefetched(
+    two_workers, three_workers, tmp_path
+):
     """The second process has made other datasets first, so TensorFlow names its shuffle otherwise."""
     script = """
         import sys, feedline, tensorflow as tf

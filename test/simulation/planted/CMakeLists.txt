@@ -1,5 +1,5 @@
-# Builds the simulations of streams and units on copies of the real sources with bugs planted in
-# them. Each bug is off until planted_bugs.cc turns it on.
+# Builds the simulations of streams, units and lanes on copies of the real sources with bugs planted
+# in them. Each bug is off until planted_bugs.cc turns it on.
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/src/client/*.cc ${PROJECT_SOURCE_DIR}/src/services/worker/streams/*.cc
@@ -44,6 +44,10 @@ plant(ReaderHidesAForfeit client/epoch/first_come_tasks.cc "records > 0" "false"
 plant(LedgerIgnoresClaims units/ledger.cc "claim.runs().empty()" "true")
 plant(LedgerLetsEveryTaskFlush units/ledger_wishes.cc
   "MembersOf(holder.record.batch_group()) == 1" "true")
+plant(ResumingForgetsWhoseTurnItIs units/lanes/course.cc "PassTurn(turn())" "PassTurn(0)")
+plant(StateCountsAStepTooMany units/lanes/sequence.cc
+  "log_.front().step < steps" "log_.front().step <= steps")
+plant(RanksNeverShareTheLastTwoSteps units/lanes/closing.cc "rest < ranks" "false")
 
 list(REMOVE_DUPLICATES files)
 foreach(file ${files})

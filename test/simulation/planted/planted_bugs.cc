@@ -1,9 +1,10 @@
-// Shows that the simulations of streams and units can fail: they must catch each bug that
+// Shows that the simulations of streams, units and lanes can fail: they must catch each bug that
 // CMakeLists.txt plants in the real reader, worker and ledger.
 
 #include <string>
 #include <string_view>
 
+#include "simulation/lanes/lane_history.h"
 #include "simulation/planted/planted_bug.h"
 #include "simulation/streams/stream_history.h"
 #include "simulation/units/unit_history.h"
@@ -32,6 +33,7 @@ uint64_t FirstSeedThatShows(std::string_view bug, std::string_view violation, Se
 TEST(PlantedBugTest, TheCopiesPassWithEveryBugOff) {
   EXPECT_EQ(FirstSeedThatShows("", "", {.seeds = 50}), 0);
   EXPECT_EQ(FirstSeedThatShows<UnitHistory>("", "", {.seeds = 50}), 0);
+  EXPECT_EQ(FirstSeedThatShows<LaneHistory>("", "", {.seeds = 20}), 0);
 }
 
 TEST(PlantedBugTest, BugsInTheReaderAreCaught) {
@@ -67,6 +69,12 @@ TEST(PlantedBugTest, BugsInTheDispatcherAreCaught) {
   EXPECT_GT(FirstSeedThatShows<UnitHistory>("", "", {},
                                             UnitHistory::Options{.replies_before_commit = true}),
             0);
+}
+
+TEST(PlantedBugTest, BugsInRanksAndTheirStatesAreCaught) {
+  EXPECT_GT(FirstSeedThatShows<LaneHistory>("ResumingForgetsWhoseTurnItIs", "order differs"), 0);
+  EXPECT_GT(FirstSeedThatShows<LaneHistory>("StateCountsAStepTooMany", ""), 0);
+  EXPECT_GT(FirstSeedThatShows<LaneHistory>("RanksNeverShareTheLastTwoSteps", "without need"), 0);
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ constexpr EpochKind kKind = {Sharding::CheckWorkers, MakePolicy<Sharding>};
 }  // namespace
 
 EpochKind EpochKind::Of(const Job& job, const stored::Epoch& epoch) {
-  if (UsesLanes(epoch.units().reading())) return {LaneSharding::CheckWorkers, MakePlain<LaneSharding>};
+  if (UsesLanes(epoch.units().reading()))
+    return {LaneSharding::CheckWorkers, MakePlain<LaneSharding>};
   if (epoch.units().has_plan()) return kKind<UnitSharding>;
   if (job.sharding() == wire::ProcessingModeDef::OFF) return kKind<NoSharding>;
   if (job.sharding() == wire::ProcessingModeDef::DYNAMIC) return kKind<SplitSharding>;
