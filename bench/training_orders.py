@@ -49,7 +49,7 @@ def register_files(service: str, folder: str, files: int, **_: int) -> Sample:
 
 
 def save_and_resume(service: str, early: int, late: int, lanes: int, **_: int) -> Sample:
-    """Saves a state at every step, and resumes those of two steps. With no lanes, it is first come."""
+    """Saves a state at every step, and resumes two of them. With no lanes, it is first come."""
 
     def read() -> feedline.Reader:
         return feedline.read(service, "files", ordered=lanes > 0, lanes=lanes or None)

@@ -38,7 +38,7 @@ class Pass:
 
 
 class PassIterator:
-    """Closes its pass when it is garbage. It has no state, which a stateful loader would save too."""
+    """Closes its pass when it is garbage. It has no state for a stateful loader to save too."""
 
     def __init__(self, the_pass: Pass) -> None:
         self._pass = the_pass

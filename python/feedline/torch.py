@@ -65,9 +65,9 @@ class Dataset(IterableDataset[Any]):
 
     All ranks and all DataLoader workers read one job, so together they get each record once, with
     no sampler. The ranks get equally many elements. `rank` and `world_size` are the default process
-    group's, unless they are given. With `equal_steps=False`, the group's ranks take elements as they
-    come, as any other readers of a job do. Give the DataLoader `batch_size=None` if the pipeline
-    batches.
+    group's, unless they are given. With `equal_steps=False`, the group's ranks take elements as
+    they come, as any other readers of a job do. Give the DataLoader `batch_size=None` if the
+    pipeline batches.
 
     With no `job_name`, the ranks of the default process group agree on a new one, and each must
     make its datasets in the same order. The other arguments are those of `feedline.read`.
@@ -106,6 +106,7 @@ class Dataset(IterableDataset[Any]):
         self._equal_steps = equal_steps
         self._named = job_name is not None
         self._description: Description | None
+        self._pass: Pass | None
         self._start_afresh()
 
     def set_epoch(self, epoch: int) -> None:
@@ -191,7 +192,7 @@ class Dataset(IterableDataset[Any]):
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         request = self._with_ranks()
-        # Workers run ahead of one another, so only a single one can keep steps, an order or a state.
+        # Workers run ahead of one another, so only one can keep steps, an order or a state.
         if request.world_size > 1 or request.ordered or self._stateful:
             if worker > 0:
                 return None
@@ -286,7 +287,7 @@ class Dataset(IterableDataset[Any]):
         self._place_in_group = 0, 1
         self._own_job_name = _new_job_name()
         self._dispatched = False
-        self._pass: Pass | None = None
+        self._pass = None
         self._stateful = False
         self._loaded = b""
         if not self._named:

@@ -79,7 +79,8 @@ def test_torchrun_keeps_adams_replicas_equal_and_resumes_after_a_restart(launch)
         dataset = feedline.torch.Dataset(service, "batches")
         seen, first = [], 0
         if attempt == "1":
-            seen, state = json.load(open(f"{folder}/saved{rank}"))[0], json.load(open(f"{folder}/saved2"))[1]
+            seen = json.load(open(f"{folder}/saved{rank}"))[0]
+            state = json.load(open(f"{folder}/saved2"))[1]
             dataset.load_state_dict(state)
             first = state["epoch"]
         for epoch in range(first, 3):
@@ -145,7 +146,8 @@ ACCELERATE = """
     how, workers = sys.argv[3], int(sys.argv[4])
     config = accelerate.DataLoaderConfiguration(dispatch_batches=False if how == "shards" else None)
     accelerator = accelerate.Accelerator(cpu=True, dataloader_config=config)
-    loader = torch.utils.data.DataLoader(feedline.torch.Dataset(service, "numbers"), 8, num_workers=workers)
+    dataset = feedline.torch.Dataset(service, "numbers")
+    loader = torch.utils.data.DataLoader(dataset, 8, num_workers=workers)
     if how != "unprepared":
         loader = accelerator.prepare(loader)
     try:
@@ -182,7 +184,8 @@ STATEFUL = """
     if "RANK" in os.environ:
         torch.distributed.init_process_group("gloo")
     workers, most = int(sys.argv[3]), int(sys.argv[4])
-    loader = StatefulDataLoader(feedline.torch.Dataset(service, "batches", seed=1), None, num_workers=workers)
+    dataset = feedline.torch.Dataset(service, "batches", seed=1)
+    loader = StatefulDataLoader(dataset, None, num_workers=workers)
     if os.path.exists(f"{folder}/state"):
         loader.load_state_dict(pickle.load(open(f"{folder}/state", "rb")))
     report([batch.tolist() for batch in itertools.islice(loader, most)])
@@ -214,7 +217,7 @@ def test_multi_worker_mirrored_strategy_takes_equal_steps(service, tmp_path):
         def share(context):
             place = {"rank": context.input_pipeline_id, "world_size": context.num_input_pipelines}
             batches = tf.data.Dataset.range(int(sys.argv[3])).shuffle(99).batch(8)
-            return batches.apply(feedline.distribute("distributed_epoch", service, "mirrored", **place))
+            return batches.apply(feedline.distribute("distributed_epoch", service, "job", **place))
 
         @tf.function
         def total(batch):

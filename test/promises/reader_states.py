@@ -1,4 +1,4 @@
-"""Half-read epochs whose readers' states are kept. Run it to store this release's, in a new file."""
+"""Half-read epochs whose readers' states are kept. Run it to write this release's to a file."""
 
 import json
 import sys

@@ -193,7 +193,7 @@ def test_tensorflows_servers_give_no_state(stock):
 def test_checkpoint_saves_an_iterator_with_what_it_has_prefetched(
     two_workers, three_workers, tmp_path
 ):
-    """The second process has made other datasets first, so TensorFlow names its shuffle otherwise."""
+    """The second process makes other datasets first, so its shuffle has another name."""
     script = """
         import sys, feedline, tensorflow as tf
         from itertools import islice
@@ -217,5 +217,5 @@ def test_checkpoint_of_a_shared_job_names_the_remedy(one_worker, tmp_path):
     distribute = feedline.distribute("distributed_epoch", one_worker.service, job_name="unsaved")
     iterator = iter(slices().apply(distribute))
     next(iterator)
-    with pytest.raises(tf.errors.OpError, match="Give each reader a rank|does not support"):
+    with pytest.raises(tf.errors.OpError, match=r"Give each reader a rank|does not support"):
         tf.train.Checkpoint(iterator=iterator).save(tmp_path / "step")
