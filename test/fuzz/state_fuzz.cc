@@ -135,10 +135,14 @@ class StateFuzzer {
     wire::RecordClaim& claim = *request.add_claims();
     maker_.Fill(claim);
     MakeRuns(*claim.mutable_runs());
+    if (input_.ConsumeBool()) maker_.Fill(*request.mutable_rank());
     if (input_.ConsumeBool()) {
       state_->ClientHeartbeat(request, now_).IgnoreError();
     } else {
-      state_->ReleaseClient(request.iteration_client_id(), now_, request).IgnoreError();
+      wire::IterationClientId parting;
+      *parting.mutable_claims() = request.claims();
+      *parting.mutable_rank() = request.rank();
+      state_->ReleaseClient(request.iteration_client_id(), now_, parting).IgnoreError();
     }
   }
 
