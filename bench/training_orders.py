@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from bench.client_orders import Sample, rate_of
 
-RECORDS_IN_A_FILE = 1000
+RECORDS_IN_A_FILE = 300
 BATCH = 32
 
 
@@ -43,7 +43,7 @@ def register_files(service: str, folder: str, files: int, **_: int) -> Sample:
     for index, length in enumerate(lengths):
         Path(f"{folder}/{index}").write_text("".join(f"{row}\n" for row in range(length)))
     lines = tf.data.Dataset.list_files(f"{folder}/*").interleave(tf.data.TextLineDataset, 2)
-    dataset = lines.shuffle(500).map(tf.strings.to_number).batch(BATCH)
+    dataset = lines.shuffle(500).batch(BATCH)
     feedline.register_dataset(service, dataset, dataset_id="files", replace=True)
     return {"batches": -(-int(lengths.sum()) // BATCH)}
 

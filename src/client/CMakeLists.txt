@@ -1,1 +1,1 @@
-feedline_library(feedline_client LINKS feedline_transfer)
+feedline_library(feedline_client LINKS feedline_transfer absl::btree)

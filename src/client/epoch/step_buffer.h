@@ -46,8 +46,10 @@ class StepBuffer {
 
   // For a step that is expected.
   void Fill(int64_t step, ReceivedElement element) {
-    const auto step_of = [](const Slot& slot) { return slot.share.step; };
-    std::ranges::lower_bound(slots_, step, {}, step_of)->element = std::move(element);
+    // A rank misses a step only at the end of a lap, so the first guess is nearly always right.
+    auto place = std::min<size_t>(step - slots_.front().share.step, slots_.size() - 1);
+    while (slots_[place].share.step > step) --place;
+    slots_[place].element = std::move(element);
   }
 
   // Moves what it can into the inbox.

@@ -36,12 +36,12 @@ void LaneLink::MoveTo(std::optional<TaskRoute> task, bool died) {
 }
 
 void LaneLink::Want(const Sequence::Share& share) {
-  wants_[share.index] = share;
+  wants_.insert_or_assign(wants_.end(), share.index, share);
   unsent_wants_.push_back(share.index);
 }
 
 void LaneLink::Withdraw(int64_t first_step) {
-  std::erase_if(wants_, [&](const auto& entry) { return entry.second.step >= first_step; });
+  absl::erase_if(wants_, [&](const auto& entry) { return entry.second.step >= first_step; });
   std::erase_if(unsent_wants_, [this](int64_t index) { return !wants_.contains(index); });
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "client/links/worker_stream.h"
 #include "units/lanes/sequence.h"
 
@@ -87,7 +87,7 @@ class LaneLink final : WorkerStream::Listener {
   int64_t marks_ = 0;
   bool has_last_mark_ = false;
   // By the element's number.
-  std::map<int64_t, Sequence::Share> wants_;
+  absl::btree_map<int64_t, Sequence::Share> wants_;
   std::vector<int64_t> unsent_wants_;
   bool waiting_ = false;
   // What the worker was last told.

@@ -32,9 +32,12 @@ class StepAudit {
       world_.Expect(is_whole || (remainder_ == Remainder::kKeep && &step == &steps.back()),
                     "the ranks have unequal steps");
       const std::set<std::string> elements(step.begin(), step.end());
+      const int64_t earlier_lap = lap_;
       int64_t records = 0;
       for (const std::string& element : elements) records += element.empty() ? 0 : Count(element);
-      if (elements.size() < step.size()) CheckPadding(records, std::ssize(step));
+      // The step before could have shared its records, unless other ranks took it.
+      const bool could_share = lap_ == earlier_lap && !training.has_resized();
+      if (elements.size() < step.size()) CheckPadding(records >= std::ssize(step) || could_share);
     }
     if (ended) CheckNothingIsMissing();
   }
@@ -52,6 +55,7 @@ class StepAudit {
       ++size;
     }
     world_.Expect(buckets.size() == 1, "a batch spans laps, which it does not locally");
+    lap_ = buckets.begin()->lap;
     if (size < dataset_.batch_size && !can_spread()) {
       const ModelBucket bucket = *buckets.begin();
       world_.Expect(!dataset_.drops_remainder && size == dataset_.RemainderOf(bucket) &&
@@ -66,8 +70,9 @@ class StepAudit {
            !dataset_.plan().one_worker;
   }
 
-  void CheckPadding(int64_t records, int64_t ranks) {
-    const bool must_pad = remainder_ == Remainder::kSpread && (!can_spread() || records < ranks);
+  void CheckPadding(bool had_enough_records) {
+    const bool must_pad =
+        remainder_ == Remainder::kSpread && (!can_spread() || !had_enough_records);
     world_.Expect(must_pad || remainder_ == Remainder::kPad, "a step was padded without need");
   }
 
@@ -94,6 +99,8 @@ class StepAudit {
   const ModelDataset& dataset_;
   Remainder remainder_;
   const int64_t most_ranks_;
+  // That of the latest element.
+  int64_t lap_ = INT64_MIN;
   std::set<int64_t> taken_;
   std::set<ModelBucket> short_batches_;
 };
