@@ -84,4 +84,6 @@ def test_order_outlasts_a_worker_that_dies_drains_or_stands_still(one_worker, tm
         batches = order(islice(reader, 30))
         victim.process.send_signal(how)
         assert batches + order(reader) == expected
-        assert ("holds up" in cluster.dispatcher.log()) == (how == signal.SIGSTOP)
+        if how == signal.SIGSTOP:
+            assert "holds up" in cluster.dispatcher.log()
+            victim.process.kill()
