@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <utility>
 
 #include "absl/log/absl_log.h"
@@ -41,12 +42,13 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
     if (context_.start.has_leg() && !course.Restore(context_.start.leg()))
       return DamagedStateError();
     Sequence::Listener& listener = *this;
-    sequence_.emplace(plan_, terms.reading(), options.rank, std::move(course), listener);
+    sequence_ = std::make_unique<Sequence>(plan_, terms.reading(), options.rank, std::move(course),
+                                           listener);
     return absl::OkStatus();
   }
 
   void Update(const wire::ClientHeartbeatResponse& news) override {
-    if (!sequence_.has_value()) {
+    if (sequence_ == nullptr) {
       // Otherwise the epoch runs on splits, and so was begun by a reader without a rank.
       context_.inbox.Finish(
           news.iteration_finished()
@@ -73,7 +75,7 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
   }
 
   void Describe(wire::ClientHeartbeatRequest& heartbeat) override {
-    if (!sequence_.has_value()) return;
+    if (sequence_ == nullptr) return;
     *heartbeat.mutable_rank() = Report();
     report_is_out_ = has_urgent_report();
     if (!report_is_out_) return;
@@ -84,7 +86,7 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
   }
 
   void DescribeParting(wire::IterationClientId& release) override {
-    if (sequence_.has_value()) *release.mutable_rank() = Report();
+    if (sequence_ != nullptr) *release.mutable_rank() = Report();
   }
 
   bool idle() const override { return routes_.empty(); }
@@ -189,7 +191,7 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
 
   // The link without which the trainer can get no further element.
   const LaneLink* AwaitedLink() const {
-    if (!sequence_.has_value() || stopped_) return nullptr;
+    if (sequence_ == nullptr || stopped_) return nullptr;
     if (awaits_element()) return links_.at({buffer_.next()->leg, buffer_.next()->lane}).get();
     const std::optional<int64_t> lane = sequence_->awaited_lane();
     return lane.has_value() ? links_.at({sequence_->leg(), *lane}).get() : nullptr;
@@ -253,7 +255,7 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
   }
 
   bool HoldsUpAllOthers(const LaneLink& awaited) const {
-    if (awaited.limited() || usable_tasks_.size() < 2) return false;
+    if (awaited.still_limited() || usable_tasks_.size() < 2) return false;
     bool some_are_limited = false;
     for (const auto& [id, link] : links_) {
       if (link->task_id() == awaited.task_id() || !link->is_needed()) continue;
@@ -305,8 +307,8 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
   Scope scope_;
   StepBuffer buffer_;
   UnitPlan plan_;
-  // Absent for an epoch that had ended before this reader came.
-  std::optional<Sequence> sequence_;
+  // Null for an epoch that had ended before this reader came.
+  std::unique_ptr<Sequence> sequence_;
   std::map<LaneId, std::unique_ptr<LaneLink>> links_;
   bool finished_ = false;
   bool stopped_ = false;

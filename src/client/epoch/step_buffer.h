@@ -30,9 +30,6 @@ class StepBuffer {
   const Sequence::Share* next() const {
     return released_ < slots_.size() ? &slots_[released_].share : nullptr;
   }
-  bool has_next_element() const {
-    return next() != nullptr && slots_[released_].element.has_value();
-  }
 
   void Expect(const Sequence::Share& share) {
     slots_.push_back({share});
@@ -55,8 +52,11 @@ class StepBuffer {
   // Moves what it can into the inbox.
   void Release(int64_t sure_steps) {
     std::vector<ReceivedElement> elements;
-    while (has_next_element() && next()->step < sure_steps)
-      elements.push_back(*std::move(slots_[released_++].element));
+    for (; released_ < slots_.size(); ++released_) {
+      Slot& slot = slots_[released_];
+      if (!slot.element.has_value() || slot.share.step >= sure_steps) break;
+      elements.push_back(*std::move(slot.element));
+    }
     inbox_.Push(queue_, std::move(elements));
   }
 

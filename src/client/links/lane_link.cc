@@ -98,6 +98,7 @@ void LaneLink::OnOpened(const wire::StreamResponse::Opened& /*opened*/) {
 void LaneLink::OnFrame(const wire::StreamResponse& frame, std::vector<ReceivedElement> elements) {
   if (leaving_) return;
   limited_ = frame.limited();
+  heard_at_ = context_.loop().Now();
   at_work_ = !limited_;
   if (limited_) strikes_ = 0;
   if (context_.watcher.on_arrival && !elements.empty())

@@ -34,7 +34,7 @@ class LaneLink final : WorkerStream::Listener {
 
   // 0 while it has none.
   int64_t task_id() const { return task_.has_value() ? task_->task_id : 0; }
-  const std::string& address() const { return task_->address; }
+  std::string address() const { return task_.has_value() ? task_->address : ""; }
   // `died` says that the dispatcher no longer lists the last task.
   void MoveTo(std::optional<TaskRoute> task, bool died);
 
@@ -53,6 +53,10 @@ class LaneLink final : WorkerStream::Listener {
   bool is_needed() const { return has_wants() || needs_marks(); }
   // The worker has made all that it may, and waits for the ranks.
   bool limited() const { return limited_; }
+  // It has said so lately. It repeats that while the rank waits, unless it has frozen since.
+  bool still_limited() const {
+    return limited_ && context_.loop().Now() - heard_at_ < absl::Seconds(2);
+  }
   bool reached() const { return reached_ || (task_.has_value() && task_->connected()); }
   // It rises with each mark and element.
   int64_t progress() const { return progress_; }
@@ -96,6 +100,7 @@ class LaneLink final : WorkerStream::Listener {
 
   bool reached_ = false;
   bool limited_ = false;
+  absl::Time heard_at_;
   // The lane was being made when its worker was last heard from.
   bool at_work_ = false;
   int strikes_ = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <memory>
 #include <string>
 
 #include "absl/log/globals.h"
@@ -25,7 +25,7 @@ class LaneHistory {
 
   ~LaneHistory() {
     network_.BreakAll();
-    if (training_.has_value()) training_->Stop();
+    if (training_ != nullptr) training_->Stop();
     workers_.KillAll();
     loop_.Pass(absl::Milliseconds(10));
     absl::SetMinLogLevel(log_level_);
@@ -40,7 +40,7 @@ class LaneHistory {
     workers_.Revive(slots_);
     const int64_t job_id = MakeJob();
     loop_.Pass(absl::Milliseconds(50));
-    training_.emplace(scene_, options_, job_id, most_steps_);
+    training_ = std::make_unique<SimulatedTraining>(scene_, options_, job_id, most_steps_);
     world_.storm = true;
     StrikeSoon(world_.OneIn(2) ? 200 : 1000);
     RunUntil([this, end = world_.now() + world_.UpTo(4000)] { return world_.now() >= end; });
@@ -179,7 +179,7 @@ class LaneHistory {
   SimulatedNetwork network_{world_, dispatcher_};
   const LaneScene scene_{world_, loop_, dispatcher_, network_, dataset_};
   SimulatedWorkers<SimulatedLaneTask> workers_{scene_, slots_, /*keep_addresses=*/false};
-  std::optional<SimulatedTraining> training_;
+  std::unique_ptr<SimulatedTraining> training_;
   bool struck_out_ = false;
   bool was_compared_ = false;
 };

@@ -54,7 +54,7 @@ class UndisturbedRun final : Sequence::Listener {
 
   std::map<int64_t, std::string> Run(size_t most_steps) && {
     while (!sequence_.outcome().has_value() && std::cmp_less(sequence_.sure_steps(), most_steps)) {
-      if (!sequence_.Advance()) MakeMark(sequence_.awaited_lane().value());
+      if (!sequence_.Advance()) MakeMark(sequence_.awaited_lane().value_or(0));
     }
     return std::move(shares_);
   }

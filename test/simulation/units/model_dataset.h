@@ -76,7 +76,7 @@ class ModelDataset {
     plan_.batch_size = keys > 1 ? kIrregularBatches : batch_size;
     plan_.drops_remainder = drops_remainder;
     // The real engine does not sample into buckets in a lane.
-    inputs.resize(world.OneIn(3) && !(for_lanes && keys > 1) ? 2 + world.Below(2) : 1);
+    inputs.resize(world.OneIn(3) && (!for_lanes || keys == 1) ? 2 + world.Below(2) : 1);
     const auto pieces = static_cast<int>(std::ssize(inputs) * laps_to_check() * shards);
     const auto most_positions =
         static_cast<int>(2 + (sparse_ ? 400 : 20) * (1 + batch_size) / pieces);

@@ -54,10 +54,10 @@ absl::Status LaneServer::Admit(const std::shared_ptr<ReaderStream>& stream,
 
   int64_t first_need = opening.marks();
   for (const int64_t index : open.lane().wants()) first_need = std::min(first_need, index);
-  if (!lane.run.has_value() || first_need < lane.run->first()) {
+  if (lane.run == nullptr || first_need < lane.run->first()) {
     if (opening.start().index() > first_need)
       return absl::InvalidArgumentError("The rank needs elements from before the lane's start.");
-    if (lane.run.has_value() && std::exchange(has_excused_, false))
+    if (lane.run != nullptr && std::exchange(has_excused_, false))
       patience_ = std::min(2 * patience_, kLongestPatience);
     FL_RETURN_IF_ERROR(BeginRun(lane, opening));
   }
@@ -76,7 +76,7 @@ absl::Status LaneServer::BeginRun(Lane& lane, const wire::LaneRequest::Open& ope
       LaneSupply::Create(plan, open.start(), open.lane(), lane.failures, options_.loop->clock()));
   std::shared_ptr<ElementSource> source = options_.open_lane(supply);
   if (source == nullptr) return LanesClosed();
-  lane.run.emplace(std::move(supply), std::move(source), open.start().index());
+  lane.run = std::make_unique<LaneRun>(std::move(supply), std::move(source), open.start().index());
   return absl::OkStatus();
 }
 
@@ -150,7 +150,7 @@ void LaneServer::PumpSoon() {
 void LaneServer::Pump() {
   pump_is_due_ = false;
   bool took_elements = false;
-  for (auto& [id, lane] : lanes_) took_elements |= lane.run.has_value() && Pump(lane);
+  for (auto& [id, lane] : lanes_) took_elements |= lane.run != nullptr && Pump(lane);
   if (!took_elements || std::exchange(gathering_, true)) return;
   const absl::Duration time =
       std::ssize(lanes_) *

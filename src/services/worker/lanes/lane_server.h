@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -50,7 +49,7 @@ class LaneServer : public std::enable_shared_from_this<LaneServer> {
   using LaneId = std::pair<int64_t, int64_t>;
 
   struct Lane {
-    std::optional<LaneRun> run;
+    std::unique_ptr<LaneRun> run;
     // By rank.
     std::map<int64_t, std::shared_ptr<LaneSubscriber>> subscribers;
     std::vector<int64_t> passed;

@@ -12,6 +12,8 @@ namespace {
 // A rank keeps far fewer steps ahead.
 constexpr size_t kMostWants = size_t{1} << 20U;
 constexpr int kMarkWordsInAFrame = 1 << 17;
+// A rank that waits for the other ranks hears so this often. Silence makes it blame the worker.
+constexpr absl::Duration kSignOfLife = absl::Milliseconds(400);
 
 }  // namespace
 
@@ -34,6 +36,9 @@ absl::Status LaneSubscriber::Hear(const wire::LaneRequest& request) {
 }
 
 void LaneSubscriber::Send(const LaneRun& run, bool with_marks, bool limited) {
+  if (limited && waiting_since_ != absl::InfiniteFuture() && frames_in_flight_ == 0 &&
+      loop_->Now() - sent_at_ >= kSignOfLife)
+    SendFrame(run, with_marks, limited);
   while (frames_in_flight_ < ReaderStream::kMaxFramesInFlight &&
          (has_element(run) || (with_marks && next_mark_ < run.end()) || limited != said_limited_))
     SendFrame(run, with_marks, limited);
@@ -62,6 +67,7 @@ void LaneSubscriber::SendFrame(const LaneRun& run, bool with_marks, bool limited
   }
   if (!lane.marks().empty() || !lane.indices().empty()) waiting_since_ = absl::InfiniteFuture();
   sent_ += lane.indices_size();
+  sent_at_ = loop_->Now();
   ++frames_in_flight_;
   absl::Cord payload = std::move(writer).TakePayload();
   TaskMeter::Wait sending = meter.Send(lane.indices_size(), payload.size());

@@ -48,6 +48,7 @@ class LaneSubscriber : public std::enable_shared_from_this<LaneSubscriber> {
   // They rise.
   std::deque<int64_t> wants_;
   int64_t sent_ = 0;
+  absl::Time sent_at_;
   size_t frames_in_flight_ = 0;
   bool said_limited_ = false;
   absl::Time waiting_since_ = absl::InfiniteFuture();

@@ -158,7 +158,8 @@ Mark LaneSupply::MarkOf(const Label& records) {
       if (dealt.place.input == mark.runs[i].unit.input && dealt.summary.has_value() &&
           !std::exchange(dealt.summary_marked, true))
         mark.finished.push_back({dealt.place, *dealt.summary});
-      const bool is_over = dealt.summary_marked && dealt.accounted >= dealt.summary->records;
+      const bool is_over = dealt.summary_marked && dealt.summary.has_value() &&
+                           dealt.accounted >= dealt.summary->records;
       entry = is_over ? dealt_.erase(entry) : std::next(entry);
     }
   }
