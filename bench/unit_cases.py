@@ -1,6 +1,8 @@
 """What exactly-once epochs cost: how they scale, how soon they recover, and how well they mix."""
 
 import itertools
+import re
+import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -63,12 +65,15 @@ def recovery(bench: Bench) -> list[Row]:
     """A late death is the worst, since the survivors' tasks have ended by then."""
     rows = []
     for reader in ("feedline", "stock"):
-        moments = itertools.cycle([0.99, 0.5, 0.9])
+        moments = itertools.cycle([0.995, 0.5, 0.9])
 
         def measure(kill_at: Callable[[], float], reader: str = reader) -> Sample:
             with cluster_of(3) as cluster:
                 bench.trainer.order(cluster, "warm_up", workers=3)
-                return bench.trainer.order(cluster, "lose_worker", reader=reader, kill_at=kill_at())
+                share = kill_at()
+                sample = bench.trainer.order(cluster, "lose_worker", reader=reader, kill_at=share)
+                status = subprocess.check_output(["feedline", "status", cluster.address], text=True)
+                return sample | {"redone": int(re.findall(r"(\d+) redone", status)[0])}
 
         turns = {"none": partial(measure, lambda: 2), "kill": partial(measure, moments.__next__)}
         title = f"Longest wait for an element, {reader} reader: s, with a worker killed and without"

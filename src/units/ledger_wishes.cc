@@ -11,6 +11,14 @@
 #include "units/wire_format.h"
 
 namespace feedline {
+namespace {
+
+bool NeverRunsOut(const wire::UnitPlan& plan, const Unit& unit) {
+  return plan.inputs(static_cast<int>(unit.input)).size() == kEndlessSize ||
+         (plan.laps() == kEndlessSize && plan.batches_span_laps());
+}
+
+}  // namespace
 
 bool UnitLedger::has_work() const {
   if (terms_.plan().one_worker() && sole_task_ != 0) return false;
@@ -49,12 +57,12 @@ UnitLedger::OpenUnit* UnitLedger::FindInOwnGroup(const Holder& holder,
                                                  const wire::UnitReport::Wish& wish,
                                                  int64_t sharers) {
   const int64_t group = holder.record.batch_group();
-  // A task with an empty tail would only pass a remainder on.
+  // A task with an empty tail would only pass a remainder on, unless more records always follow.
   const bool takes_remainders = wish.holds_remainder() || MembersOf(group) == 1;
   for (const int64_t id : waiting_) {
     OpenUnit& open = units_.at(id);
     if (GroupOf(open.unit.lap) == group && (wish.input() < 0 || wish.input() == open.unit.input) &&
-        (takes_remainders || !open.record.remainder()))
+        (takes_remainders || !open.record.remainder() || NeverRunsOut(terms_.plan(), open.unit)))
       return &open;
   }
   if (wish.input() < 0 && terms_.plan().batches_span_laps()) dealer_.BeginNextLap();

@@ -120,6 +120,20 @@ TEST_F(LedgerTest, ADeadTasksUnitComesAgainWithoutWhatWasReportedOrClaimed) {
   EXPECT_EQ(ledger_->counts().redone(), 1);
 }
 
+TEST_F(LedgerTest, InEndlessDataARemainderGoesToATaskThatHoldsNone) {
+  Begin({.inputs = {{.size = kEndlessSize}}});
+  const Unit first = Ask(1).unit;
+  Ask(2);
+  Ask(3);
+  Finish(first);
+  Deliver(first, 0, 7);
+  GiveBack(first, 7, 3);
+  Send(1);
+  const Unit remainder = Ask(2).unit;
+  EXPECT_EQ(remainder.begin, first.begin);
+  EXPECT_THAT(remainder.skip.ranges(), ElementsAre(Pair(0, 7)));
+}
+
 TEST_F(LedgerTest, RemaindersGatherOnOneTaskWhichAloneMakesAShortBatch) {
   Begin({.inputs = {{.size = 20}}});
   const Unit first = Ask(1).unit;
