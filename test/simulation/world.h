@@ -26,6 +26,17 @@ class World {
 
   void After(absl::Duration delay, Event event) { events_.emplace(now_ + delay, std::move(event)); }
 
+  // Runs `strike` at intervals of up to `most_ms` while the storm lasts. It is told when the outage
+  // that it causes should end.
+  void KeepStriking(int most_ms, const std::function<void(absl::Time)>& strike) {
+    After(UpTo(most_ms), [this, most_ms, strike] {
+      if (!storm) return;
+      // Most outages are short, and the others outlast anybody's patience.
+      strike(now_ + UpTo(OneIn(3) ? 30'000 : 2000));
+      KeepStriking(most_ms, strike);
+    });
+  }
+
   // Runs `event` now and at every interval, until it returns false.
   void Every(absl::Duration interval, const std::function<bool()>& event) {
     if (event()) After(interval, [this, interval, event] { Every(interval, event); });

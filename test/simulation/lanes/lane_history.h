@@ -42,7 +42,7 @@ class LaneHistory {
     loop_.Pass(absl::Milliseconds(50));
     training_ = std::make_unique<SimulatedTraining>(scene_, options_, job_id, most_steps_);
     world_.storm = true;
-    StrikeSoon(world_.OneIn(2) ? 200 : 1000);
+    world_.KeepStriking(world_.OneIn(2) ? 200 : 1000, [this](absl::Time until) { Strike(until); });
     RunUntil([this, end = world_.now() + world_.UpTo(4000)] { return world_.now() >= end; });
     world_.storm = false;
     world_.Every(absl::Seconds(1), [this] {
@@ -101,24 +101,18 @@ class LaneHistory {
     return loop_.RunUntil([&] { return !world_.violation.empty() || done(); }, absl::Minutes(30));
   }
 
-  void StrikeSoon(int most_ms) {
-    world_.After(world_.UpTo(most_ms), [this, most_ms] {
-      if (!world_.storm) return;
-      // Most outages are short, and the others outlast anybody's patience.
-      const absl::Time until = world_.now() + world_.UpTo(world_.OneIn(3) ? 30'000 : 2000);
-      if (const int kind = world_.Below(12); kind == 0) {
-        world_.Note("the dispatcher crashes");
-        dispatcher_.Crash(world_.UpTo(2000));
-      } else if (kind < 7) {
-        workers_.Strike(world_.Below(slots_), until);
-      } else if (kind < 10) {
-        StrikeRank(world_.Below(static_cast<int>(training_->ranks())), until);
-      } else if (training_->failure().ok()) {
-        training_->KillAndResume(world_.OneIn(3) ? ChooseRanks(options_.ordered)
-                                                 : training_->ranks());
-      }
-      StrikeSoon(most_ms);
-    });
+  void Strike(absl::Time until) {
+    if (const int kind = world_.Below(12); kind == 0) {
+      world_.Note("the dispatcher crashes");
+      dispatcher_.Crash(world_.UpTo(2000));
+    } else if (kind < 7) {
+      workers_.Strike(world_.Below(slots_), until);
+    } else if (kind < 10) {
+      StrikeRank(world_.Below(static_cast<int>(training_->ranks())), until);
+    } else if (training_->failure().ok()) {
+      training_->KillAndResume(world_.OneIn(3) ? ChooseRanks(options_.ordered)
+                                               : training_->ranks());
+    }
   }
 
   void StrikeRank(int rank, absl::Time until) {

@@ -48,7 +48,7 @@ class UnitHistory {
     BeginEpoch();
     world_.storm = true;
     const int most_ms = world_.OneIn(2) ? 200 : 1000;
-    StrikeSoon(most_ms);
+    world_.KeepStriking(most_ms, [this](absl::Time until) { Strike(until); });
     RunUntil([this, end = world_.now() + world_.UpTo(3000)] { return world_.now() >= end; });
     world_.storm = false;
     world_.Every(absl::Seconds(1), [this] {
@@ -133,21 +133,15 @@ class UnitHistory {
       trainer.OnEdition(life_, epoch == nullptr ? 0 : epoch->edition);
   }
 
-  void StrikeSoon(int most_ms) {
-    world_.After(world_.UpTo(most_ms), [this, most_ms] {
-      if (!world_.storm) return;
-      // Most outages are short, and the others outlast anybody's patience.
-      const absl::Time until = world_.now() + world_.UpTo(world_.OneIn(3) ? 30'000 : 2000);
-      if (const int kind = world_.Below(10); kind == 0) {
-        world_.Note("the dispatcher crashes");
-        dispatcher_.Crash(world_.UpTo(2000));
-      } else if (kind < 6) {
-        workers_.Strike(world_.Below(slots_), until);
-      } else {
-        StrikeTrainer(world_.Below(static_cast<int>(trainers_.size())), until);
-      }
-      StrikeSoon(most_ms);
-    });
+  void Strike(absl::Time until) {
+    if (const int kind = world_.Below(10); kind == 0) {
+      world_.Note("the dispatcher crashes");
+      dispatcher_.Crash(world_.UpTo(2000));
+    } else if (kind < 6) {
+      workers_.Strike(world_.Below(slots_), until);
+    } else {
+      StrikeTrainer(world_.Below(static_cast<int>(trainers_.size())), until);
+    }
   }
 
   void StrikeTrainer(int index, absl::Time until) {
