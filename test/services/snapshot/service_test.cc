@@ -453,6 +453,32 @@ TEST_F(FlakyFilesTest, RequestsJustAfterARestartWaitForTheFolderToBeRead) {
   EXPECT_TRUE(Must(files_->Exists("/slow/ERROR")));
 }
 
+TEST_F(FlakyFilesTest, AFailureIsReportedOnlyOnceItsFolderShowsIt) {
+  std::atomic<bool> marking = false;
+  files_->before_each = [&](const std::string& path) {
+    if (path.ends_with("/split_20_20")) return absl::DataLossError("broken disk");
+    if (path.starts_with("/failed/ERROR")) {
+      marking = true;
+      hits_.wait(0);
+    }
+    return absl::OkStatus();
+  };
+  Start();
+  TestClient& client = cluster_->client();
+  Must(client.Call(methods::kSnapshot, RequestFor({.count = 50}, "/failed")));
+  wire::SnapshotPath path;
+  path.set_path("/failed");
+  const auto status = [&] { return Must(client.Call(methods::kDescribeSnapshot, path)); };
+  ASSERT_TRUE(Eventually([&] { return marking.load(); }));
+  EXPECT_EQ(status().state(), wire::SnapshotStatus::WRITING);
+  EXPECT_EQ(status().error_code(), 0);
+  hits_ = 1;
+  hits_.notify_all();
+  EXPECT_TRUE(Eventually([&] { return status().state() == wire::SnapshotStatus::FAILED; }));
+  EXPECT_TRUE(Must(files_->Exists("/failed/ERROR")));
+  cluster_.reset();
+}
+
 TEST_F(FlakyFilesTest, AFolderThatHangsHoldsUpNoOtherSnapshot) {
   files_->before_each = [this](const std::string& path) {
     if (path.starts_with("/hung/streams/")) hits_.wait(0);

@@ -50,7 +50,10 @@ absl::StatusOr<snapshot::Tally> Complete(const snapshot::DealLog& log, Engine& e
 
 void SnapshotManager::Start() {
   for (const auto& [path, record] : records_) {
-    if (record.owes_error_file()) WriteErrorFile(path, {}, kErrorFileTries, nullptr);
+    if (record.owes_error_file()) {
+      failing_.insert(path);
+      WriteErrorFile(path, {}, kErrorFileTries, nullptr);
+    }
     // A request that arrived before this call has opened its own.
     if (record.accepted() && live_.contains(path) && !live_.at(path).opened) Open({.path = path});
   }
@@ -270,6 +273,7 @@ void SnapshotManager::Fail(const std::string& path, const absl::Status& failure,
   const SerialExecutor executor = live_.at(path).files;
   records_.at(path).set_owes_error_file(true);
   Retire(path, failure, std::nullopt);
+  failing_.insert(path);
   // Afterwards, so that a restart never resumes a snapshot whose checkpoints are gone.
   control_.journal.WhenDurable([this, path, executor, waiter](const absl::Status& /*durable*/) {
     WriteErrorFile(path, executor, kErrorFileTries, waiter);
@@ -290,6 +294,7 @@ void SnapshotManager::WriteErrorFile(const std::string& path, SerialExecutor exe
     ABSL_LOG_IF(WARNING, !written.ok()) << "Cannot write the snapshot's ERROR: " << written;
     loops->control().Post(
         [this, path, tries_left, waiter, again = !written.ok() && tries_left > 1] {
+          failing_.erase(path);
           if (again) {
             control_.loop().PostAfter(kErrorFilePause, [this, path, tries_left] {
               WriteErrorFile(path, {}, tries_left - 1, nullptr);
@@ -346,6 +351,7 @@ void SnapshotManager::Store(const std::string& path) {
 
 void SnapshotManager::Forget(const std::string& path) {
   records_.erase(path);
+  failing_.erase(path);
   control_.journal.Erase(absl::StrCat(kKeyPrefix, path));
   control_.journal.Flush();
 }

@@ -269,7 +269,16 @@ absl::StatusOr<wire::SnapshotStatus> SnapshotManager::DescribeOne(const std::str
   const auto record = records_.find(path);
   if (record == records_.end() || !record->second.accepted()) return UnknownSnapshot(path);
   const auto live = live_.find(path);
-  if (live == live_.end()) return record->second.status();
+  if (live == live_.end()) {
+    wire::SnapshotStatus ended = record->second.status();
+    // Whoever hears of a failure may load the folder or delete it at once.
+    if (failing_.contains(path)) {
+      ended.set_state(wire::SnapshotStatus::WRITING);
+      ended.clear_error_code();
+      ended.set_note("Marking its folder as failed");
+    }
+    return ended;
+  }
   wire::SnapshotStatus status = assignments_.Describe(path);
   if (live->second.log != nullptr) live->second.log->Describe(status);
   return status;

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -141,6 +142,8 @@ class SnapshotManager {
   // As in the journal, by path.
   std::map<std::string, stored::Snapshot> records_;
   std::map<std::string, Live> live_;
+  // These have failed, and the first try at their ERROR file is under way.
+  std::set<std::string> failing_;
   // The paths of the other records, by sequence.
   std::map<int64_t, std::string> ended_;
   int64_t next_sequence_ = 0;
