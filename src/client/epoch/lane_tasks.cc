@@ -17,8 +17,12 @@ namespace {
 // One step for the trainer, one that is not sure yet, and the one that makes it so.
 constexpr int64_t kLeastStepsAhead = 3;
 constexpr size_t kMostMarksAhead = size_t{1} << 16U;
-// After sending requests, the links let more gather for this long.
-constexpr absl::Duration kRequestGathering = absl::Milliseconds(1);
+// After sending requests, the links let more gather. Each link costs a message, and so adds time.
+constexpr absl::Duration kGatheringForALink = absl::Microseconds(500);
+constexpr absl::Duration kShortestGathering = absl::Milliseconds(1);
+constexpr absl::Duration kLongestGathering = absl::Milliseconds(8);
+// A request for this much is worth its message.
+constexpr size_t kFullRequestBytes = size_t{1} << 20U;
 constexpr absl::Duration kTakingDelay = absl::Milliseconds(5);
 // A rank asks for a horizon that it reaches in about this time. New workers wait as long for lanes.
 constexpr absl::Duration kHorizonTime = absl::Seconds(4);
@@ -117,6 +121,7 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
 
   void OnShare(const Sequence::Share& share) override {
     buffer_.Expect(share);
+    unrequested_bytes_ += share.bytes;
     links_.at({share.leg, share.lane})->Want(share);
   }
 
@@ -172,7 +177,16 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
         if (!report_is_out_ && has_urgent_report()) on_report_();
       })();
     }
+    if (HasGatheredEnough(steps_taken) && std::exchange(gathering_, false)) {
+      gathering_timer_ = {};
+      flush_is_due_ = false;
+    }
     if (!std::exchange(flush_is_due_, true) && !gathering_) scope_.Bind([this] { FlushLinks(); })();
+  }
+
+  bool HasGatheredEnough(int64_t steps_taken) const {
+    return unrequested_bytes_ > links_.size() * kFullRequestBytes ||
+           (!HasRoom(steps_taken) && unrequested_bytes_ > buffer_.bytes() / 4);
   }
 
   bool HasRoom(int64_t steps_taken) const {
@@ -200,7 +214,10 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
   void FlushLinks() {
     gathering_ = std::exchange(flush_is_due_, false) && !stopped_;
     if (!gathering_) return;
-    gathering_timer_ = context_.loop().StartTimer(kRequestGathering, [this] { FlushLinks(); });
+    unrequested_bytes_ = 0;
+    gathering_timer_ = context_.loop().StartTimer(
+        std::clamp(std::ssize(links_) * kGatheringForALink, kShortestGathering, kLongestGathering),
+        [this] { FlushLinks(); });
     const LaneLink* awaited = context_.inbox.starved() ? AwaitedLink() : nullptr;
     const int64_t oldest_leg = sequence_->oldest_leg_in_use();
     for (auto& [id, link] : links_) {
@@ -326,6 +343,7 @@ class LaneTasks final : public TaskSet, Sequence::Listener, LaneLink::Owner {
   std::pair<const LaneLink*, int64_t> last_awaited_;
   int64_t slow_task_ = 0;
 
+  size_t unrequested_bytes_ = 0;
   bool flush_is_due_ = false;
   bool gathering_ = false;
   bool ticking_ = false;

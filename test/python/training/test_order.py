@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from ranks import EVERY_NUMBER, SHAPES, Ranks, lines_in, numbers_in, register
 from tensorflow.python.data.experimental.ops import testing
+from watching import await_status
 
 from harness.cluster import Cluster
 
@@ -87,3 +88,22 @@ def test_order_outlasts_a_worker_that_dies_drains_or_stands_still(one_worker, tm
         if how == signal.SIGSTOP:
             assert "holds up" in cluster.dispatcher.log()
             victim.process.kill()
+
+
+def test_order_outlasts_a_worker_that_freezes_while_it_waits_for_the_ranks(tmp_path):
+    """Its last word is that it waits, which must not excuse it for ever."""
+
+    def both_workers_wait(status):
+        (job,) = status["jobs"]
+        return job["tasks_measured"] == 2 and job["time"]["waiting_for_trainer"] > 0.9
+
+    wide = Dataset.range(400).map(lambda n: tf.fill([1 << 17], n))
+    with Cluster(worker_timeout_ms=3_600_000) as cluster:
+        victim, _ = cluster.add_worker(), cluster.add_worker()
+        reader = feedline.read(cluster.service, register(cluster, wide), buffer_bytes=1, **ORDERED)
+        numbers = [int(row[0]) for row in islice(reader, 12)]
+        await_status(cluster.address, both_workers_wait)
+        victim.process.send_signal(signal.SIGSTOP)
+        assert sorted(numbers + [int(row[0]) for row in reader]) == list(range(400))
+        assert "holds up" in cluster.dispatcher.log()
+        victim.process.kill()

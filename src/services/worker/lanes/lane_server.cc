@@ -15,7 +15,7 @@ namespace {
 constexpr absl::Duration kLaneTick = absl::Milliseconds(500);
 constexpr absl::Duration kLongestPatience = absl::Minutes(10);
 // Each lane, and each of its ranks, adds this much to the time for which elements gather.
-constexpr absl::Duration kGatheringForALane = absl::Microseconds(500);
+constexpr absl::Duration kGatheringForALane = absl::Microseconds(800);
 constexpr absl::Duration kGatheringForARank = absl::Microseconds(20);
 constexpr size_t kLanesOfATask = 4 * kMostLanes;
 
@@ -173,7 +173,7 @@ bool LaneServer::Pump(Lane& lane) {
   // The last elements stay if there is room, since a rank may yet need one as padding.
   if (level.items > 0 || !options_.budget->HasRoomAhead(window)) run.Trim(passed);
   const int64_t end = run.end();
-  if (!gathering_ || level.closed || level.bytes >= window / 2) {
+  if (!gathering_ || level.closed || level.bytes >= std::min(ReaderStream::kFrameBytes, window / 2)) {
     if (const absl::Status filled = run.Fill(window); !filled.ok()) {
       OnRunFailed(lane, filled);
       return false;
@@ -240,7 +240,9 @@ void LaneServer::AwaitElements(Lane& lane, bool has_room) {
     std::ranges::any_of(lane.subscribers, needs_more) ? source.Demand() : source.Hasten();
   // The producer is held up by its own window, which should grow.
   if (gathering_ && level.full) source.Hasten();
-  if (!gathering_) source.queue().Watch(1, PumpLater());
+  // What fills a frame has gathered for long enough.
+  if (!gathering_ || !level.full)
+    source.queue().Watch(gathering_ ? ReaderStream::kFrameBytes : 1, PumpLater());
 }
 
 void LaneServer::Tick() {

@@ -33,7 +33,7 @@ class LaneServer : public std::enable_shared_from_this<LaneServer> {
     // Runs a pipeline on the supply, for as long as the result lives. Null if the task is gone.
     std::function<std::shared_ptr<ElementSource>(std::shared_ptr<LaneSupply>)> open_lane;
     // All the lanes' windows share this.
-    size_t window_bytes = size_t{32} << 20U;
+    size_t window_bytes = size_t{64} << 20U;
   };
 
   explicit LaneServer(Options options) : options_(std::move(options)) {}
