@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from feedline import _native, _process, _request, _tf_internals
-from feedline._request import Request, Service
+from feedline import _native, _process, _request, _tf_internals, _tf_saved_position
+from feedline._request import Description, Request, Service
 
 _LARGEST_BATCH = 1024
 _TENSOR_FIELDS = Request._fields.index("dataset_made_at")
@@ -40,8 +40,10 @@ def _column_spec(spec: tf.TensorSpec) -> tf.TensorSpec:
 class _Batches:
     """Not a generator, which could not go on after a pipeline's error."""
 
-    def __init__(self, reader: _native.Reader, specs: list[tf.TensorSpec]) -> None:
+    def __init__(self, reader: _native.Reader, specs: list[tf.TensorSpec], most: int) -> None:
         self._reader = reader
+        self._most = most
+        self.state = reader.state
         self._dtypes = [spec.dtype.as_datatype_enum for spec in specs]
         self._stacked = [_can_stack(spec) for spec in specs]
         self._nothing = [
@@ -61,10 +63,24 @@ class _Batches:
         if columns is None:
             raise StopIteration
         if columns:
-            self._size = min(2 * len(columns[0]), _LARGEST_BATCH)
+            self._size = min(2 * len(columns[0]), self._most)
             self._handed_over_at = time.monotonic()
         # An empty batch lets TensorFlow notice that it has been cancelled.
         return tuple(columns or self._nothing)
+
+
+def _may_have_states(service: Service, request: Request) -> bool:
+    """False also where that shows only when the graph runs."""
+    parts = request.dataset_id, request.job_name, request.world_size, request.num_consumers
+    known = [
+        tf.get_static_value(tf.convert_to_tensor(part)) for part in (*parts, request.transport)
+    ]
+    if any(value is None for value in known) or _request.POLICIES[request.sharding] != "dynamic":
+        return False
+    dataset_id, job_name, ranks, consumers, transport = (np.asarray(v).item() for v in known)
+    if consumers or (job_name and not ranks) or transport.strip().lower() == b"unary":
+        return False
+    return Description(*service.client().describe(_request.id_text(dataset_id))).serves_ranks
 
 
 def dataset(
@@ -84,16 +100,21 @@ def dataset(
 
     this_dataset = tf.numpy_function(make, [request.dataset_id], tf.int64)
 
-    def open_epoch(dataset_number: int, *fields: Any) -> _Batches:
-        values = (field.item() if isinstance(field, np.generic) else field for field in fields)
+    def open_epoch(state: bytes, dataset_number: int, *fields: Any) -> _Batches:
+        values = (np.asarray(field).item() for field in fields)
         decoded: list[Any] = [v.decode() if isinstance(v, bytes) else v for v in values]
         known = Request(*decoded)
         made_at, epochs = made[dataset_number]
-        begun = next(epochs)
+        if state:
+            following = _native.epoch_of_state(state) - known.epoch + 1
+            made[dataset_number] = made_at, itertools.count(following)
+        begun = 0 if state else next(epochs)
         known = known._replace(
-            epoch=known.epoch + begun, dataset_made_at=None if begun else made_at
+            epoch=known.epoch + begun, dataset_made_at=None if begun else made_at, state=state
         )
-        return _Batches(service.client().read(known), specs)
+        # A checkpoint holds the rest of a batch, which only one rank could be given.
+        most = 1 if known.world_size else _LARGEST_BATCH
+        return _Batches(service.client().read(known), specs, most)
 
     def parse(*columns: tf.Tensor) -> tuple[tf.Tensor, ...]:
         return tuple(
@@ -103,11 +124,17 @@ def dataset(
             for column, spec in zip(columns, specs, strict=True)
         )
 
-    flat = tf.data.Dataset.from_generator(
-        open_epoch,
-        args=(this_dataset, *request[:_TENSOR_FIELDS]),
-        output_signature=tuple(map(_column_spec, specs)),
-    ).unbatch()
+    arguments = (this_dataset, *request[:_TENSOR_FIELDS])
+    columns = tuple(map(_column_spec, specs))
+    if _may_have_states(service, request):
+        has_rank = bool(tf.get_static_value(tf.convert_to_tensor(request.world_size)))
+        batches = _tf_saved_position.dataset(open_epoch, arguments, columns, has_rank)
+    else:
+        # TensorFlow refuses to save a generator, and closes it as soon as its iterator goes.
+        batches = tf.data.Dataset.from_generator(
+            open_epoch, args=(b"", *arguments), output_signature=columns
+        )
+    flat = batches.unbatch()
     if not all(map(_can_stack, specs)):
         flat = flat.map(parse)
     if tf.get_static_value(cardinality) == tf.data.INFINITE_CARDINALITY:

@@ -2,16 +2,19 @@
 
 import itertools
 import json
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import feedline
+import numpy as np
 import pytest
 import tensorflow as tf
 from feedline import _tf_build
 from pipelines import PIPELINES
 from reading import DYNAMIC, OFF, contents, numbers, run_script
 
+from harness.cluster import Cluster
 from harness.ports import reserve_port
 
 Dataset = tf.data.Dataset
@@ -79,6 +82,51 @@ class TestBothWays:
         remote = Dataset.range(5).repeat().apply(feedline.distribute(mode, two_workers.service))
         assert remote.cardinality() == tf.data.INFINITE_CARDINALITY
         assert len(list(remote.prefetch(2).take(20))) == 20
+
+    def test_one_ranks_checkpoint_resumes_more_ranks(self, two_workers, tmp_path):
+        dataset_id = feedline.register_dataset(two_workers.service, Dataset.range(90).batch(3))
+
+        def ranks(count):
+            where = "distributed_epoch", two_workers.service, dataset_id
+            name = f"{tmp_path}/{count}"
+            shares = [
+                feedline.from_dataset_id(*where, job_name=name, rank=rank, world_size=count)
+                for rank in range(count)
+            ]
+            # By default, TensorFlow would make this map a parallel one, which reads ahead.
+            return [iter(share.map(tf.abs)) for share in shares]
+
+        before = ranks(2)
+        seen = [next(iterator) for _ in range(6) for iterator in before]
+        saved = tf.train.Checkpoint(iterator=before[1]).save(tmp_path / "step")
+        after = ranks(3)
+        for iterator in after:
+            tf.train.Checkpoint(iterator=iterator).restore(saved)
+        seen += [batch for step in zip(*after, strict=True) for batch in step]
+        assert sorted(tf.concat(seen, 0).numpy()) == list(range(90))
+
+    def test_iterator_goes_back_to_its_own_checkpoint(self, two_workers, tmp_path):
+        distribute = feedline.distribute("distributed_epoch", two_workers.service)
+        checkpoint = tf.train.Checkpoint(iterator=iter(Dataset.range(300).apply(distribute)))
+        seen = [int(next(checkpoint.iterator)) for _ in range(100)]
+        saved = checkpoint.save(tmp_path / "step")
+        for _ in range(50):
+            next(checkpoint.iterator)
+        checkpoint.restore(saved)
+        assert sorted([*seen, *map(int, checkpoint.iterator)]) == list(range(300))
+
+    def test_dropped_iterator_leaves_its_job(self):
+        with Cluster() as cluster:
+            cluster.add_worker()
+            remote = Dataset.range(9).repeat().apply(feedline.distribute(DYNAMIC, cluster.service))
+            iterator = iter(remote)
+            next(iterator)
+            assert sum(job.readers for job in feedline.list_jobs(cluster.service)) == 1
+            del iterator
+            # TensorFlow lets go of the arrays that Python gave it when it is next given one.
+            tf.constant(np.zeros(3))
+            while any(job.readers for job in feedline.list_jobs(cluster.service)):
+                time.sleep(0.02)
 
     def test_iterator_that_waits_can_be_dropped(self, one_worker):
         dataset = Dataset.range(1 << 62).filter(lambda number: number == 0)

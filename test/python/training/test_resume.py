@@ -190,14 +190,17 @@ def test_tensorflows_servers_give_no_state(stock):
         state_after_a_step(stock, slices())
 
 
+@pytest.mark.parametrize("plug_in", [True, False])
 def test_checkpoint_saves_an_iterator_with_what_it_has_prefetched(
-    two_workers, three_workers, tmp_path
+    two_workers, three_workers, tmp_path, plug_in
 ):
     """The second process makes other datasets first, so its shuffle has another name."""
-    script = """
+    script = f"""
         import sys, feedline, tensorflow as tf
         from itertools import islice
 
+        if not {plug_in}:
+            feedline._tf_build.matches = lambda: False
         service, folder, steps = sys.argv[1:]
         others = [tf.data.Dataset.range(3).shuffle(2) for _ in range(int(steps) % 7)]
         dataset = tf.data.Dataset.range(500).shuffle(500).batch(8)
@@ -206,7 +209,7 @@ def test_checkpoint_saves_an_iterator_with_what_it_has_prefetched(
         checkpoint = tf.train.Checkpoint(iterator=iter(dataset))
         checkpoint.restore(tf.train.latest_checkpoint(folder))
         print([batch.numpy().tolist() for batch in islice(checkpoint.iterator, int(steps))])
-        checkpoint.save(f"{folder}/step")
+        checkpoint.save(folder + "/step")
     """
     batches = json.loads(run_script(script, two_workers.service, tmp_path, 20))
     batches += json.loads(run_script(script, three_workers.service, tmp_path, 1000))
