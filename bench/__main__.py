@@ -1,4 +1,4 @@
-"""Compares Feedline with TensorFlow's own tf.data service, on this machine, in one run."""
+"""Compares Feedline with TensorFlow's service and PyTorch's loader, on this machine, in one run."""
 
 import argparse
 import resource
@@ -18,11 +18,12 @@ from bench import (
     worker_scale,
 )
 from bench.comparison import format_table
+from bench.loader import cases as loader_cases
 from bench.shared import Bench
 
 SCALE = worker_scale.CASES | dispatcher_scale.CASES | script_runs.CASES
 CASES = cases.CASES | client_cases.CASES | unit_cases.CASES | snapshot_cases.CASES
-CASES |= training_cases.CASES | reactor_cases.CASES | SCALE
+CASES |= training_cases.CASES | loader_cases.CASES | reactor_cases.CASES | SCALE
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ dependencies:
   - libuv=1.52
   - libsqlite=3.54
   - snappy=1.2
+  - xxhash=0.8
   - nlohmann_json=3.12
   - cpp-httplib=0.43
   - prometheus-cpp=1.3

@@ -64,6 +64,7 @@ def build(python: Path, scratch: Path, output: Path) -> None:
     bundled = {packages.owner_of(library) for library in originals}
     compiled_in = {
         packages.named("nlohmann_json"),
+        packages.named("xxhash"),
         licences.Packages(python.parents[1]).named("nanobind"),
     }
     licences.write(bundled | compiled_in, packages, metadata / "licenses")

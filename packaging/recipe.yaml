@@ -42,6 +42,7 @@ requirements:
     - hdrhistogram-c 0.11.9.*
     - libsqlite 3.54.*
     - snappy 1.2.*
+    - xxhash 0.8.*
     - gperftools 2.18.*
     - cli11 2.7.*
     - nlohmann_json 3.12.*

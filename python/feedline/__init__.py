@@ -1,6 +1,7 @@
-"""Fast readers, and in-process servers, for Feedline and for TensorFlow's tf.data service.
+"""A data loader for Python datasets, and readers and servers for the tf.data service.
 
-Importing this package imports neither TensorFlow nor PyTorch. docs/clients.md is its manual.
+Importing this package imports neither TensorFlow nor PyTorch. docs/dataloader.md and
+docs/clients.md are its manual.
 """
 
 import importlib
@@ -27,6 +28,10 @@ from feedline._catalog import (
 )
 from feedline._cluster import ClusterSpec, cluster_spec, register_task, wait_for_dispatcher
 from feedline._errors import Error
+from feedline._loader.numpy_collate import default_collate
+from feedline._loader.numpy_loader import DataLoader
+from feedline._loader.pace import LoaderStatus
+from feedline._loader.worker_info import WorkerInfo, get_worker_info
 from feedline._read import Reader, read
 from feedline._save import cancel_snapshot, save
 from feedline._security import Security
@@ -35,20 +40,25 @@ from feedline._tf_api import distribute, from_dataset_id, register_dataset
 
 __all__ = [
     "ClusterSpec",
+    "DataLoader",
     "DatasetEntry",
     "DispatchServer",
     "Error",
     "JobEntry",
+    "LoaderStatus",
     "RaggedArray",
     "Reader",
     "Security",
     "SparseArray",
+    "WorkerInfo",
     "WorkerServer",
     "__version__",
     "cancel_snapshot",
     "cluster_spec",
+    "default_collate",
     "distribute",
     "from_dataset_id",
+    "get_worker_info",
     "list_datasets",
     "list_jobs",
     "read",

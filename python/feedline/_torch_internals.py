@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed
+from torch.utils.data._utils import collate, pin_memory, worker
 
 
 def shared_storage(size: int) -> torch.UntypedStorage:
@@ -18,3 +19,18 @@ def shared_storage(size: int) -> torch.UntypedStorage:
 def default_store() -> Any:
     """Older releases have no public way to the default process group's store."""
     return torch.distributed.distributed_c10d._get_default_store()
+
+
+def set_worker_info(**fields: Any) -> None:
+    """Datasets divide themselves by get_worker_info, which nothing public can set."""
+    worker._worker_info = worker.WorkerInfo(**fields)
+
+
+def collate_table() -> tuple[dict[Any, Any], Any, Any]:
+    """The table that default_collate follows, and its own entries for tensors and for arrays."""
+    return collate.default_collate_fn_map, collate.collate_tensor_fn, collate.collate_numpy_array_fn
+
+
+def pin_batch(batch: Any) -> Any:
+    """Pins whatever in it is not pinned yet, by the rules of PyTorch's loader."""
+    return pin_memory.pin_memory(batch)  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Feedline as a PyTorch dataset."""
+"""Feedline for PyTorch: a DataLoader for Python datasets, and a Dataset that reads a service."""
 
 import collections
 import dataclasses
@@ -28,6 +28,7 @@ from feedline import (
     _torch_internals,
 )
 from feedline._errors import Error, InvalidArgumentError
+from feedline._loader.torch_loader import DataLoader
 from feedline._request import Address, DatasetId, Description, ProcessingMode, Request, Service
 from feedline._security import Security
 from feedline._state import State
@@ -43,7 +44,7 @@ from feedline._torch_epochs import (
 )
 from feedline._torch_passes import Pass, PassIterator
 
-__all__ = ["Dataset"]
+__all__ = ["DataLoader", "Dataset"]
 
 # How many datasets this process has made, for each id and job name. Every rank makes them in the
 # same order.
@@ -75,6 +76,9 @@ class Dataset(IterableDataset[Any]):
     It has a length only where a pass is sure to have that many elements. Otherwise `len` raises
     TypeError, as for any iterable dataset, and says why.
     """
+
+    # Tells Feedline's DataLoader to rely on state_dict alone.
+    _resumes_by_itself = True
 
     def __init__(
         self,
@@ -143,7 +147,7 @@ class Dataset(IterableDataset[Any]):
     def state_dict(self) -> State:
         """Says which records the ranks have taken so far. After a pass, it is the next one's start.
 
-        Under a DataLoader with workers, use torchdata's StatefulDataLoader, which calls this there.
+        Under a DataLoader with workers, use Feedline's or torchdata's, which call this there.
         """
         self._settle()
         self._stateful = True
@@ -156,7 +160,8 @@ class Dataset(IterableDataset[Any]):
         if info is None and notes[IN_WORKERS]:
             raise Error(
                 "No exact state can be saved, since the DataLoader's workers have read ahead of "
-                "the training loop. Set num_workers=0, or use torchdata's StatefulDataLoader.",
+                "the training loop. Set num_workers=0, or use feedline.torch.DataLoader or "
+                "torchdata's StatefulDataLoader, and its state_dict.",
                 "FAILED_PRECONDITION",
             )
         if self._pass is not None:

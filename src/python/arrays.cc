@@ -3,10 +3,12 @@
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <cstring>
 #include <functional>
 #include <map>
 #include <numeric>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -145,6 +147,63 @@ nb::object SerializeEach(std::span<const Tensors> elements, size_t index) {
   return Objects({std::ssize(elements)}, elements, [index](const Tensors& element) {
     return Bytes(SerializeTensor(element[index]));
   });
+}
+
+nb::object ByteArray(char* data, size_t size, std::shared_ptr<void> owner) {
+  const npy_intp length = static_cast<npy_intp>(size);
+  nb::object array = Checked(PyArray_SimpleNewFromData(1, &length, NPY_UINT8, data));
+  nb::capsule base(new std::shared_ptr<void>(std::move(owner)),
+                   [](void* kept) noexcept { delete static_cast<std::shared_ptr<void>*>(kept); });
+  if (PyArray_SetBaseObject(AsArray(array), base.release().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
+nb::object StackSamples(const nb::sequence& samples, Allocator allocate) {
+  std::vector<nb::object> rows;
+  rows.reserve(nb::len(samples));
+  for (const nb::handle sample : samples) {
+    if (!PyArray_Check(sample.ptr())) return nb::none();
+    PyArrayObject* const row = AsArray(rows.emplace_back(nb::borrow(sample)));
+    PyArrayObject* const first = AsArray(rows.front());
+    if (!PyArray_ISNUMBER(row) || !PyArray_ISNOTSWAPPED(row) ||
+        PyArray_TYPE(row) != PyArray_TYPE(first) || !PyArray_SAMESHAPE(row, first))
+      return nb::none();
+  }
+  if (rows.empty()) return nb::none();
+  PyArrayObject* const first = AsArray(rows.front());
+  PyArray_Descr* const type = PyArray_DESCR(first);
+  const Shape row_shape(PyArray_DIMS(first), PyArray_DIMS(first) + PyArray_NDIM(first));
+  Shape shape = row_shape;
+  shape.insert(shape.begin(), std::ssize(rows));
+  const size_t row_bytes = PyArray_NBYTES(first);
+  nb::object memory = allocate(rows.size() * row_bytes);
+  nb::object stack =
+      NewArray(type, shape, memory.is_none() ? nullptr : PyArray_BYTES(AsArray(memory)));
+  if (!memory.is_none() && PyArray_SetBaseObject(AsArray(stack), memory.release().ptr()) != 0)
+    throw nb::python_error();
+  char* next = PyArray_BYTES(AsArray(stack));
+  for (const nb::object& row : rows) {
+    if (PyArray_IS_C_CONTIGUOUS(AsArray(row))) {
+      std::memcpy(next, PyArray_DATA(AsArray(row)), row_bytes);
+    } else if (PyArray_CopyInto(AsArray(NewArray(type, row_shape, next)), AsArray(row)) != 0) {
+      throw nb::python_error();
+    }
+    next += row_bytes;
+  }
+  return stack;
+}
+
+std::optional<ArrayValues> ValuesOf(nb::handle object) {
+  if (!PyArray_CheckExact(object.ptr())) return std::nullopt;
+  nb::object owner = nb::borrow(object);
+  PyArrayObject* const array = AsArray(owner);
+  if (PyDataType_REFCHK(PyArray_DESCR(array))) return std::nullopt;
+  if (!PyArray_IS_C_CONTIGUOUS(array)) owner = Checked(PyArray_Ravel(array, NPY_KEEPORDER));
+  const std::string_view bytes(PyArray_BYTES(AsArray(owner)), PyArray_NBYTES(array));
+  return ArrayValues{std::move(owner),
+                     bytes,
+                     {PyArray_DIMS(array), static_cast<size_t>(PyArray_NDIM(array))},
+                     PyArray_DESCR(array)->kind};
 }
 
 }  // namespace feedline::python

@@ -19,6 +19,7 @@ NB_MODULE(_native, module) {
                           std::vector<std::string>, bool>());
   feedline::python::BindClient(module);
   feedline::python::BindCluster(module);
+  feedline::python::BindLoader(module);
   feedline::python::BindSnapshots(module);
 #ifndef FEEDLINE_READER_ONLY
   feedline::python::BindServers(module);

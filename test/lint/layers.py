@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 # own part and those in lower layers. The parts of one layer may not include each other. "." stands
 # for the files that lie directly in the folder.
 LAYERS = {
-    ".": "reactor units < transfer < client cluster engine < services < loadtest python"
-    " < cli plugin",
+    ".": "reactor units < transfer < client cluster engine loader < services"
+    " < loadtest python < cli plugin",
     "reactor": ". compat < loop < net trace < access < rpc",
     "units": ". < lanes",
     "transfer": ". < connection datasets encoding transports",
@@ -28,7 +28,7 @@ LAYERS = {
 # These hold state machines, which a simulation must be able to drive.
 PURE = re.compile(
     r"services/dispatcher/(tables|splits|policy|state)/|.*/task_lifecycle\."
-    r"|loadtest/(measuring|results)/|(src/)?units/"
+    r"|loadtest/(measuring|results)/|(src/)?units/|loader/request_book\."
 )
 IMPURE_HEADER = re.compile(
     r"grpc|reactor/(?!macros\.h)|feedline/(blocking_pool|bounded_queue|call|channel|clock|event_loop"

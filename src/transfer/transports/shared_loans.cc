@@ -69,11 +69,12 @@ absl::StatusOr<absl::Cord> Loans::Lend(const wire::SharedBlock& block) {
   const size_t size = block.size();
   {
     MutexLock lock(mutex_);
-    if (size == 0 || size > kRegionBytes || offset > kRegionBytes - size ||
+    if (size == 0 || size > region_bytes() || offset > region_bytes() - size ||
         offset % kPageBytes != 0 || !lent_.emplace(offset, Loan{WholePages(size)}).second) {
       return absl::DataLossError(absl::StrCat("The worker named ", size, " bytes at ", offset,
                                               ", which is no block of its shared memory."));
     }
+    lent_bytes_ += WholePages(size);
   }
   return absl::MakeCordFromExternal({region_.get() + offset, size},
                                     [self = shared_from_this(), offset] { self->Return(offset); });
@@ -82,6 +83,11 @@ absl::StatusOr<absl::Cord> Loans::Lend(const wire::SharedBlock& block) {
 std::string Loans::TakeReleased() {
   MutexLock lock(mutex_);
   return std::exchange(released_, {}).SerializeAsString();
+}
+
+size_t Loans::lent_bytes() {
+  MutexLock lock(mutex_);
+  return lent_bytes_;
 }
 
 void Loans::Disconnect() {
@@ -93,12 +99,13 @@ void Loans::Disconnect() {
     if (offset > gap) Discard(gap, offset - gap);
     gap = std::max(gap, offset + loan.size);
   }
-  Discard(gap, kRegionBytes - gap);
+  Discard(gap, region_bytes() - gap);
 }
 
 void Loans::Return(size_t offset) {
   MutexLock lock(mutex_);
   const Loan loan = lent_.extract(offset).mapped();
+  lent_bytes_ -= loan.size;
   if (loan.in_twin && twin_ != nullptr) madvise(twin_.get() + offset, loan.size, MADV_DONTNEED);
   if (connected_) {
     released_.add_offsets(offset);
@@ -113,7 +120,7 @@ void Loans::Discard(size_t offset, size_t size) const {
 
 void Loans::UpdateTwin() {
   if (twin_ == nullptr && !lent_.empty())
-    twin_ = MapRegion(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+    twin_ = MapRegion(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, region_bytes());
   if (twin_ == nullptr) return;
   for (auto& [offset, loan] : lent_) {
     const bool copied_before = std::exchange(loan.in_twin, true);
@@ -129,13 +136,13 @@ void Loans::UpdateTwin() {
 void Loans::BecomeTwin() {
   shared_ = false;
   connected_ = false;
-  if (twin_ != nullptr && mremap(twin_.get(), kRegionBytes, kRegionBytes,
+  if (twin_ != nullptr && mremap(twin_.get(), region_bytes(), region_bytes(),
                                  MREMAP_MAYMOVE | MREMAP_FIXED, region_.get()) != MAP_FAILED) {
     std::ignore = twin_.release();
     return;
   }
   // The child must neither keep the parent's memory alive nor see it change.
-  std::ignore = mmap(region_.get(), kRegionBytes, PROT_NONE,
+  std::ignore = mmap(region_.get(), region_bytes(), PROT_NONE,
                      MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   constexpr std::string_view kWarning =
       "feedline: This forked process had no memory for a copy of its parent's tensors, and will "

@@ -32,6 +32,8 @@ class Loans : public std::enable_shared_from_this<Loans> {
   // A ReleasedBlocks with what has come back since the last call.
   std::string TakeReleased();
 
+  size_t lent_bytes();
+
   // From now on, a payload that is kept holds only its own pages.
   void Disconnect();
 
@@ -43,6 +45,7 @@ class Loans : public std::enable_shared_from_this<Loans> {
     bool in_twin = false;
   };
 
+  size_t region_bytes() const { return region_.get_deleter().bytes; }
   void Return(size_t offset);
 
   void Discard(size_t offset, size_t size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -53,6 +56,7 @@ class Loans : public std::enable_shared_from_this<Loans> {
   Mutex mutex_;
   // By offset.
   std::map<size_t, Loan> lent_ ABSL_GUARDED_BY(mutex_);
+  size_t lent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   wire::ReleasedBlocks released_ ABSL_GUARDED_BY(mutex_);
   bool connected_ ABSL_GUARDED_BY(mutex_) = true;
   // False in a forked child.

@@ -28,7 +28,7 @@ using shm::Region;
 constexpr size_t kMinSharedBytes = 2048;
 
 absl::StatusOr<Region> Map(const Descriptor& memory) {
-  Region region = shm::MapRegion(MAP_SHARED, memory.get());
+  Region region = shm::MapRegion(MAP_SHARED, memory.get(), kRegionBytes);
   if (region == nullptr) return absl::ErrnoToStatus(errno, "the memory cannot be mapped");
   return region;
 }
@@ -85,9 +85,7 @@ class SharingSender final : public Transport::Sender {
     blocks_.Grow(bytes);
     const std::optional<size_t> offset = blocks_.Allocate(bytes);
     lock.unlock();
-    // Only a hint, which spares a fault for each page.
-    constexpr int kPopulateWrite = 23;
-    if (offset.has_value()) madvise(region_.get() + *offset, bytes, kPopulateWrite);
+    if (offset.has_value()) shm::Populate(region_.get() + *offset, bytes);
     return offset;
   }
 
@@ -142,10 +140,8 @@ class SharedMemory final : public Transport {
   // that took over a closed socket's name would get only zeros.
   absl::StatusOr<std::unique_ptr<Sender>> NewSender(std::string_view request,
                                                     Reserve reserve) override {
-    const Descriptor memory(memfd_create("feedline", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (memory.get() < 0 || ftruncate(memory.get(), kRegionBytes) != 0 ||
-        fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
-      return absl::ErrnoToStatus(errno, "the worker cannot make shared memory");
+    const Descriptor memory = shm::CreateMemory(kRegionBytes);
+    if (memory.get() < 0) return absl::ErrnoToStatus(errno, "the worker cannot make shared memory");
     FL_ASSIGN_OR_RETURN(Region region, Map(memory));
     FL_ASSIGN_OR_RETURN(std::string nonce, DescriptorSocket::Post(request, memory));
     return std::make_unique<SharingSender>(std::move(region), std::move(nonce), std::move(reserve));

@@ -173,7 +173,8 @@ bool LaneServer::Pump(Lane& lane) {
   // The last elements stay if there is room, since a rank may yet need one as padding.
   if (level.items > 0 || !options_.budget->HasRoomAhead(window)) run.Trim(passed);
   const int64_t end = run.end();
-  if (!gathering_ || level.closed || level.bytes >= std::min(ReaderStream::kFrameBytes, window / 2)) {
+  if (!gathering_ || level.closed ||
+      level.bytes >= std::min(ReaderStream::kFrameBytes, window / 2)) {
     if (const absl::Status filled = run.Fill(window); !filled.ok()) {
       OnRunFailed(lane, filled);
       return false;

@@ -1,0 +1,1 @@
+"""Compares Feedline's DataLoader with PyTorch's and with other loaders of Python datasets."""

@@ -1,0 +1,133 @@
+"""A trainer that only reads. It measures one loader, and prints the figures as JSON.
+
+Usage: python -m bench.loader.trainer MEASURE CONTENDER SECONDS WORKLOAD...
+"""
+
+import contextlib
+import itertools
+import json
+import multiprocessing
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import psutil
+
+from bench.loader.contenders import CONTENDERS, WORKERS, endless
+from bench.loader.workloads import WORKLOADS
+
+Figures = dict[str, float]
+WARMUP_SECONDS = 0.5
+CACHE_LINE = 64
+
+
+def consume(batch: Any) -> None:
+    """Reads every cache line."""
+    if isinstance(batch, dict | list | tuple):
+        for part in batch.values() if isinstance(batch, dict) else batch:
+            consume(part)
+    else:
+        array = batch if isinstance(batch, np.ndarray) else batch.numpy()
+        array.ravel()[:: CACHE_LINE // array.itemsize].max()
+
+
+def batches_per_second(batches: Iterator[Any], seconds: float) -> float:
+    began, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - began) < seconds:
+        consume(next(batches))
+        count += 1
+    return count / elapsed
+
+
+def rate(contender: str, name: str, seconds: float) -> Figures:
+    workload = WORKLOADS[name]
+    if contender == "getitem":
+        with multiprocessing.Pool(WORKERS) as pool:
+            return {"rate": sum(pool.starmap(read_alone, [(name, seconds)] * WORKERS, 1))}
+    with contextlib.closing(endless(CONTENDERS[contender](workload.make(), workload))) as batches:
+        next(batches)
+        batches_per_second(batches, WARMUP_SECONDS)
+        return {"rate": workload.batch_size * batches_per_second(batches, seconds)}
+
+
+def read_alone(name: str, seconds: float) -> float:
+    dataset = WORKLOADS[name].make()
+    began, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - began) < seconds:
+        dataset[random.randrange(len(dataset))]
+        count += 1
+    return count / elapsed
+
+
+def pss_mib() -> float:
+    """Of this process and its workers. Pages that they share count once."""
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children()):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total / 2**20
+
+
+def costs(contender: str, name: str, seconds: float) -> Figures:
+    """Memory is the mean of ten moments, at each of which the trainer has held a batch for 20 ms."""
+    workload = WORKLOADS[name]
+    epoch = CONTENDERS[contender](workload.make(), workload)
+    waits = []
+    for _ in range(5):
+        began = time.perf_counter()
+        first = iter(epoch())
+        next(first)
+        waits.append(time.perf_counter() - began)
+        del first
+    sizes = []
+    with contextlib.closing(endless(epoch)) as batches:
+        for _ in range(10):
+            batches_per_second(batches, seconds / 10)
+            batch = next(batches)
+            consume(batch)
+            time.sleep(0.02)
+            sizes.append(pss_mib())
+            del batch
+    return {"first_ms": 1000 * statistics.median(waits), "pss_mib": statistics.mean(sizes)}
+
+
+def growth(contender: str, name: str, _seconds: float) -> Figures:
+    workload = WORKLOADS[name]
+    epoch = CONTENDERS[contender](workload.make(), workload)
+    sizes = []
+    for epochs in (50, 1000):
+        for _ in range(epochs):
+            for batch in epoch():
+                consume(batch)
+        sizes.append(pss_mib())
+    return {"growth_mib": sizes[1] - sizes[0]}
+
+
+def opening(contender: str, name: str, _: float) -> Figures:
+    workload = WORKLOADS[name]
+    batches = iter(CONTENDERS[contender](workload.make(), workload)())
+    for batch in itertools.islice(batches, 1000):
+        consume(batch)
+    return {"pss_mib": pss_mib()}
+
+
+MEASURES: dict[str, Callable[[str, str, float], Figures]] = {
+    measure.__name__: measure for measure in (rate, costs, growth, opening)
+}
+
+
+def main(measure: str, contender: str, seconds: str, *workloads: str) -> None:
+    figures = {
+        f"{name} {key}": value
+        for name in workloads
+        for key, value in MEASURES[measure](contender, name, float(seconds)).items()
+    }
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

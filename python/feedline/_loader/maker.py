@@ -1,0 +1,117 @@
+"""One of a loader's workers: it makes batches, and notes what a successor would need to know."""
+
+import time
+from typing import Any
+
+from feedline._loader import checksum, plain
+from feedline._loader.fetching import SAMPLE, Cursor, Fetcher, StreamEndedError, name_sample
+from feedline._loader.progress import Note
+from feedline._loader.recipe import Recipe, Request
+from feedline._loader.variables import Doubt, Variables
+
+# A dataset's own state is taken after this many times as long as it took last.
+_OWN_STATE_PAUSE = 20
+
+
+def has_state(value: Any) -> bool:
+    """As torchdata defines it."""
+    return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
+
+
+class Maker:
+    """It runs in a child process or, with no workers, in the trainer's."""
+
+    def __init__(self, recipe: Recipe, cursor: Cursor, doubt: Doubt = Doubt.NONE) -> None:
+        self.recipe = recipe
+        self.cursor = cursor
+        self.variables = Variables({"dataset": recipe.dataset, "collate_fn": recipe.collate_fn})
+        self.variables.doubt = max(self.variables.doubt, doubt)
+        self._in_trainer = recipe.num_workers == 0
+        # A child may have to be replaced, whatever its dataset is like.
+        self.checks_all = recipe.iterable or not self._in_trainer
+        self._fetcher = Fetcher(recipe, cursor, self.variables.seed)
+        self._told_doubt = Doubt.NONE
+        self._note: Note = {}
+        self._stateful: list[Any] = []
+        self._own_state_due = 0.0
+        self.batches = 0
+
+    def begin(self, own_state: list[Any] | None = None) -> None:
+        """Starts a pass over the dataset, at its start or from what state_dict gave."""
+        recipe = self.recipe
+        self.variables.poll(inside=False)
+        self._note = {"origin": (self.variables.now, set(self.variables.own))}
+        self.batches = 0
+        if own_state and has_state(recipe.dataset):
+            recipe.dataset.load_state_dict(own_state[0])
+        owners = [recipe.dataset]
+        if recipe.iterable:
+            stream = self._fetcher.stream = iter(recipe.dataset)
+            if stream is not recipe.dataset and has_state(stream):
+                owners.append(stream)
+                if own_state:
+                    stream.load_state_dict(own_state[-1])  # type: ignore[attr-defined]
+            if changes := self.variables.poll(inside=True):
+                self._note["inside"] = changes
+        self._stateful = list(filter(has_state, owners))
+        if self._stateful:
+            self.variables.doubt = max(self.variables.doubt, Doubt.CHANGED)
+        if recipe.resumes_by_itself or recipe.seeds_batches:
+            self._stateful = []
+
+    def end(self) -> None:
+        """Lets go of the stream, whose clean-up then runs."""
+        self._fetcher.stream = iter(())
+        self._stateful = []
+
+    def forget_note(self) -> None:
+        self._note = {}
+
+    def make(self, request: Request) -> tuple[Any, int | None, Note]:
+        """Returns the batch, its checksum and a note, which has those of these keys that apply:
+
+        origin     all variables at the start of the pass, and the names of the dataset's own
+        outside    those that the trainer has changed since the last batch
+        own_state  the dataset's own state before this batch
+        inside     the variables that this batch has changed
+        doubt      a higher Doubt than was noted before
+        error      in place of the batch: an exception, and the name of the sample that raised it
+        ended      in place of the batch: the stream has no more
+        """
+        note, self._note = self._note, {}
+        variables, reseeds = self.variables, self.recipe.seeds_batches
+        if self._in_trainer and not reseeds and (changes := variables.poll(inside=False)):
+            note["outside"] = changes
+        if self._stateful and (self.batches or not self.recipe.iterable):
+            self._note_own_state(note)
+        batch = None
+        self.cursor[SAMPLE] = -1
+        try:
+            batch = self._fetcher.fetch(request)
+            if reseeds and variables.has_new_generator():
+                batch = self._fetcher.fetch(request)
+        except StreamEndedError:
+            note["ended"] = True
+        except Exception as error:
+            note["error"] = (
+                error,
+                name_sample(self.recipe, request, self.cursor[SAMPLE], self.batches),
+            )
+        self.batches += 1
+        if not reseeds and (changes := variables.poll(inside=True)):
+            note["inside"] = note.get("inside", {}) | changes
+        if variables.doubt > self._told_doubt:
+            note["doubt"] = self._told_doubt = variables.doubt
+        return batch, checksum.of(batch) if self.checks_all or variables.doubt else None, note
+
+    def _note_own_state(self, note: Note) -> None:
+        began = time.perf_counter()
+        if began < self._own_state_due:
+            return
+        try:
+            note["own_state"] = plain.dumps([owner.state_dict() for owner in self._stateful])
+        except Exception:
+            # Nobody has asked for a state yet, and a replay can do without this one.
+            self._own_state_due = float("inf")
+        else:
+            self._own_state_due = began + _OWN_STATE_PAUSE * (time.perf_counter() - began)

@@ -1,0 +1,84 @@
+"""A batch as parts: the bytes of each array, and last a pickle of everything around them."""
+
+import copyreg
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_Reducer = Callable[[Any], Any]
+
+
+class _Reducers(dict[type, _Reducer]):
+    def __missing__(self, kind: type) -> _Reducer:
+        return copyreg.dispatch_table[kind]
+
+
+class Packer:
+    def __init__(self, *, apart: bool = True) -> None:
+        """Unless they go `apart`, the arrays are in the pickle too."""
+        self._arrays: list[Any] = []
+        self._stream = io.BytesIO()
+        take_array = self._arrays.append if apart else None
+        self._pickler = pickle.Pickler(self._stream, protocol=5, buffer_callback=take_array)
+        reducers = _Reducers({np.ndarray: _reduce_array, np.memmap: _reduce_array})
+        if torch := sys.modules.get("torch"):
+            reducers[torch.Tensor] = _reduce_tensor
+        self._pickler.dispatch_table = reducers
+
+    def pack(self, batch: Any) -> list[Any]:
+        """Afterwards, only the result refers to the batch's arrays."""
+        try:
+            self._pickler.dump(batch)
+            return [*self._arrays, self._stream.getvalue()]
+        finally:
+            self._pickler.clear_memo()
+            self._arrays.clear()
+            self._stream.seek(0)
+            self._stream.truncate()
+
+
+def unpack(parts: list[Any]) -> Any:
+    return pickle.loads(parts.pop(), buffers=parts)
+
+
+def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
+    if array.dtype.kind not in "biufc":
+        return array.__reduce__()
+    memory = array
+    # A pickle would make the trainer's array read-only too.
+    if not (array.flags.c_contiguous and array.flags.writeable):
+        # A layout such as channels-last is kept, since it chooses the kernels that a model runs.
+        if not (array.flags.writeable and _in_memory_order(array).flags.c_contiguous):
+            array = np.array(array, order="K")
+        memory = _in_memory_order(array)
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(memory), 0, array.strides)
+
+
+def _in_memory_order(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return array.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    try:
+        array = tensor.numpy()
+        # NumPy gives an empty array strides of 0, which some of PyTorch's functions refuse.
+        return (_tensor, (array,)) if array.size else tensor.__reduce_ex__(5)
+    except (TypeError, RuntimeError):
+        pass
+    torch = sys.modules["torch"]
+    # NumPy has no such type as bfloat16.
+    if tensor.is_floating_point() and tensor.is_cpu and not tensor.requires_grad:
+        if tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_neg():
+            bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+            return _tensor, (bits.numpy(), tensor.dtype)
+    return tensor.__reduce_ex__(5)
+
+
+def _tensor(array: np.ndarray[Any, Any], dtype: Any = None) -> Any:
+    tensor = sys.modules["torch"].from_numpy(array)
+    # A view could not be detached in place.
+    return tensor if dtype is None else tensor.view(dtype).detach()

@@ -1,0 +1,1 @@
+feedline_library(feedline_loader LINKS feedline_transfer absl::btree)

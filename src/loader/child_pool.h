@@ -1,0 +1,112 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "loader/request_book.h"
+
+namespace feedline::loader {
+
+// A trainer's end of the connections to its loader's child processes. It has no thread, so that
+// the trainer can still fork: the sockets are served from within its calls. Whoever owns it starts
+// and reaps the processes.
+//
+// Not thread-safe, but a Batch's parts may be destroyed anywhere, and may outlive it.
+class ChildPool {
+ public:
+  // Once the trainer keeps this much, further batches are to be copied out of shared memory, which
+  // each fork would have to copy again.
+  static constexpr size_t kMostKeptBytes = size_t{256} << 20U;
+
+  struct Part {
+    // Flat.
+    absl::Cord bytes;
+    // Whether it has whole pages to itself, which the trainer may write to and keep.
+    bool in_place = false;
+  };
+
+  struct Batch {
+    uint64_t number = 0;
+    int slot = 0;
+    uint64_t checksum = 0;
+    std::string note;
+    std::vector<Part> parts;
+    int64_t busy_nanoseconds = 0;
+    int64_t cpu_nanoseconds = 0;
+  };
+
+  // The slot's child has died, and the next batch needs another.
+  struct Vacancy {
+    int slot = 0;
+  };
+
+  struct Nothing {};
+
+  using Event = std::variant<Nothing, Batch, Vacancy>;
+
+  // A copy of a child's Cursor.
+  struct Whereabouts {
+    int64_t request = 0;
+    int64_t sample = -1;
+    int64_t replayed = 0;
+  };
+
+  explicit ChildPool(const RequestBook::Options& options);
+  ChildPool(const ChildPool&) = delete;
+  ChildPool& operator=(const ChildPool&) = delete;
+  // The children see their sockets close.
+  ~ChildPool();
+
+  // Owns `fd`, a socket to the slot's new child. That gets `instruction` first, and then the
+  // slot's unfinished requests.
+  void Attach(int slot, int fd, std::string_view instruction);
+
+  // Follows the requests that were submitted before it.
+  void Instruct(int slot, std::string_view instruction);
+
+  // `number` is above every earlier one. With no `slot`, the child with the least work gets it.
+  void Submit(uint64_t number, std::optional<int> slot, std::string_view payload);
+
+  // Sends what Submit has held back to save system calls.
+  void Flush();
+
+  // Never blocks. Nothing means that it is time to Wait.
+  absl::StatusOr<Event> Take();
+
+  // Returns once a child has been heard from, the depth has risen, or a signal has come.
+  absl::Status Wait(std::chrono::milliseconds patience);
+
+  // As for RequestBook.
+  void Retire(int slot);
+  void Clear();
+  const RequestBook& book() const { return book_; }
+
+  Whereabouts Locate(int slot) const;
+
+  // How many results have come in, taken or not.
+  uint64_t arrivals() const { return arrivals_; }
+
+ private:
+  struct Child;
+
+  void Send(int slot);
+  absl::Status Exchange(std::chrono::milliseconds patience);
+  absl::Status Read(int slot);
+  absl::StatusOr<Batch> Open(RequestBook::Taken taken);
+  void Discard(std::vector<RequestBook::Taken> results);
+
+  RequestBook book_;
+  std::vector<std::unique_ptr<Child>> children_;
+  uint64_t last_number_ = 0;
+  uint64_t arrivals_ = 0;
+};
+
+}  // namespace feedline::loader

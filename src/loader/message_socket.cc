@@ -1,0 +1,164 @@
+#include "loader/message_socket.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/log/absl_check.h"
+#include "feedline/mutex.h"
+
+namespace feedline::loader {
+namespace {
+
+using Length = uint32_t;
+
+constexpr size_t kLeastRead = size_t{32} << 10U;
+
+// A message of some bytes, with room for one descriptor.
+struct Parcel {
+  Parcel(char* bytes, size_t size) : body{bytes, size} {}
+  Parcel(const Parcel&) = delete;
+  Parcel& operator=(const Parcel&) = delete;
+
+  iovec body;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{.msg_iov = &body,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = CMSG_LEN(sizeof(int))};
+};
+
+absl::Status Gone() { return absl::UnavailableError("The other process has gone."); }
+
+}  // namespace
+
+class MessageSocket::Registry {
+ public:
+  static Registry& Get() {
+    static absl::NoDestructor<Registry> registry;
+    return *registry;
+  }
+
+  Registry() {
+    pthread_atfork([] { Get().BeforeFork(); }, [] { Get().AfterFork(/*in_child=*/false); },
+                   [] { Get().AfterFork(/*in_child=*/true); });
+  }
+
+  void Add(MessageSocket* socket) {
+    MutexLock lock(mutex_);
+    all_.insert(socket);
+  }
+
+  void Remove(MessageSocket* socket) {
+    MutexLock lock(mutex_);
+    all_.erase(socket);
+  }
+
+ private:
+  void BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS { mutex_.lock(); }
+
+  void AfterFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    for (MessageSocket* socket : all_) {
+      if (in_child && socket->fd_ >= 0) close(std::exchange(socket->fd_, -1));
+    }
+    mutex_.unlock();
+  }
+
+  Mutex mutex_;
+  std::set<MessageSocket*> all_ ABSL_GUARDED_BY(mutex_);
+};
+
+MessageSocket::MessageSocket(int fd) : fd_(fd) {
+  fcntl(fd_, F_SETFD, FD_CLOEXEC);
+  // Python's default timeout makes a socket non-blocking.
+  fcntl(fd_, F_SETFL, 0);
+  Registry::Get().Add(this);
+}
+
+MessageSocket::~MessageSocket() {
+  Registry::Get().Remove(this);
+  if (fd_ >= 0) close(fd_);
+}
+
+void MessageSocket::Queue(const google::protobuf::MessageLite& message) {
+  const auto length = static_cast<Length>(message.ByteSizeLong());
+  outgoing_.append(reinterpret_cast<const char*>(&length), sizeof(length));
+  ABSL_CHECK(message.AppendToString(&outgoing_));
+}
+
+absl::Status MessageSocket::Send(bool wait, const Descriptor* descriptor) {
+  while (sent_ < outgoing_.size()) {
+    Parcel parcel(outgoing_.data() + sent_, outgoing_.size() - sent_);
+    if (descriptor == nullptr) {
+      parcel.message.msg_controllen = 0;
+    } else {
+      const int passed = descriptor->get();
+      cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
+      *header = {CMSG_LEN(sizeof(passed)), SOL_SOCKET, SCM_RIGHTS};
+      std::memcpy(CMSG_DATA(header), &passed, sizeof(passed));
+    }
+    const ssize_t count = sendmsg(fd_, &parcel.message, MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
+    if (count >= 0) {
+      sent_ += count;
+      descriptor = nullptr;
+    } else if (errno == EAGAIN) {
+      return absl::OkStatus();
+    } else if (errno == EPIPE || errno == ECONNRESET || errno == EBADF) {
+      return Gone();
+    } else if (errno != EINTR) {
+      return absl::ErrnoToStatus(errno, "The loader cannot write to its socket");
+    }
+  }
+  outgoing_.clear();
+  sent_ = 0;
+  return absl::OkStatus();
+}
+
+absl::Status MessageSocket::Receive(bool wait) {
+  if (popped_ > 0) {
+    std::memmove(incoming_.data(), incoming_.data() + popped_, received_ - popped_);
+    received_ -= std::exchange(popped_, 0);
+  }
+  if (incoming_.size() < received_ + kLeastRead) incoming_.resize(2 * (received_ + kLeastRead));
+  Parcel parcel(incoming_.data() + received_, incoming_.size() - received_);
+  const ssize_t count = recvmsg(fd_, &parcel.message, MSG_CMSG_CLOEXEC | (wait ? 0 : MSG_DONTWAIT));
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return absl::OkStatus();
+  if (count <= 0) return Gone();
+  received_ += count;
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&parcel.message)) {
+    int passed = -1;
+    std::memcpy(&passed, CMSG_DATA(header), sizeof(passed));
+    descriptors_.emplace_back(passed);
+  }
+  return absl::OkStatus();
+}
+
+bool MessageSocket::Pop(google::protobuf::MessageLite& message) {
+  Length length = 0;
+  if (received_ - popped_ < sizeof(length)) return false;
+  const char* const start = incoming_.data() + popped_;
+  std::memcpy(&length, start, sizeof(length));
+  if (received_ - popped_ < sizeof(length) + length) return false;
+  popped_ += sizeof(length) + length;
+  // Only Queue writes to the other end.
+  ABSL_CHECK(message.ParseFromArray(start + sizeof(length), static_cast<int>(length)));
+  return true;
+}
+
+std::optional<Descriptor> MessageSocket::PopDescriptor() {
+  if (descriptors_.empty()) return std::nullopt;
+  Descriptor descriptor = std::move(descriptors_.front());
+  descriptors_.pop_front();
+  return descriptor;
+}
+
+}  // namespace feedline::loader

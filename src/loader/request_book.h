@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "feedline/wire/loader.pb.h"
+
+namespace feedline::loader {
+
+// Keeps the batches that a trainer has asked its loader for, until it has taken each exactly once.
+//
+// A slot is the place of one child process. When a child is lost, another takes its slot and is
+// given the requests that have no result. The book has no I/O, clock or lock.
+class RequestBook {
+ public:
+  // The budget for reading ahead further than `least_depth`.
+  static constexpr size_t kBytesPerSlot = size_t{2} << 20U;
+  static constexpr size_t kRequestsPerSlot = 32;
+
+  struct Options {
+    int slots = 1;
+    // How many requests the trainer keeps open at the least.
+    size_t least_depth = 2;
+    // Otherwise results are taken as they arrive.
+    bool in_order = true;
+  };
+
+  struct Taken {
+    int slot = 0;
+    wire::BatchResult result;
+  };
+
+  explicit RequestBook(const Options& options);
+
+  // With no `slot`, it goes to the one with the least work left. Returns the slot that it went to.
+  int Add(const wire::BatchRequest& request, std::optional<int> slot);
+
+  // Takes `result` and returns true, unless nobody waits for it from that slot.
+  bool Complete(int slot, wire::BatchResult& result);
+
+  // Whether Take has something.
+  bool HasResult() const;
+
+  // The next result, if it has arrived.
+  std::optional<Taken> Take();
+
+  // The slot whose result the trainer waits for most, and that request's number.
+  std::optional<std::pair<int, uint64_t>> Awaited() const;
+
+  void Lose(int slot) { slots_[slot].lost = true; }
+
+  // A lost slot, once the trainer has taken all its results and needs another. So its next child
+  // starts from the trainer's own position, and a child that nobody needs is not replaced.
+  std::optional<int> SlotToReplace() const;
+
+  // The slot has a new child. Returns the requests to give it, in order.
+  std::vector<wire::BatchRequest> Revive(int slot);
+
+  // The numbers of its requests that have not been taken.
+  std::vector<uint64_t> NumbersOf(int slot) const;
+
+  // Drops the slot's requests, and chooses it for no more until Clear. Returns their results.
+  std::vector<Taken> Retire(int slot);
+
+  // Drops every request. Returns their results.
+  std::vector<Taken> Clear();
+
+  // How many requests are worth keeping open.
+  size_t depth() const;
+
+  // Whether Deepen could succeed, once a slot has run out of work.
+  bool HasRoomToDeepen() const;
+
+  // For when the trainer would have to wait. Raises the depth if that keeps a child from idling.
+  bool Deepen();
+
+  // Of the larger recent results.
+  size_t result_bytes() const { return result_bytes_; }
+
+ private:
+  struct Entry {
+    int slot = 0;
+    std::string payload;
+    std::optional<wire::BatchResult> result;
+  };
+
+  struct Slot {
+    size_t unfinished = 0;
+    size_t untaken = 0;
+    bool lost = false;
+    bool retired = false;
+  };
+
+  int LeastLoaded();
+  size_t MostDepth() const;
+
+  const Options options_;
+  std::vector<Slot> slots_;
+  absl::btree_map<uint64_t, Entry> entries_;
+  // The numbers of the untaken results as they arrived, if they are taken in that order.
+  std::deque<uint64_t> arrived_;
+  size_t wanted_depth_;
+  size_t result_bytes_ = 0;
+  int last_chosen_ = -1;
+};
+
+}  // namespace feedline::loader
