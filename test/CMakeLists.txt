@@ -55,7 +55,7 @@ endif()
 
 add_subdirectory(proto)
 feedline_test(reactor LINKS feedline_reactor generated_kinds)
-feedline_test(transfer FOLDERS transfer engine LINKS feedline_engine)
+feedline_test(transfer FOLDERS transfer engine loader LINKS feedline_engine feedline_loader)
 feedline_test(client LINKS feedline_client feedline_services)
 feedline_test(cluster FOLDERS cluster services/cluster LINKS feedline_services)
 feedline_test(admin FOLDERS services/admin services/common services/profiler services/resources

@@ -73,7 +73,7 @@ def pss_mib() -> float:
 
 
 def costs(contender: str, name: str, seconds: float) -> Figures:
-    """Memory is the mean of ten moments, at each of which the trainer has held a batch for 20 ms."""
+    """Memory is the mean of ten moments, each when the trainer has held a batch for 20 ms."""
     workload = WORKLOADS[name]
     epoch = CONTENDERS[contender](workload.make(), workload)
     waits = []

@@ -3,6 +3,7 @@
 test/python/test_internals.py checks each assumption.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ def set_worker_info(**fields: Any) -> None:
     worker._worker_info = worker.WorkerInfo(**fields)
 
 
-def collate_table() -> tuple[dict[Any, Any], Any, Any]:
+def collate_table() -> tuple[dict[Any, Any], Callable[..., Any], Callable[..., Any]]:
     """The table that default_collate follows, and its own entries for tensors and for arrays."""
     return collate.default_collate_fn_map, collate.collate_tensor_fn, collate.collate_numpy_array_fn
 

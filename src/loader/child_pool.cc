@@ -85,11 +85,7 @@ void ChildPool::Submit(uint64_t number, std::optional<int> slot, std::string_vie
   request.set_number(last_number_ = number);
   request.set_payload(payload);
   const int chosen = book_.Add(request, slot);
-  Child& child = *children_[chosen];
-  *child.unsent.add_requests() = std::move(request);
-  // A quarter of a deep queue may gather here, and nothing of a shallow one.
-  const size_t share = book_.depth() / children_.size();
-  if (std::cmp_greater_equal(4 * child.unsent.requests_size(), share)) Send(chosen);
+  *children_[chosen]->unsent.add_requests() = std::move(request);
 }
 
 void ChildPool::Flush() {

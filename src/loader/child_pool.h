@@ -75,7 +75,7 @@ class ChildPool {
   // `number` is above every earlier one. With no `slot`, the child with the least work gets it.
   void Submit(uint64_t number, std::optional<int> slot, std::string_view payload);
 
-  // Sends what Submit has held back to save system calls.
+  // Sends what has been submitted, and which blocks have come back.
   void Flush();
 
   // Never blocks. Nothing means that it is time to Wait.

@@ -124,13 +124,14 @@ size_t RequestBook::MostDepth() const {
 size_t RequestBook::depth() const { return std::min(wanted_depth_, MostDepth()); }
 
 bool RequestBook::HasRoomToDeepen() const {
-  return entries_.size() >= depth() && depth() < MostDepth();
+  // The trainer tops its requests up in runs, or may have no more to make.
+  return 2 * entries_.size() > depth() && depth() < MostDepth();
 }
 
 bool RequestBook::Deepen() {
   const auto is_idle = [](const Slot& slot) { return slot.unfinished == 0 && !slot.retired; };
   if (!HasRoomToDeepen() || std::ranges::none_of(slots_, is_idle)) return false;
-  wanted_depth_ = depth() + slots_.size();
+  wanted_depth_ = 2 * depth();
   return true;
 }
 

@@ -19,8 +19,8 @@ namespace feedline::loader {
 class RequestBook {
  public:
   // The budget for reading ahead further than `least_depth`.
-  static constexpr size_t kBytesPerSlot = size_t{2} << 20U;
-  static constexpr size_t kRequestsPerSlot = 32;
+  static constexpr size_t kBytesPerSlot = size_t{3} << 20U;
+  static constexpr size_t kRequestsPerSlot = 48;
 
   struct Options {
     int slots = 1;

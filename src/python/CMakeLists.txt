@@ -26,6 +26,10 @@ target_link_libraries(_native PRIVATE Python::NumPy gRPC::grpc absl::flat_hash_m
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(_native SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${PROJECT_BINARY_DIR}/proto)
 target_link_libraries(_native PRIVATE protobuf::libprotobuf)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(_native PRIVATE wide_hash.cc)
+  set_source_files_properties(wide_hash.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 
 if(FEEDLINE_READER_ONLY)
   target_compile_definitions(_native PRIVATE FEEDLINE_READER_ONLY)

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "python/arrays.h"
+#include "python/wide_hash.h"
 
 namespace feedline::python {
 namespace {
@@ -20,7 +21,12 @@ constexpr size_t kDeepestNesting = 100;
 // These numbers are part of the stored format.
 enum class Tag : uint8_t { kNothing, kInteger, kReal, kText, kBytes, kSequence, kSet, kArray };
 
-uint64_t HashOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+uint64_t HashOf(std::string_view bytes) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return WideHash(bytes.data(), bytes.size());
+#endif
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
 
 uint64_t Joined(uint64_t first, uint64_t second) {
   const std::array both{first, second};
@@ -100,7 +106,7 @@ class ChecksumWalk {
 
 }  // namespace
 
-uint64_t Checksum(nb::handle value, nb::handle simplify) {
+uint64_t Checksum(nb::handle simplify, nb::handle value) {
   return ChecksumWalk(simplify).Of(value);
 }
 

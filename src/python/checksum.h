@@ -11,6 +11,6 @@ namespace feedline::python {
 //
 // It reads numbers, text, bytes, lists, tuples, dicts, sets and arrays. `simplify` is called on
 // anything else, and returns something simpler that stands for it.
-uint64_t Checksum(nb::handle value, nb::handle simplify);
+uint64_t Checksum(nb::handle simplify, nb::handle value);
 
 }  // namespace feedline::python

@@ -223,7 +223,7 @@ void BindLoader(nb::module_& module) {
   module.def("stack", [](const nb::sequence& samples) {
     return StackSamples(samples, [](size_t) { return nb::none(); });
   });
-  module.def("checksum", &Checksum, nb::arg().none(), nb::arg());
+  module.def("checksum", &Checksum, nb::arg(), nb::arg().none());
   module.def("keep_freed_memory", &KeepFreedMemory);
   module.def("die_with_parent", [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
 }

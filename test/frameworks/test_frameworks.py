@@ -181,6 +181,8 @@ STATEFUL = """
     import itertools, pickle, feedline.torch, torch
     from torchdata.stateful_dataloader import StatefulDataLoader
 
+    if sys.argv[5] == "feedline":
+        StatefulDataLoader = feedline.torch.DataLoader
     if "RANK" in os.environ:
         torch.distributed.init_process_group("gloo")
     workers, most = int(sys.argv[3]), int(sys.argv[4])
@@ -197,13 +199,16 @@ STATEFUL = """
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
-def test_stateful_loader_resumes_other_numbers_of_ranks_and_then_the_next_epoch(launch, workers):
+@pytest.mark.parametrize("loader", ["torchdata", "feedline"])
+def test_stateful_loader_resumes_other_numbers_of_ranks_and_then_the_next_epoch(
+    launch, workers, loader
+):
     runs = [
-        launch(STATEFUL, workers, most, ranks=ranks)
+        launch(STATEFUL, workers, most, loader, ranks=ranks)
         for most, ranks in [("5", 1), ("4", 2), ("99", 1)]
     ]
     assert numbers_in(*(share for run in runs for share in run)) == EVERY_NUMBER
-    (next_epoch,) = launch(STATEFUL, workers, "99", ranks=1)
+    (next_epoch,) = launch(STATEFUL, workers, "99", loader, ranks=1)
     assert numbers_in(next_epoch) == EVERY_NUMBER
     assert next_epoch[0] != runs[0][0][0]
 
@@ -262,3 +267,51 @@ def test_keras_example_ends_with_the_same_weights():
     output = subprocess.check_output([sys.executable, example], text=True)
     assert "1 worker: steps 126 to 228" in output
     assert output.endswith("The weights are the same, bit for bit\n")
+
+
+def test_torchvision_example_ends_with_the_same_weights():
+    example = Path(__file__).parents[2] / "examples/resume_torchvision.py"
+    output = subprocess.check_output([sys.executable, example], text=True)
+    assert "resumed: going on from step 40" in output
+    assert output.endswith("The weights are the same, bit for bit\n")
+
+
+def test_lightning_rebuilds_the_loader_and_resumes_it_on_both_ranks(launch):
+    script = """
+        import random, feedline.torch, lightning, torch
+
+        class Noisy(torch.utils.data.Dataset):
+            def __len__(self):
+                return 48
+
+            def __getitem__(self, index):
+                assert feedline.get_worker_info(), "another loader is serving"
+                return index + random.random()
+
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+            def training_step(self, batch):
+                self.seen.append(batch.tolist())
+                return self.weight * batch.sum()
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+
+        resumes = os.path.exists(f"{folder}/step=9.ckpt")
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            folder, "{step}", every_n_train_steps=9, save_top_k=-1
+        )
+        trainer = lightning.Trainer(
+            accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=saver
+        )
+        loader = feedline.torch.DataLoader(Noisy(), 4, num_workers=1, seeding="batch")
+        model = Model()
+        trainer.fit(model, loader, ckpt_path=f"{folder}/step=9.ckpt" if resumes else None)
+        report(model.seen)
+    """
+    whole = launch(script)
+    assert [int(n) for n in numbers_in(*(share[:6] for share in whole))] == list(range(48))
+    assert launch(script) == [share[9:] for share in whole]

@@ -119,6 +119,8 @@ class TestTensorFlowEngine:
 
 
 class TestPyTorch:
+    """test/python/loader checks the worker's info and the table of collations."""
+
     def test_shared_storage_starts_no_thread_and_is_shared_with_a_child(self):
         script = """
             import os, torch

@@ -1,7 +1,8 @@
 """Tells whether a batch that was made again is the one that was delivered."""
 
+import functools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,6 @@ import numpy as np
 from feedline import _native
 
 _MASK = 2**64 - 1
-
-
-def of(value: Any) -> int:
-    return _native.checksum(value, _simplify)
 
 
 def extend(digest: int, checksum: int) -> int:
@@ -35,6 +32,9 @@ def _simplify(value: Any) -> Any:
     except Exception:
         # Classes, functions, and what only a loader with no workers can deliver.
         return getattr(value, "__name__", type(value).__name__)
+
+
+of: Callable[[Any], int] = functools.partial(_native.checksum, _simplify)
 
 
 def _tensor_values(tensor: Any, torch: Any) -> Any:

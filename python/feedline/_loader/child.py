@@ -1,6 +1,5 @@
 """The life of one of a loader's child processes."""
 
-import contextlib
 import dataclasses
 import gc
 import importlib
@@ -13,7 +12,7 @@ from feedline import _native
 from feedline._errors import Error
 from feedline._loader import generators, numpy_collate, recovery, worker_info
 from feedline._loader.failures import Failure
-from feedline._loader.maker import Maker
+from feedline._loader.maker import Maker, state_or_error
 from feedline._loader.packing import Packer
 from feedline._loader.progress import Note, Plan
 from feedline._loader.recipe import Recipe, Request
@@ -125,8 +124,7 @@ class _Child:
             doing = "as the batch was pickled. A batch can hold only what pickle can"
             batch, checksum, note = maker.make(request)
             if self._recipe.resumes_by_itself:
-                with contextlib.suppress(Error):
-                    note["dataset_state"] = self._recipe.dataset.state_dict()
+                note["dataset_state"] = state_or_error(self._recipe.dataset)
             if "error" not in note:
                 return checksum or 0, note, self._packer.pack(batch)
             error, sample = note.pop("error")

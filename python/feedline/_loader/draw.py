@@ -77,18 +77,20 @@ class Draw:
         is_last = self._exhausted or (self._sampling.is_settled and self.drawn > self.harmless)
         return is_last and not self.untaken
 
-    def pull(self) -> bool:
-        """Adds the next batch to `untaken`. False if there is none."""
-        number = self.drawn
+    def pull(self, count: int = 1) -> range:
+        """Adds so many batches to `untaken`, or as many as there are. Returns their numbers."""
+        first = self.drawn
         try:
-            indices = next(self._batches) if 0 < number < self.harmless else self._pull_watched()
+            for number in range(first, first + count):
+                indices = (
+                    next(self._batches) if 0 < number < self.harmless else self._pull_watched()
+                )
+                self.untaken[number] = indices, self._digest
+                self._digest = checksum.extend(self._digest, checksum.of(indices))
+                self.drawn = number + 1
         except StopIteration:
             self._exhausted = True
-            return False
-        self.untaken[number] = indices, self._digest
-        self._digest = checksum.extend(self._digest, checksum.of(indices))
-        self.drawn = number + 1
-        return True
+        return range(first, self.drawn)
 
     def _pull_watched(self) -> Any:
         if self._exhausted:

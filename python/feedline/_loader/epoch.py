@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from feedline._errors import Error
 from feedline._loader import checksum
 from feedline._loader.draw import Draw, Sampling
 from feedline._loader.progress import Progress
@@ -41,7 +42,7 @@ class Epoch:
     # Without workers, the dataset's, which the trainer may change after a batch.
     dataset_variables: Variables | None = None
     # The latest state of a dataset that resumes by itself.
-    dataset_state: dict[str, Any] | None = None
+    dataset_state: dict[str, Any] | Error | None = None
     _key: int | None = None
 
     def request(self, number: int, indices: Any) -> Request:

@@ -1,5 +1,6 @@
 """The random generators of Python, NumPy and PyTorch, behind one interface."""
 
+import _random
 import abc
 import array
 import ctypes
@@ -42,11 +43,15 @@ class Generator(abc.ABC):
 
 
 class _Python(Generator):
+    # Where CPython keeps the words and the position. getstate takes twenty times as long.
+    _START, _END = object.__basicsize__, _random.Random.__basicsize__
+
     def _peek(self) -> Any:
-        return self.source.getstate()
+        words = ctypes.string_at(id(self.source) + self._START, self._END - self._START)
+        return words, self.source.gauss_next
 
     def state(self) -> Any:
-        version, words, spare_gauss = self._seen
+        version, words, spare_gauss = self.source.getstate()
         return version, array.array("I", words).tobytes(), spare_gauss
 
     def restore(self, state: Any) -> None:

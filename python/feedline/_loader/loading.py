@@ -1,7 +1,6 @@
 """What feedline.DataLoader and feedline.torch.DataLoader have in common."""
 
 import abc
-import contextlib
 import dataclasses
 import sys
 import time
@@ -14,6 +13,7 @@ from feedline._loader.draw import Draw, Sampling
 from feedline._loader.epoch import Epoch
 from feedline._loader.generators import GLOBAL_NAMES
 from feedline._loader.iterators import LoaderIterator, Options, Pinner
+from feedline._loader.maker import state_or_error
 from feedline._loader.pace import LoaderStatus, Pace
 from feedline._loader.progress import Progress
 from feedline._loader.recipe import Recipe
@@ -108,7 +108,7 @@ class Loading(abc.ABC):
         saved = state.unseal(history.loaded) if history.loaded else None
         running = self._iterator
         if running is not None and running.close.alive and saved is None:
-            iterator = self._begin_again(running)
+            iterator: LoaderIterator = self._begin_again(running)
         else:
             if running is not None:
                 running.close()
@@ -136,6 +136,8 @@ class Loading(abc.ABC):
         saved = state.between_epochs(history.next_epoch, settings, self._sampler_variables())
         if recipe.resumes_by_itself:
             saved["dataset"] = (epoch and epoch.dataset_state) or self.dataset.state_dict()
+            if isinstance(saved["dataset"], Error):
+                raise saved["dataset"]
             saved["epoch"] = saved["dataset"]["epoch"]
         return state.seal(saved)
 
@@ -301,6 +303,6 @@ class Loading(abc.ABC):
     def _note_dataset_state(self, epoch: Epoch) -> None:
         """Asking also tells the dataset, before it is copied, that its states will be wanted."""
         last = self._history.latest
-        epoch.dataset_state = last.dataset_state if last and last.finished else None
-        with contextlib.suppress(Error):
-            epoch.dataset_state = self.dataset.state_dict()
+        epoch.dataset_state = state_or_error(self.dataset)
+        if isinstance(epoch.dataset_state, Error) and last and last.finished:
+            epoch.dataset_state = last.dataset_state

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from feedline._errors import Error
 from feedline._loader import checksum, plain
 from feedline._loader.fetching import SAMPLE, Cursor, Fetcher, StreamEndedError, name_sample
 from feedline._loader.progress import Note
@@ -16,6 +17,14 @@ _OWN_STATE_PAUSE = 20
 def has_state(value: Any) -> bool:
     """As torchdata defines it."""
     return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
+
+
+def state_or_error(dataset: Any) -> dict[str, Any] | Error:
+    """For one that resumes by itself. The error is raised only if the trainer asks for a state."""
+    try:
+        return dict(dataset.state_dict())
+    except Error as error:
+        return error.with_traceback(None)
 
 
 class Maker:

@@ -56,8 +56,8 @@ def default_collate(samples: Sequence[Any]) -> Any:
             object.__setattr__(record, field.name, column)
         return record
     raise TypeError(
-        f"A sample holds a {type(first).__name__}, which cannot be stacked. Return arrays, numbers, "
-        "strings, and dicts or lists of them, or give the loader a collate_fn."
+        f"A sample holds a {type(first).__name__}, which cannot be stacked. Return arrays, "
+        "numbers, strings, and dicts or lists of them, or give the loader a collate_fn."
     )
 
 

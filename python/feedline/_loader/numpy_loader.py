@@ -77,7 +77,7 @@ class DataLoader(Loading):
         self._set_up(seeding, allow_differing_replay, prefetch_factor)
 
     def __len__(self) -> int:
-        """The number of batches in an epoch. For an iterable dataset, it follows from its length."""
+        """The number of batches in an epoch. An iterable dataset needs a length for this."""
         return len(self._sampling().source)  # type: ignore[arg-type]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -113,8 +113,8 @@ class DataLoader(Loading):
             raise InvalidArgumentError(f"{' and '.join(chosen)} each set the order. Give only one.")
         if chosen and self._is_iterable():
             raise InvalidArgumentError(
-                f"{chosen[0]} needs a dataset with __len__ and __getitem__. An iterable one has its "
-                "own order."
+                f"{chosen[0]} needs a dataset with __len__ and __getitem__. An iterable one has "
+                "its own order."
             )
         if batch_sampler is not None:
             if batch_size != 1 or drop_last:

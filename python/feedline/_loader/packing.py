@@ -71,10 +71,10 @@ def _reduce_tensor(tensor: Any) -> Any:
         pass
     torch = sys.modules["torch"]
     # NumPy has no such type as bfloat16.
-    if tensor.is_floating_point() and tensor.is_cpu and not tensor.requires_grad:
-        if tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_neg():
-            bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-            return _tensor, (bits.numpy(), tensor.dtype)
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_neg()
+    if is_dense and tensor.is_floating_point() and tensor.is_cpu and not tensor.requires_grad:
+        bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+        return _tensor, (bits.numpy(), tensor.dtype)
     return tensor.__reduce_ex__(5)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 _SCALARS = (type(None), bool, int, float, str)
-_COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset, collections.deque)}
+_COLLECTIONS: dict[str, Any] = {
+    kind.__name__: kind for kind in (tuple, set, frozenset, collections.deque)
+}
 
 
 def dumps(value: Any) -> str:
@@ -32,7 +34,7 @@ def _encode(value: Any) -> Any:
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if kind is bytes:
         return {"bytes": base64.b64encode(value).decode()}
-    if _COLLECTIONS.get(kind.__name__) is kind and getattr(value, "maxlen", None) is None:
+    if kind in _COLLECTIONS.values() and getattr(value, "maxlen", None) is None:
         return {kind.__name__: [_encode(item) for item in value]}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcSU":
         name = "array" if isinstance(value, np.ndarray) else "scalar"

@@ -64,33 +64,41 @@ class Progress:
         self.doubt = Doubt.NONE
         self.ended = False
         self.whole = Stretch({})
-        # It may reach back into the epoch before.
-        self._recent: Stretch | None = None
+        self._since_own_state: Stretch | None = None
+        # A map-style dataset's: the variables before it, its request and its checksum.
+        self._last_batch: tuple[Values, Request, int | None] | None = None
 
     def begin_epoch(self) -> None:
         self.ended = False
         self.whole = Stretch(self.now)
         if self._iterable:
-            self._recent = None
+            self._since_own_state = None
 
     def advance(self, request: Request, batch_checksum: int | None, note: Note | None) -> None:
         if note:
             self._before_batch(note)
-            if self.ended:
-                self._after_batch(note)
-                return
-        recent = self._recent
-        if not self._iterable:
-            if recent is None or recent.own_state is None:
-                recent = self._recent = Stretch(self.now)
-            assert recent.requests is not None
-            recent.requests.append(request)
-            self.remember(request)
-        if recent is not None:
-            recent.add(batch_checksum)
-        self.whole.add(batch_checksum)
-        if note:
-            self._after_batch(note)
+        if not self.ended:
+            if (since := self._since_own_state) is not None:
+                since.add(batch_checksum)
+                if not self._iterable and since.requests is not None:
+                    since.requests.append(request)
+            self.whole.add(batch_checksum)
+            if not self._iterable:
+                self._last_batch = self.now, request, batch_checksum
+                if self.whole.requests is not None:
+                    self.remember(request)
+        if note and "inside" in note:
+            self.now = self.now | note["inside"]
+            self.own.update(note["inside"])
+
+    def _recent(self) -> Stretch | None:
+        """The shortest stretch that can be made again. It may reach into the epoch before."""
+        if self._since_own_state is not None or self._last_batch is None:
+            return self._since_own_state
+        values, request, batch_checksum = self._last_batch
+        stretch = Stretch(values, requests=[request])
+        stretch.add(batch_checksum)
+        return stretch
 
     def remember(self, request: Request) -> None:
         if (requests := self.whole.requests) is None:
@@ -111,12 +119,7 @@ class Progress:
         self.doubt = max(self.doubt, note.get("doubt", self.doubt))
         self.ended = "ended" in note
         if "own_state" in note and not self.ended:
-            self._recent = Stretch(self.now, note["own_state"])
-
-    def _after_batch(self, note: Note) -> None:
-        if "inside" in note:
-            self.now = self.now | note["inside"]
-            self.own.update(note["inside"])
+            self._since_own_state = Stretch(self.now, note["own_state"])
 
     def plan(self, *, may_trust: bool, may_replay: bool) -> Plan | None:
         """None if the worker had done nothing.
@@ -124,9 +127,9 @@ class Progress:
         With `may_trust`, a map-style dataset that raised no doubt has nothing read again.
         `may_replay` says that the worker's batches follow from the epoch's start.
         """
-        if not (self.now or self._recent or self.whole.batches or self.ended):
+        recent, whole = self._recent(), self.whole
+        if not (self.now or recent or whole.batches or self.ended):
             return None
-        recent, whole = self._recent, self.whole
         can_replay = may_replay and whole.batches > 0 and whole.requests is not None
         if self._iterable:
             can_replay = whole.batches > 0
@@ -154,8 +157,8 @@ class Progress:
         }
         if self.doubt or self._iterable:
             saved["whole"] = self._stretch_state(self.whole) | {"requests": []}
-        if self._recent is not None and (self.doubt or self._iterable):
-            saved["recent"] = self._stretch_state(self._recent)
+            if recent := self._recent():
+                saved["recent"] = self._stretch_state(recent)
         return saved
 
     def _stretch_state(self, stretch: Stretch) -> dict[str, Any]:
@@ -176,5 +179,9 @@ class Progress:
             # Should a replay be needed after all, it can start from here.
             progress.whole = Stretch(progress.now)
         if "recent" in saved:
-            progress._recent = Stretch(**saved["recent"])
+            recent = Stretch(**saved["recent"])
+            if recent.own_state is not None:
+                progress._since_own_state = recent
+            elif recent.requests:
+                progress._last_batch = recent.values, recent.requests[0], recent.first
         return progress

@@ -20,7 +20,7 @@ _TRIAL_SECONDS = 60
 
 
 def recover(maker: Maker, plan: Plan, *, must_match: bool) -> None:
-    """Takes the place of Maker.begin. Raises Error if the batches come out otherwise than before."""
+    """Takes the place of Maker.begin. Raises Error if the batches do not repeat."""
     *shortcuts, last = plan.stretches
     stretch = next((one for one in shortcuts if _succeeds_in_a_fork(maker, one)), last)
     # A stream can only be moved on by reading it.
@@ -55,7 +55,7 @@ def recover(maker: Maker, plan: Plan, *, must_match: bool) -> None:
 def _follow(
     maker: Maker, stretch: Stretch, *, to_the_end: bool = False, ticks: int | None = None
 ) -> bool:
-    """Makes the stretch again. Returns whether it came out the same. Writes a byte a batch to `ticks`."""
+    """Returns whether the stretch comes out the same again. Each batch writes a byte to `ticks`."""
     dataset = maker.recipe.dataset
     attributes = dict(getattr(dataset, "__dict__", {}))
     own_state = plain.loads(stretch.own_state) if stretch.own_state else None

@@ -10,7 +10,7 @@ from feedline._loader.state import Saved
 
 
 def is_spent(saved: Saved, sampler: Any) -> bool:
-    """Its loop stopped by count, before StopIteration, and the trainer has gone on to a later epoch."""
+    """Its loop stopped by count at the last batch, and the trainer has gone on to a later epoch."""
     epoch = saved["sampler_epoch"]
     return bool(epoch is not None and sampler.epoch > epoch and saved["complete"])
 

@@ -60,7 +60,7 @@ def unseal(state: Mapping[str, Any]) -> Saved:
         "checksum"
     ):
         raise Error(
-            "The state is damaged: its checksum does not match. Resume from a state as it was saved.",
+            "The state is damaged: its checksum is wrong. Resume from a state as it was saved.",
             "DATA_LOSS",
         )
     saved: Saved = plain.loads(data)

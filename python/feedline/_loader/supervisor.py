@@ -119,7 +119,7 @@ class Supervisor:
         if death.request and alike >= DEATHS_ON_A_SAMPLE:
             return (
                 f"That has ended all {alike} processes that tried it. Mend or leave out the data, "
-                "or give the workers more memory. With num_workers=0, a debugger can show the cause."
+                "or give the workers more memory. With num_workers=0, a debugger shows the cause."
             )
         if len(deaths) >= DEATHS_IN_A_ROW or (
             alike >= DEATHS_ON_A_SAMPLE and not death.was_ordered

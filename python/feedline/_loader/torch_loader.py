@@ -20,7 +20,7 @@ from feedline._loader.torch_pinning import make_pinner
 Sample_co = TypeVar("Sample_co", covariant=True)
 
 
-class DataLoader(Loading, data.DataLoader[Sample_co]):  # type: ignore[misc]
+class DataLoader(Loading, data.DataLoader[Sample_co]):
     """torch.utils.data.DataLoader, with the same arguments, batches and errors.
 
     It is faster, replaces a worker that dies with no change in the batches, and resumes from

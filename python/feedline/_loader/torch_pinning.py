@@ -105,7 +105,7 @@ class BlockPinner(CopyingPinner):
                 threading.Thread(target=self._release, name="feedline-unpin", daemon=True).start()
         # NumPy would make `part` itself the base of a plain view's views.
         lease = np.frombuffer(memoryview(part), np.uint8)
-        weakref.finalize(lease, self._dropped.put, part).atexit = False
+        weakref.finalize(lease, self._dropped.put, part).atexit = False  # type: ignore[misc]
         return lease
 
     def forget(self, slot: int | None = None) -> None:

@@ -97,7 +97,7 @@ class Variables:
         self._cells = {name: cell for name, cell in cells.items() if _holds(*cell)}
         self._holders = [holder for holder, _ in self._cells.values()]
         self._keys = [key for _, key in self._cells.values()]
-        self._seen = list(map(operator.getitem, self._holders, self._keys))
+        self._seen: list[Any] = list(map(operator.getitem, self._holders, self._keys))
         self._sizes = list(map(len, self._containers))
 
     def _cells_have_changed(self) -> bool:

@@ -4,6 +4,7 @@ import itertools
 import pickle
 import time
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from feedline._loader.child import Begin
@@ -52,13 +53,14 @@ class WorkerIterator(LoaderIterator):
         self._options = self._supervisor.options = options
         self._is_fresh = True
         self._asked = 0
+        self._low_water = epoch.ahead
         self._turn = epoch.turn
         # Whether batch k is worker k's, counting round.
         self._is_dealt = epoch.in_order and not epoch.recipe.seeds_batches
         self._weigh_deepening()
 
     def _weigh_deepening(self) -> None:
-        """A persistent worker that has run too far ahead is rewound, if its variables are enough."""
+        """A persistent worker that has run too far is rewound, if its variables are enough."""
         epoch = self.epoch
         can_rewind = all(one.now and not one.doubt for one in epoch.progress)
         must_rewind = epoch.persistent and not epoch.recipe.seeds_batches
@@ -69,10 +71,8 @@ class WorkerIterator(LoaderIterator):
         for slot, progress in enumerate(self.epoch.progress):
             if progress.ended:
                 self._pool.retire(slot)
-        for number in self.epoch.draw.untaken:
-            self._submit(number)
+        self._submit(self.epoch.draw.untaken)
         self._feed()
-        self._pool.flush()
 
     def wind_down(self) -> None:
         """Persistent workers finish what PyTorch's would have been given, since that moves their
@@ -106,7 +106,8 @@ class WorkerIterator(LoaderIterator):
             if self._is_fresh:
                 self._move_on()
             self.epoch.taken += 1
-            self._feed()
+            if len(self._open) < self._low_water:
+                self._feed()
             if note and "failure" in note:
                 raise note["failure"].to_exception()
             batch = self._unpack(result) if self._options.pinner else unpack(result[4])
@@ -153,27 +154,33 @@ class WorkerIterator(LoaderIterator):
         return pinner.pin(unpack(parts))
 
     def _feed(self) -> None:
-        epoch, draw, open_requests = self.epoch, self.epoch.draw, self._open
+        epoch, draw = self.epoch, self.epoch.draw
         if epoch.recipe.iterable:
             self._feed_streams()
             return
-        while len(open_requests) < epoch.ahead or (
-            self._deepens and draw.drawn < draw.harmless and len(open_requests) < self._pool.depth()
-        ):
-            if not draw.pull():
-                return
-            self._submit(draw.drawn - 1)
+        while len(self._open) < epoch.ahead and (numbers := draw.pull()):
+            self._submit(numbers)
+        if self._deepens and draw.drawn < draw.harmless:
+            depth = self._pool.depth()
+            self._submit(draw.pull(min(depth - len(self._open), draw.harmless - draw.drawn)))
+            # A deep queue is topped up in runs, each of which costs one write to a child.
+            self._low_water = depth - (depth - epoch.ahead) // 3
+        else:
+            self._low_water = epoch.ahead
+        self._pool.flush()
 
-    def _submit(self, number: int) -> None:
-        epoch = self.epoch
-        indices = epoch.draw.untaken[number][0]
-        request = epoch.request(number, indices)
-        is_plain = type(indices) is list and indices and type(indices[0]) is int
-        # A plain pickle of a tensor of indices would hold all of the tensor that it was cut from.
-        payload = pickle.dumps(request) if is_plain else self._packer.pack(request)[0]
-        slot = number % epoch.recipe.num_workers if self._is_dealt else _ANY_SLOT
-        self._open[number + self._offset] = request
-        self._pool.submit(number + self._offset, slot, payload)
+    def _submit(self, numbers: Iterable[int]) -> None:
+        epoch, untaken, submit = self.epoch, self.epoch.draw.untaken, self._pool.submit
+        workers = epoch.recipe.num_workers
+        for number in numbers:
+            indices = untaken[number][0]
+            request = self._open[number + self._offset] = epoch.request(number, indices)
+            is_plain = type(indices) is list and indices and type(indices[0]) is int
+            # A plain pickle of a tensor would hold all of the one that it was cut from.
+            payload = pickle.dumps(request) if is_plain else self._packer.pack(request)[0]
+            submit(
+                number + self._offset, number % workers if self._is_dealt else _ANY_SLOT, payload
+            )
 
     def _feed_streams(self) -> None:
         progress = self.epoch.progress
@@ -181,12 +188,13 @@ class WorkerIterator(LoaderIterator):
             turns = itertools.chain(range(self._turn, len(progress)), range(len(progress)))
             slot = next((slot for slot in turns if not progress[slot].ended), None)
             if slot is None:
-                return
+                break
             self._turn = slot + 1
             number = self._offset + self._asked
             self._asked += 1
             self._open[number] = NEXT
             self._pool.submit(number, slot if self._is_dealt else _ANY_SLOT, _PICKLED_NEXT)
+        self._pool.flush()
 
     def _finish(self) -> StopIteration:
         if self._is_fresh:
@@ -197,7 +205,7 @@ class WorkerIterator(LoaderIterator):
         return StopIteration()
 
     def _fail(self, error: BaseException) -> BaseException:
-        """Every later call raises it too, so that a loop that skips errors cannot take it for the end."""
+        """Every later call raises it too, lest a loop that skips errors end as if complete."""
         self._failure = error
         self._pace.failure = str(error)
         self._open.clear()

@@ -162,7 +162,7 @@ class TestExceptions:
         iterator = iter(DataLoader(data.Subset(dataset, range(48)), 4, num_workers=2))
         for number, error in enumerate(errors):
             assert next(iterator).tolist() == [0, 1, 2, 3]
-            pattern = rf"(?s)worker process 1\.\nOriginal Traceback.*__getitem__.*sample {8 * number + 5}\."
+            pattern = rf"(?s)process 1\.\nOriginal Traceback.*__getitem__.*sample {8 * number + 5}"
             with pytest.raises(type(error), match=pattern) as raised:
                 next(iterator)
             assert raised.type is type(error)

@@ -5,10 +5,12 @@ import itertools
 import json
 import os
 import random
+from pathlib import Path
 
 import feedline
 import pytest
 import samples
+import stored_states
 import torch
 from feedline.torch import DataLoader
 from samples import Augmented, Logged, Numbers, seed_all, take
@@ -339,3 +341,15 @@ class TestBadStates:
                 loader.load_state_dict(wrong)
         loader.load_state_dict({})
         assert len(take(loader)) == 10
+
+
+STORED = Path(__file__).parents[2] / "promises"
+
+
+@pytest.mark.parametrize("file", ["loader_states_v1.jsonl"])
+def test_states_of_every_format_still_resume(file):
+    records = [json.loads(line) for line in (STORED / file).read_text().splitlines()]
+    assert [record["case"] for record in records] == list(stored_states.CASES)
+    for record in records:
+        loader = resumed(stored_states.CASES[record["case"]](), record["state"])
+        assert stored_states.as_lists(list(loader)) == record["rest"]

@@ -332,10 +332,10 @@ def test_a_sampler_that_adapts_is_read_no_further_ahead():
 
     def train(kind):
         sampler, seen = Curriculum(), []
-        for sampler.step, batch in zip(
-            range(200), kind(Numbers(), sampler=sampler, num_workers=2), strict=False
-        ):
+        for batch in kind(Numbers(), sampler=sampler, num_workers=2):
             seen.append(int(batch))
-        return seen
+            sampler.step += 1
+            if sampler.step == 200:
+                return seen
 
     on_both(train)

@@ -1,0 +1,194 @@
+"""The loaders on the libraries that datasets come from. Run it with `./run test-frameworks`."""
+
+import json
+import pickle
+import random
+
+import datasets
+import feedline
+import grain
+import lmdb
+import numpy as np
+import pytest
+import skimage.data
+import tokenizers
+import torch
+import torchvision
+import transformers
+import webdataset
+from feedline.torch import DataLoader
+from loader.samples import exact, kill_workers, seed_all, take
+from PIL import Image
+from torchvision.transforms import v2
+
+pytestmark = pytest.mark.filterwarnings("ignore:This process", "ignore:os.fork")
+WORDS = ["each", "sample", "comes", "once", "whatever", "dies"]
+
+
+def check(make_dataset, batch_size=4, persistent_workers=False, **arguments):
+    """Two epochs are PyTorch's: undisturbed, through deaths, and resumed in the first or second."""
+
+    def make(kind):
+        seed_all(3)
+        return kind(
+            make_dataset(),
+            batch_size,
+            num_workers=2,
+            persistent_workers=persistent_workers,
+            **arguments,
+        )
+
+    stock = make(torch.utils.data.DataLoader)
+    first, second = take(stock), take(stock)
+    del stock
+    assert len(first) > 8
+
+    loader = make(DataLoader)
+    assert (take(loader), take(loader)) == (first, second)
+
+    loader, seen, stops = make(DataLoader), [], []
+    for _ in range(2):
+        for step, batch in enumerate(loader):
+            seen.append(exact(batch))
+            if step == 3:
+                kill_workers()
+            if step == 5:
+                stops.append((json.dumps(loader.state_dict()), torch.get_rng_state()))
+    assert seen == first + second
+
+    for (state, generator), rest in zip(stops, ([first[6:], second], [second[6:]]), strict=True):
+        loader = make(DataLoader)
+        loader.load_state_dict(json.loads(state))
+        torch.set_rng_state(generator)
+        assert [take(loader) for _ in rest] == rest
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pictures")
+    for name in ("astronaut", "coffee"):
+        (folder / name).mkdir()
+        photograph = Image.fromarray(getattr(skimage.data, name)())
+        for number in range(32):
+            photograph.rotate(10 * number).resize((96, 80)).save(folder / f"{name}/{number}.jpg")
+    return folder
+
+
+def test_torchvision_with_augmentations_that_mix_a_batch(pictures):
+    steps = [
+        v2.RandomResizedCrop(64),
+        v2.RandAugment(),
+        v2.ToImage(),
+        v2.ToDtype(torch.float32, True),
+    ]
+    mix = v2.RandomChoice([v2.CutMix(num_classes=2), v2.MixUp(num_classes=2)])
+    check(
+        lambda: torchvision.datasets.ImageFolder(pictures, v2.Compose(steps)),
+        shuffle=True,
+        collate_fn=lambda samples: mix(*torch.utils.data.default_collate(samples)),
+    )
+
+
+def test_torchvisions_own_tensors_keep_their_class(pictures):
+    check(lambda: torchvision.datasets.ImageFolder(pictures, v2.ToImage()), collate_fn=list)
+
+
+@pytest.fixture(scope="module")
+def sentences():
+    rng = random.Random(0)
+    rows = [" ".join(rng.choices(WORDS, k=rng.randrange(3, 20))) for _ in range(96)]
+    return datasets.Dataset.from_dict({"id": range(96), "text": rows})
+
+
+def test_a_hugging_face_dataset_with_a_tokenizers_collator(sentences):
+    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[MASK]", "[UNK]", *WORDS])}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="[PAD]", mask_token="[MASK]"
+    )
+    tokens = sentences.map(lambda row: tokenizer(row["text"]), remove_columns=["id", "text"])
+    check(
+        lambda: tokens,
+        shuffle=True,
+        collate_fn=transformers.DataCollatorForLanguageModeling(tokenizer),
+    )
+
+
+@pytest.mark.parametrize("buffer", [0, 20])
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_hugging_face_stream(sentences, tmp_path, buffer, persistent):
+    for shard in range(4):
+        sentences.shard(4, shard).to_json(tmp_path / f"{shard}.jsonl")
+
+    def stream():
+        rows = datasets.IterableDataset.from_generator(
+            read, gen_kwargs={"files": sorted(tmp_path.iterdir())}
+        )
+        return rows.shuffle(seed=1, buffer_size=buffer) if buffer else rows
+
+    def read(files):
+        for file in files:
+            yield from map(json.loads, file.read_text().splitlines())
+
+    check(stream, persistent_workers=persistent)
+
+
+@pytest.fixture
+def shards(pictures, tmp_path):
+    with webdataset.ShardWriter(f"{tmp_path}/%d.tar", maxcount=16, verbose=0) as writer:
+        for number, file in enumerate(sorted(pictures.rglob("*.jpg"))):
+            writer.write({"__key__": str(number), "jpg": file.read_bytes(), "cls": number})
+    return sorted(map(str, tmp_path.glob("*.tar")))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_webdataset_with_seeded_shuffles(shards, persistent):
+    def pipeline():
+        source = webdataset.WebDataset(shards, shardshuffle=4, detshuffle=True, seed=1)
+        shuffled = source.compose(webdataset.detshuffle(10, 10, seed=2))
+        return shuffled.decode("rgb8").to_tuple("jpg", "cls")
+
+    check(pipeline, persistent_workers=persistent)
+
+
+def test_webdatasets_shuffle_from_the_clock_is_found_out(shards):
+    pipeline = webdataset.WebDataset(shards, shardshuffle=False).shuffle(20).to_tuple("cls")
+    batches = iter(DataLoader(pipeline, 4, num_workers=1))
+    take(batches, 4)
+    kill_workers()
+    with pytest.raises(feedline.Error, match="does not repeat itself"):
+        take(batches)
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+def test_an_lmdb_handle(tmp_path, lazily):
+    with lmdb.open(str(tmp_path)) as store, store.begin(write=True) as rows:
+        for number in range(64):
+            rows.put(b"%d" % number, pickle.dumps(np.full(9000, number)))
+
+    class Rows:
+        store = None
+
+        def open(self):
+            self.store = self.store or lmdb.open(str(tmp_path), readonly=True, lock=False)
+
+        def __len__(self):
+            return 64
+
+        def __getitem__(self, index):
+            self.open()
+            with self.store.begin() as rows:
+                return pickle.loads(rows.get(b"%d" % index)) + np.random.rand()
+
+    dataset = Rows()
+    if not lazily:
+        dataset.open()
+    check(lambda: dataset, shuffle=True)
+
+
+def test_a_grain_dataset_gives_what_grain_does():
+    source = grain.MapDataset.source([{"x": np.full(3, n)} for n in range(50)]).shuffle(seed=1)
+    noisy = source.random_map(lambda row, rng: {"x": row["x"] + rng.random()}, seed=2)
+    loader = feedline.DataLoader(noisy, 8, num_workers=2)
+    assert take(loader) == [exact(batch) for batch in (noisy.batch(8)[n] for n in range(7))]

@@ -1,0 +1,54 @@
+"""The loader's verdict, on a made-up clock."""
+
+import os
+
+import pytest
+from feedline import DataLoader
+from feedline._loader.pace import Pace
+
+
+@pytest.fixture(autouse=True)
+def sixteen_cores(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+
+
+def train(workers, step, make, cpu=0.0, epochs=1, batches=200, start=0.0, extra_wait=0.0):
+    """Each of the workers takes `make` seconds for a batch."""
+    pace, now = Pace(), 0.0
+    for _ in range(epochs):
+        pace.begin_epoch(now)
+        pace.started(now := now + start)
+        for _ in range(batches):
+            wait = extra_wait + (max(make / workers - step, 0) if workers else make)
+            pace.deliver(now, now + wait, make, cpu)
+            now += wait + step
+    return pace.status(workers, persistent=False)
+
+
+@pytest.mark.parametrize("workers", [0, 1, 2, 5])
+def test_following_the_advice_clears_the_verdict(workers):
+    status = train(workers, step=0.044, make=0.235)
+    assert (status.verdict, status.workers_needed) == ("INPUT_BOUND", 6)
+    assert "Set num_workers=6." in str(status)
+    for enough in (6, 12):
+        status = train(enough, step=0.044, make=0.235)
+        assert (status.verdict, status.workers_needed, status.waiting) == ("TRAINER_BOUND", 6, 0)
+
+
+def test_more_workers_are_not_advised_where_they_would_not_help():
+    short_of_cores = train(16, step=0.01, make=0.5, cpu=0.5)
+    assert short_of_cores.workers_needed is None
+    assert "cores, and this process may use 16" in short_of_cores.remedy
+    assert "persistent_workers=True" in train(4, 0.01, 0.01, epochs=9, batches=20, start=1).remedy
+    assert "some batches are slow" in train(4, 0.01, 0.01, extra_wait=0.005).remedy
+    assert train(4, 0.01, 0.01, start=5).verdict == "TRAINER_BOUND"
+
+
+def test_a_real_loader_is_measured():
+    loader = DataLoader(range(100), num_workers=1)
+    assert loader.status().verdict == "STARTING"
+    list(loader)
+    status = loader.status()
+    assert status.verdict != "STARTING"
+    assert 0 < status.waiting <= 1
+    assert status.batches_per_second > 0
