@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "reactor/macros.h"
 #include "reactor/text_file.h"
+#include "services/journal/file_locks.h"
 #include "services/journal/private_folder.h"
 #include "services/journal/sqlite.h"
 
@@ -58,6 +59,8 @@ absl::StatusOr<std::unique_ptr<FolderStore>> FolderStore::Open(
         "work_dir '", work_dir, "' holds a journal of TensorFlow's dispatcher (", kStockJournalName,
         "), which Feedline cannot read. Let its jobs finish there, or choose another work_dir."));
   }
+  std::ifstream mounts("/proc/self/mounts");
+  FL_RETURN_IF_ERROR(CheckLocksAreShared(fs::weakly_canonical(store->folder_, error), mounts));
   const std::string database = kDatabaseName;
   if (const absl::Status status = MakePrivate(
           store->folder_, {database, database + "-wal", database + "-journal", kCommitCountName});
@@ -199,6 +202,9 @@ absl::Status FolderStore::Write(const Records& changes) {
 
 absl::Status FolderStore::Explain(const absl::Status& error) const {
   const std::string folder = absl::StrCat("work_dir '", folder_.string(), "'");
+  // SQLite takes a lack of locks for a lock that is held, or for any failure of the disk.
+  if (absl::IsAlreadyExists(error) || absl::IsUnavailable(error))
+    FL_RETURN_IF_ERROR(CheckLocksWork(folder_));
   if (absl::IsAlreadyExists(error)) {
     return absl::FailedPreconditionError(absl::StrCat(
         "Another dispatcher is using ", folder, ". Stop it first, or choose another work_dir."));
