@@ -9,12 +9,25 @@ spec:
   ports:
     - {name: grpc, port: 5050, appProtocol: grpc}
 ---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  # The name that release 0.1.0's StatefulSet gave it, so that an upgrade keeps the journal.
+  name: state-feedline-dispatcher-0
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 10Gi}
+---
+# A StatefulSet would not replace a pod on a dead node. The volume keeps a second dispatcher off
+# other nodes, and the journal's lock keeps it off this one.
 apiVersion: apps/v1
-kind: StatefulSet
+kind: Deployment
 metadata:
   name: feedline-dispatcher
 spec:
   replicas: 1
+  strategy: {type: Recreate}
   selector:
     matchLabels: &labels
       app.kubernetes.io/name: feedline
@@ -27,6 +40,10 @@ spec:
         prometheus.io/port: "8080"
         prometheus.io/scheme: https
     spec:
+      # By default a pod stays on a lost node for five minutes.
+      tolerations:
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
       # A pipeline can read whatever is mounted here.
       automountServiceAccountToken: false
       securityContext:
@@ -73,13 +90,7 @@ spec:
             - {name: scratch, mountPath: /tmp}
             - {name: credentials, mountPath: /etc/feedline, readOnly: true}
       volumes:
+        - {name: state, persistentVolumeClaim: {claimName: state-feedline-dispatcher-0}}
         - {name: scratch, emptyDir: {}}
         # No pod starts until you have made it: see docs/deployment.md.
         - {name: credentials, secret: {secretName: feedline-credentials}}
-  volumeClaimTemplates:
-    - metadata:
-        name: state
-      spec:
-        accessModes: [ReadWriteOnce]
-        resources:
-          requests: {storage: 10Gi}

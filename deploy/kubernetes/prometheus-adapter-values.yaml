@@ -7,5 +7,15 @@ rules:
         overrides:
           namespace: {resource: namespace}
       name: {as: feedline_workers_needed}
-      # 0 from a dispatcher that has no estimate. Nothing from one that is down, so the workers stay.
-      metricsQuery: max(feedline_workers_needed{<<.LabelMatchers>>}) or 0 * max(feedline_workers{<<.LabelMatchers>>})
+      # The autoscaler ignores a change of 10% or less. So a smaller shortage is raised to the least
+      # number that it heeds: 45, for 40 workers where 43 are needed. A dispatcher that has no
+      # estimate gives 0. One that is down gives nothing, and then the workers stay.
+      metricsQuery: >-
+        (
+          floor(1.1 * max(feedline_workers{state="present",<<.LabelMatchers>>})) + 1
+          > (
+            max(feedline_workers_needed{<<.LabelMatchers>>})
+            > max(feedline_workers{state="present",<<.LabelMatchers>>})
+          )
+        )
+        or max(feedline_workers_needed{<<.LabelMatchers>>})

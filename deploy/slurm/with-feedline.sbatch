@@ -4,8 +4,8 @@
 #
 #   sbatch --nodes=2 --ntasks=8 --cpus-per-task=8 with-feedline.sbatch python train.py
 #
-# Submit it from a folder that all nodes share, with feedline on PATH. docs/deployment.md lists the
-# variables that it reads and sets.
+# Submit it from a folder that all nodes share, with feedline on PATH. It needs Slurm 22.05 or later.
+# docs/deployment.md lists the variables that it reads and sets.
 #SBATCH --job-name=feedline
 set -euo pipefail
 
@@ -13,6 +13,25 @@ if (($# == 0)); then
   echo "Give the training command, as in: sbatch with-feedline.sbatch python train.py" >&2
   exit 2
 fi
+
+# Before then, --overlap shares no memory, so the trainers would wait for the workers to end.
+version=$(srun --version)
+if ! printf '%s\n' 22.05 "${version##* }" | sort --version-sort --check=silent; then
+  echo "This recipe needs Slurm 22.05 or later, and this is $version. Upgrade it, or run the" \
+    "workers as a job of their own." >&2
+  exit 2
+fi
+
+# One task on each node, with all of the job's cores and memory there, and no GPU. srun would take
+# the trainers' shape from these variables, and then refuse the step or ignore --whole.
+on_each_node=(
+  env -u SLURM_CPUS_PER_TASK -u SRUN_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_TRES_BIND
+  -u SLURM_NTASKS_PER_GPU -u SLURM_NTASKS_PER_TRES -u SLURM_CPUS_PER_GPU -u SLURM_MEM_PER_GPU
+  -u SLURM_GPUS -u SLURM_GPUS_PER_NODE -u SLURM_GPUS_PER_SOCKET -u SLURM_GPUS_PER_TASK
+  -u SLURM_GPU_BIND -u SLURM_GPU_FREQ -u SLURM_DISTRIBUTION
+  srun --overlap --whole --gres=none --cpu-bind=none
+  --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1
+)
 
 # Only its owner can enter it.
 folder=$(mktemp -d "$PWD/.feedline-$SLURM_JOB_ID-XXXXXX")
@@ -41,8 +60,7 @@ if [[ ${FEEDLINE_NO_TOKEN:-} != 1 ]]; then
 else
   # TensorFlow's own client can show neither, so the service admits only the job's nodes.
   unset FEEDLINE_CREDENTIALS
-  addresses=$(srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" \
-    --ntasks-per-node=1 hostname --all-ip-addresses | tr ' ' '\n' | grep . | paste -sd,)
+  addresses=$("${on_each_node[@]}" hostname --all-ip-addresses | tr ' ' '\n' | grep . | paste -sd,)
   guard=("--allow_from=$addresses")
 fi
 read -ra dispatcher_flags <<<"${FEEDLINE_DISPATCHER_FLAGS:-}"
@@ -63,12 +81,24 @@ FEEDLINE_SERVICE=grpc://$(<"$FEEDLINE_ADDRESS_FILE")
 export FEEDLINE_SERVICE
 
 # The workers share each node's cores with the trainers, outlive one another, and drain on SIGTERM.
-srun --job-name=feedline-worker --overlap --whole --cpu-bind=none --kill-on-bad-exit=0 --wait=0 \
-  --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+"${on_each_node[@]}" --job-name=feedline-worker --kill-on-bad-exit=0 --wait=0 \
   feedline worker --dispatcher_address_file="$FEEDLINE_ADDRESS_FILE" "${worker_flags[@]}" &
 workers=$!
+# If the trainers' step came first, it would leave this one no memory.
+until [[ $(squeue --steps --jobs="$SLURM_JOB_ID" --noheader --format=%j) == *feedline-worker* ]]; do
+  kill -0 "$workers" 2>/dev/null || exit 1
+  sleep 0.5
+done
 
-srun --overlap --kill-on-bad-exit=1 "$@" &
+# In 22.05 and 23.02, srun does not inherit --cpus-per-task. But a job whose tasks are counted from
+# its GPUs may have been given fewer cores than that, and then the step must not ask for them.
+cores=()
+tasks_here=${SLURM_TASKS_PER_NODE%%[(,]*}
+if [[ ${SLURM_CPUS_PER_TASK:-} ]] && ((tasks_here * SLURM_CPUS_PER_TASK <= SLURM_CPUS_ON_NODE)); then
+  cores=("--cpus-per-task=$SLURM_CPUS_PER_TASK")
+fi
+# The workers' --overlap is enough. With its own, this step would not get all of a job's --gpus.
+srun --kill-on-bad-exit=1 "${cores[@]}" "$@" &
 training=$!
 
 restarts_left=3

@@ -23,6 +23,14 @@ absl::Status NotLoaded() {
 }
 
 absl::StatusOr<void*> LoadModule() {
+#ifdef __x86_64__
+  // Otherwise the process would die of an illegal instruction.
+  if (!__builtin_cpu_supports("x86-64-v3")) {
+    return absl::FailedPreconditionError(
+        "TensorFlow's packages need an x86-64-v3 processor, with AVX2, FMA and BMI2, and this "
+        "machine's is not one. Use a newer machine, or give a virtual one its host's processor.");
+  }
+#endif
   // TensorFlow brings in Abseil's log flags, whose defaults would replace the host's settings.
   const absl::LogSeverityAtLeast least = absl::MinLogLevel();
   const bool prefixed = absl::ShouldPrependLogPrefix();

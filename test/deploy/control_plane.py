@@ -68,7 +68,10 @@ class Kubernetes:
             "--secure-port=0",
             "--leader-elect=false",
             "--horizontal-pod-autoscaler-sync-period=1s",
-            "--controllers=deployment,replicaset,statefulset,serviceaccount,horizontalpodautoscaling",
+            "--controllers=deployment,replicaset,serviceaccount,horizontalpodautoscaling",
+            # The first needs the second's index of pods, and the tests taint nodes themselves.
+            "--controllers=taint-eviction-controller,nodelifecycle",
+            "--node-monitor-period=1h",
         )
 
     def run(self, *arguments, check=True, given=None):

@@ -56,11 +56,69 @@ def test_selectors_find_their_pods_and_the_dispatcher_has_a_volume(kubernetes):
     assert selected(spec("pdb", "feedline-worker")["selector"]["matchLabels"]) == {"worker"}
     guarded = spec("networkpolicy", "feedline")["podSelector"]["matchLabels"]
     assert selected(guarded) == {"dispatcher", "worker"}
-    assert spec("pvc", "state-feedline-dispatcher-0")["accessModes"] == ["ReadWriteOnce"]
+    assert spec("pvc", claim_of(kubernetes.pods("dispatcher")[0]))["accessModes"] == [
+        "ReadWriteOnce"
+    ]
+
+
+def claim_of(pod):
+    [claim] = filter(None, (v.get("persistentVolumeClaim") for v in pod["spec"]["volumes"]))
+    return claim["claimName"]
+
+
+def test_dispatcher_on_a_dead_node_is_replaced_with_its_volume(kubernetes):
+    def create(kind, name, *how, **fields):
+        given = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
+        kubernetes.run("create", *how, "--filename=-", given=json.dumps(given))
+
+    [old] = kubernetes.pods("dispatcher")
+    name = old["metadata"]["name"]
+    create("Node", "doomed")
+    binding = f"--raw=/api/v1/namespaces/data/pods/{name}/binding"
+    create("Binding", name, binding, target={"kind": "Node", "name": "doomed"})
+    # As the node's controller does when its kubelet falls silent.
+    kubernetes.run("taint", "node", "doomed", "node.kubernetes.io/unreachable:NoExecute")
+    kubernetes.wait_until(lambda: len(kubernetes.pods("dispatcher")) == 2)
+
+    stuck, new = sorted(kubernetes.pods("dispatcher"), key=lambda p: p["metadata"]["name"] != name)
+    assert "deletionTimestamp" in stuck["metadata"]
+    assert claim_of(new) == claim_of(old) == "state-feedline-dispatcher-0"
+    kubernetes.run("delete", "pod", name, "--grace-period=0", "--force", check=False)
+    assert len(kubernetes.pods("dispatcher")) == 1
+
+
+def adapters_query():
+    values = (DEPLOY / "kubernetes/prometheus-adapter-values.yaml").read_text()
+    query = " ".join(values.partition("metricsQuery: >-")[2].split())
+    return query.replace("<<.LabelMatchers>>", 'namespace="data"')
+
+
+# The workers that are present, those that are needed, and what the autoscaler is told.
+ADVICE = [
+    *((0, 0, 0), (2, 0, 0), (2, 3, 3), (2, 5, 5), (10, 11, 12)),
+    *((40, 30, 30), (40, 40, 40), (40, 41, 45), (40, 43, 45), (40, 50, 50), (45, 43, 43)),
+]
+
+
+def test_adapters_query_lifts_a_small_shortage_over_the_autoscalers_tolerance(tmp_path):
+    def case(present, needed, told):
+        series = {
+            'feedline_workers{namespace="data",state="present"}': present,
+            'feedline_workers{namespace="data",state="presumed_dead"}': 99,
+            'feedline_workers_needed{namespace="data"}': needed,
+        }
+        answer = {"expr": adapters_query(), "exp_samples": [{"labels": "{}", "value": told}]}
+        return {
+            "input_series": [{"series": name, "values": str(n)} for name, n in series.items()],
+            "promql_expr_test": [answer],
+        }
+
+    (tmp_path / "cases").write_text(json.dumps({"tests": [case(*row) for row in ADVICE]}))
+    assert subprocess.run(["promtool", "test", "rules", tmp_path / "cases"]).returncode == 0
 
 
 class MetricsAdapter(BaseHTTPRequestHandler):
-    """Stands in for prometheus-adapter, and says that five workers are needed."""
+    """Stands in for prometheus-adapter, and says that the server's `needed` workers are needed."""
 
     def do_GET(self):
         version = f"{METRICS_API}/v1beta1"
@@ -71,7 +129,7 @@ class MetricsAdapter(BaseHTTPRequestHandler):
             f"/apis/{version}/namespaces/data/{name}": {
                 "kind": kind,
                 "apiVersion": version,
-                "items": [{"metricName": name, "value": "5"}],
+                "items": [{"metricName": name, "value": str(self.server.needed)}],
             },
         }.get(self.path.partition("?")[0])
         self.send_response(200 if answer else 404)
@@ -82,6 +140,7 @@ class MetricsAdapter(BaseHTTPRequestHandler):
 
 def test_autoscaler_runs_as_many_workers_as_are_needed(kubernetes):
     with ThreadingHTTPServer(("127.0.0.1", 0), MetricsAdapter) as adapter:
+        adapter.needed = 5
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(kubernetes.cert, kubernetes.key)
         adapter.socket = tls.wrap_socket(adapter.socket, server_side=True)
@@ -102,6 +161,23 @@ def test_autoscaler_runs_as_many_workers_as_are_needed(kubernetes):
         kubernetes.run("apply", "--filename=-", given=textwrap.dedent(registration))
         kubernetes.wait_until(lambda: len(kubernetes.pods("worker")) > 2)
         assert kubernetes.get("deployment", "feedline-worker")["spec"]["replicas"] == 5
+
+        def follow(needed):
+            """Returns the replicas, once the autoscaler has settled on the value."""
+            adapter.needed = needed
+
+            def has_settled():
+                status = kubernetes.get("hpa", "feedline-worker")["status"]
+                replicas = status["currentReplicas"]
+                mean = status["currentMetrics"][0]["external"]["current"]["averageValue"]
+                mean = int(mean[:-1]) / 1000 if mean.endswith("m") else int(mean)
+                return round(mean * replicas) == needed and status["desiredReplicas"] == replicas
+
+            kubernetes.wait_until(has_settled)
+            return kubernetes.get("deployment", "feedline-worker")["spec"]["replicas"]
+
+        kubernetes.run("scale", "deployment", "feedline-worker", "--replicas=40")
+        assert [follow(needed) for needed in (40, 43, 45, 43)] == [40, 40, 45, 45]
         kubernetes.run("delete", "apiservice", f"v1beta1.{METRICS_API}")
         adapter.shutdown()
 
@@ -182,10 +258,7 @@ def watch_estimate(daemons, stack, host, dispatcher, credentials):
     config.write_text(f"{text}scrape_interval: 1s\n    static_configs: {targets}\n")
     flags = [f"--config.file={config}", f"--storage.tsdb.path={daemons.folder}/series"]
     stack.enter_context(Server([*host.launcher, "prometheus", *flags]))
-    values = (DEPLOY / "kubernetes/prometheus-adapter-values.yaml").read_text()
-    query = re.search("metricsQuery: (.*)", values)[1]
-    query = query.replace("<<.LabelMatchers>>", 'namespace="data"')
-    curl = ["curl", "--fail", "--noproxy", "*", "--data-urlencode", f"query={query}"]
+    curl = ["curl", "--fail", "--noproxy", "*", "--data-urlencode", f"query={adapters_query()}"]
 
     def ask():
         command = [*host.launcher, *curl, "http://127.0.0.1:9090/api/v1/query"]

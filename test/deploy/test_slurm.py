@@ -1,6 +1,7 @@
 """The sbatch recipe on a real Slurm, whose two nodes are network namespaces."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from harness.hosts import network
 
 RECIPE = Path(__file__).parents[2] / "deploy/slurm"
+NODE = "CPUs=8 RealMemory=8000 Gres=gpu:2"
 
 
 class Slurm:
@@ -35,16 +37,22 @@ class Slurm:
             "SlurmdParameters=config_overrides",
             "ProctrackType=proctrack/linuxproc",
             "SelectType=select/cons_tres",
-            "SelectTypeParameters=CR_CPU",
+            "SelectTypeParameters=CR_CPU_Memory",
+            "DefMemPerCPU=100",
+            "GresTypes=gpu",
             "SchedulerParameters=batch_sched_delay=0",
             "MailProg=/bin/true",
             "MpiDefault=none",
-            *(f"NodeName={name} NodeAddr={host.ip} CPUs=2" for name, host in nodes.items()),
+            *(f"NodeName={name} NodeAddr={host.ip} {NODE}" for name, host in nodes.items()),
             "PartitionName=all Nodes=ALL Default=YES",
         ]
         (folder / "slurm.conf").write_text("\n".join(settings) + "\n")
         # No cgroup is used, and a namespace shows none from which slurmd could tell the version.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        # Slurm asks only that a GPU's file is there.
+        for gpu in range(2):
+            (folder / f"gpu{gpu}").touch()
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
         (folder / "key").touch(0o600)
         (folder / "key").write_bytes(os.urandom(64))
         files = {"key-file": "key", "socket": "munge", "pid-file": "pid", "seed-file": "seed"}
@@ -106,6 +114,62 @@ def test_trains_beside_the_service_and_ends_with_it(slurm, folder, nodes):
     assert "aborted" not in output
 
 
+# What each trainer was given, and then each node's worker.
+SHARES = """if True:
+    import os, subprocess, time, psutil
+    def workers():
+        found = psutil.process_iter(["cmdline"], ad_value=[])
+        own = ["worker", "--dispatcher_address_file=" + os.environ["FEEDLINE_ADDRESS_FILE"]]
+        return [p for p in found if p.info["cmdline"][1:3] == own]
+    while len(workers()) < 2:
+        time.sleep(0.1)
+    cores = [worker.environ()["SLURM_CPUS_ON_NODE"] for worker in workers()]
+    step = "{SLURM_JOB_ID}.{SLURM_STEP_ID}".format(**os.environ)
+    shown = subprocess.check_output(["scontrol", "show", "step", step], text=True).split()
+    own = [word for word in shown if word.startswith(("CPUs=", "Tasks="))]
+    own.append("GPUs=" + str(os.environ.get("SLURM_GPUS_ON_NODE")))
+    print(" ".join(["Trainers:", *own, "Workers:", *cores]))
+"""
+
+
+# The cores on one node of the trainers and of the worker, and the trainers' GPUs there.
+@pytest.mark.parametrize(
+    ("options", "variables", "expected"),
+    [
+        ("--ntasks=4 --cpus-per-task=4 --mem=4G", {}, (8, 8, None)),
+        ("--ntasks=4 --cpus-per-task=3 --exclusive", {}, (6, 8, None)),
+        # With this variable, 22.05 inherits the option as 23.11 and later always do.
+        ("--ntasks=4 --cpus-per-task=4", {"SRUN_CPUS_PER_TASK": "4"}, (8, 8, None)),
+        ("--ntasks=4 --ntasks-per-gpu=1 --cpus-per-task=4", {"FEEDLINE_NO_TOKEN": "1"}, (8, 8, 2)),
+        # 22.05 gives this job the cores of only one task on each node.
+        ("--gpus=4 --ntasks-per-gpu=1 --cpus-per-task=4", {}, (4, 4, 2)),
+        ("--ntasks=4 --gpus-per-task=1 --cpus-per-gpu=4 --mem-per-gpu=1G", {}, (8, 8, 2)),
+    ],
+)
+def test_trainers_get_their_share_and_a_worker_its_whole_node(
+    slurm, folder, options, variables, expected
+):
+    job = slurm.submit(folder, ["--nodes=2", *options.split()], "python", "-c", SHARES, **variables)
+    state, _, output = slurm.finish(job, folder)
+    assert state == "COMPLETED", output
+    trainers, worker, gpus = expected
+    shares = f"Trainers: CPUs={2 * trainers} Tasks=4 GPUs={gpus} Workers: {worker} {worker}"
+    assert re.findall("Trainers: .*", output) == [shares] * 4
+
+
+def test_older_slurm_is_refused(tmp_path):
+    (tmp_path / "srun").write_text("#!/bin/sh\necho slurm 21.08.8-2\n")
+    (tmp_path / "srun").chmod(0o755)
+    refused = subprocess.run(
+        ["bash", RECIPE / "with-feedline.sbatch", "true"],
+        env={"PATH": f"{tmp_path}:{os.defpath}"},
+        capture_output=True,
+        text=True,
+    )
+    assert refused.returncode == 2
+    assert "needs Slurm 22.05 or later, and this is slurm 21.08.8-2" in refused.stderr
+
+
 def test_tensorflows_own_client_reads_without_the_token(slurm, folder):
     script = """if True:
         import os, tensorflow as tf
@@ -138,7 +202,8 @@ def test_killed_dispatcher_returns_with_its_journal(slurm, folder):
         service = feedline.wait_for_dispatcher(os.environ["FEEDLINE_ADDRESS_FILE"])
         feedline.register_task(service, "ps", 0, "remembered:1")
         own = "--address_file=" + os.environ["FEEDLINE_ADDRESS_FILE"]
-        [dispatcher] = [p for p in psutil.process_iter(["cmdline"]) if own in p.info["cmdline"]]
+        found = psutil.process_iter(["cmdline"], ad_value=[])
+        [dispatcher] = [p for p in found if own in p.info["cmdline"]]
         dispatcher.kill()
         dispatcher.wait()
         print(feedline.cluster_spec(service, {"ps": 1}, timeout=60).jobs)
