@@ -85,12 +85,21 @@ function(feedline_library name)
   feedline_share_headers(${name} libraries)
 endfunction()
 
-# Builds the files in src/FOLDER/page into `target`, as the header FOLDER/page_files.h.
+# Builds the files in src/FOLDER/page into `target`, as the header FOLDER/page_files.h. Further
+# arguments name the scripts that page.js imports.
 function(feedline_embed_page target folder)
   foreach(file index.html page.css page.js)
     set(path ${PROJECT_SOURCE_DIR}/src/${folder}/page/${file})
     string(REGEX REPLACE ".*\\." "page_" variable ${file})
     file(READ ${path} ${variable})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  endforeach()
+  set(modules "")
+  list(LENGTH ARGN module_count)
+  foreach(file ${ARGN})
+    set(path ${PROJECT_SOURCE_DIR}/src/${folder}/page/${file})
+    file(READ ${path} text)
+    string(APPEND modules "{\"/${file}\", R\"feedline(${text})feedline\"},")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   endforeach()
   cmake_path(GET folder FILENAME name)

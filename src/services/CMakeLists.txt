@@ -14,4 +14,4 @@ endforeach()
 set_source_files_properties(admin/http_server.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${FEEDLINE_COLD_CODE}")
 
-feedline_embed_page(feedline_services services/admin)
+feedline_embed_page(feedline_services services/admin elements.js words.js)

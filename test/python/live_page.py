@@ -65,6 +65,15 @@ class Page:
         while self.run("return polls") < enough:
             time.sleep(0.05)
 
+    @contextmanager
+    def on_a_phone(self):
+        phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        try:
+            yield
+        finally:
+            self.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
     def console(self):
         """The messages since the last call."""
         return [entry["message"] for entry in self.driver.get_log("browser")]
@@ -77,15 +86,21 @@ class Page:
         return {event["params"]["request"]["url"] for event in sent}
 
 
+def has_browser():
+    return bool(shutil.which("chromium") and shutil.which("chromedriver"))
+
+
 @contextmanager
 def start_browser():
-    chromium, chromedriver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and chromedriver):
+    if not has_browser():
         pytest.skip("needs chromium and chromedriver on PATH")
+    chromium, chromedriver = shutil.which("chromium"), shutil.which("chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     for flag in FLAGS + (["--no-sandbox"] if os.geteuid() == 0 else []):
         options.add_argument(flag)
+    # The tests' servers have certificates of their own making.
+    options.accept_insecure_certs = True
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     # Given a driver, Selenium never runs its manager, which downloads and sends statistics.
     with webdriver.Chrome(options, webdriver.ChromeService(chromedriver)) as driver:
@@ -101,9 +116,10 @@ class StandInHandler(SimpleHTTPRequestHandler):
         if self.path != "/status.json":
             return super().do_GET()
         self.server.is_answering.wait()
-        body = json.dumps({"unix_time": time.time()} | self.server.status)
+        body = self.server.reason or json.dumps({"unix_time": time.time()} | self.server.status)
         with suppress(ConnectionError):
             self.send_response(self.server.code)
+            self.send_header("Content-Type", "text/plain" if self.server.reason else "text/json")
             self.end_headers()
             self.wfile.write(body.encode())
 
@@ -113,7 +129,7 @@ class StandInHandler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def start_stand_in():
-    """Serves the page under a path prefix, with whatever `status` and `code` the test sets."""
+    """Serves the page under a path prefix. Tests set its `status`, or its `code` and `reason`."""
 
     def handler(*request):
         return StandInHandler(*request, directory=FOLDER)
@@ -121,6 +137,7 @@ def start_stand_in():
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/behind/proxy/"
         server.status, server.code, server.is_answering = status(), 200, threading.Event()
+        server.reason = ""
         server.is_answering.set()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
@@ -135,9 +152,11 @@ RATES = {"elements_per_second": 1200, "bytes_per_second": 3.4e6}
 
 def status(**fields):
     counts = ["workers_present", "running_epochs", "trainers", "finished_epochs"]
+    lists = ["workers", "jobs", "snapshots", "ended_epochs", "warnings", "history"]
     return {
         **{"role": "dispatcher", "address": "localhost:5050", "uptime_seconds": 5, "problem": ""},
-        **{name: [] for name in ["workers", "jobs", "snapshots", "warnings", "history"]},
+        **{name: [] for name in lists},
+        "headline": "No job is running",
         "totals": dict.fromkeys(counts, 0) | RATES,
     } | fields
 
@@ -164,3 +183,8 @@ def worker(address, state="PRESENT", tags=(), **load):
 def snapshot(path, state, **fields):
     counts = ["streams_open", "streams_done", "splits_dealt", "units_redone", "elements", "bytes"]
     return {"path": path, "state": state, "note": ""} | dict.fromkeys(counts, 0) | fields
+
+
+def ended(number, outcome, **fields):
+    counts = {"id": number, "job_id": number, "epoch": 0, "unix_time": number, "seconds": 2}
+    return counts | {"name": "", "outcome": outcome, "error": ""} | fields

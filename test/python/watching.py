@@ -23,8 +23,8 @@ def await_status(address, condition, launcher=()):
     return seen
 
 
-def await_verdict(address, kind, phrase="", launcher=()):
-    """Returns the job that has it, once it has held three times running."""
+def await_verdict(address, kind, phrase="", launcher=(), show=lambda seen, job: None):
+    """Returns the job that has it, once it has held three times running. `show` gets its status."""
     runs = [[]] * 3
 
     def holds(seen):
@@ -32,7 +32,8 @@ def await_verdict(address, kind, phrase="", launcher=()):
         runs.append([job for job in jobs if phrase in job["verdict"]["summary"]])
         return all(runs[-3:])
 
-    await_status(address, holds, launcher)
+    seen = await_status(address, holds, launcher)
+    show(seen, runs[-1][0])
     return runs[-1][0]
 
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/strip.h"
+#include "engine/tensorflow/units/graph/graph_editor.h"
 #include "tensorflow/core/framework/attr_value.pb.h"
 #include "tensorflow/core/framework/dataset_options.pb.h"
 #include "tensorflow/core/framework/function.pb.h"
@@ -70,6 +71,19 @@ bool BypassCompressionMap(GraphDef& graph) {
   if (last == nullptr || !IsCompressionMap(graph, *last)) return false;
   consumer->set_input(0, last->input(0));
   return true;
+}
+
+absl::Duration SleepIn(GraphDef& graph) {
+  constexpr std::string_view kSleepOp = "SleepDataset";
+  const int64_t count = std::ranges::count(graph.node(), kSleepOp, &NodeDef::op);
+  if (count == 0) return absl::ZeroDuration();
+  const tf_units::GraphEditor editor(graph);
+  absl::Duration sum;
+  for (const NodeDef& node : graph.node()) {
+    if (node.op() == kSleepOp)
+      sum += absl::Microseconds(editor.IntegerArgument(node, "sleep_microseconds").value_or(0));
+  }
+  return sum / count;
 }
 
 void LimitResources(GraphDef& graph, int64_t ram_budget, int cpus, bool for_snapshot) {

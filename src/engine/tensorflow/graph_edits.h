@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "tensorflow/core/framework/graph.pb.h"
 
 // Changes to a dataset's graph before TensorFlow builds it.
@@ -23,5 +24,8 @@ bool BypassCompressionMap(tensorflow::GraphDef& graph);
 // Otherwise, unless the user has sized a private pool, ops are left to the dataset's runner.
 // A snapshot's pipeline keeps that prefetch, since its name is in every key of a checkpoint.
 void LimitResources(tensorflow::GraphDef& graph, int64_t ram_budget, int cpus, bool for_snapshot);
+
+// The pause of the graph's SleepDataset, or the mean if it has several, or zero.
+absl::Duration SleepIn(tensorflow::GraphDef& graph);
 
 }  // namespace feedline

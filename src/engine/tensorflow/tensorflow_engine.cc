@@ -17,6 +17,7 @@
 #include "engine/tensorflow/named_files.h"
 #include "engine/tensorflow/op_check.h"
 #include "engine/tensorflow/op_threads.h"
+#include "engine/tensorflow/pace_model.h"
 #include "engine/tensorflow/remedies.h"
 #include "engine/tensorflow/sendable.h"
 #include "engine/tensorflow/tensorflow_files.h"
@@ -34,6 +35,7 @@
 #include "tensorflow/core/framework/tensor.pb.h"
 #include "tensorflow/core/framework/tensor_util.h"
 #include "tensorflow/core/framework/variant_tensor_data.h"
+#include "tensorflow/core/platform/cpu_info.h"
 
 namespace feedline {
 namespace {
@@ -106,11 +108,13 @@ class TensorFlowPipeline final : public Pipeline {
  public:
   TensorFlowPipeline(std::shared_ptr<Dataset> dataset,
                      std::unique_ptr<tf::data::standalone::Iterator> iterator,
-                     std::vector<SourceAsProvider*> providers, bool only_components)
+                     std::vector<SourceAsProvider*> providers, bool only_components,
+                     PaceModel::Options pace)
       : dataset_(std::move(dataset)),
         iterator_(std::move(iterator)),
         providers_(std::move(providers)),
-        only_components_(only_components) {}
+        only_components_(only_components),
+        pace_(pace) {}
 
   absl::StatusOr<std::optional<Element>> Next() override {
     const auto storage = std::make_shared<ElementStorage>();
@@ -142,7 +146,8 @@ class TensorFlowPipeline final : public Pipeline {
 
   absl::Duration modelled_time_per_element() const override {
     const std::shared_ptr<tf::data::model::Model> model = iterator_->model();
-    return absl::Nanoseconds(model == nullptr ? 0 : model->ComputeSnapshotProcessingTimeNsec());
+    const auto root = model == nullptr ? nullptr : model->output();
+    return root == nullptr ? absl::ZeroDuration() : pace_.Update(*root);
   }
 
  private:
@@ -152,6 +157,7 @@ class TensorFlowPipeline final : public Pipeline {
   // The iterator owns them.
   const std::vector<SourceAsProvider*> providers_;
   const bool only_components_;
+  mutable PaceModel pace_;
 };
 
 // On a dispatcher: offers a dataset's own splits.
@@ -227,6 +233,7 @@ absl::Status CallC(const auto& function) {
 struct WorkerGraph {
   tf::GraphDef graph;
   bool only_components = false;
+  absl::Duration sleep;
 };
 
 absl::StatusOr<WorkerGraph> ReadWorkerGraph(const PipelineSpec& spec) {
@@ -238,11 +245,12 @@ absl::StatusOr<WorkerGraph> ReadWorkerGraph(const PipelineSpec& spec) {
   if (spec.shard.has_value()) {
     FL_ASSIGN_OR_RETURN(graph, KeepShard(graph, *spec.shard));
   }
-  return WorkerGraph{std::move(graph), bypassed || spec.for_snapshot};
+  const absl::Duration sleep = SleepIn(graph);
+  return WorkerGraph{std::move(graph), bypassed || spec.for_snapshot, sleep};
 }
 
 absl::StatusOr<std::unique_ptr<Pipeline>> RunGraph(tf::GraphDef& graph, PipelineSpec& spec,
-                                                   bool only_components) {
+                                                   bool only_components, absl::Duration sleep) {
   NameFilesInErrors(graph);
   LimitResources(graph, spec.autotune_ram_budget, spec.cpus, spec.for_snapshot);
   FL_ASSIGN_OR_RETURN(std::shared_ptr<Dataset> dataset, RestingDataset::FromGraph(graph, kWorker));
@@ -256,15 +264,16 @@ absl::StatusOr<std::unique_ptr<Pipeline>> RunGraph(tf::GraphDef& graph, Pipeline
   }
   std::unique_ptr<tf::data::standalone::Iterator> iterator;
   FL_RETURN_IF_ERROR(WithRemedy(dataset->MakeIterator(std::move(providers), &iterator), kWorker));
+  const PaceModel::Options pace{spec.cpus > 0 ? spec.cpus : tf::port::MaxParallelism(), sleep};
   return std::make_unique<TensorFlowPipeline>(std::move(dataset), std::move(iterator),
-                                              std::move(lent), only_components);
+                                              std::move(lent), only_components, pace);
 }
 
 class TensorFlowEngine final : public EngineWithFiles, public UnitEngine {
  public:
   absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override {
     FL_ASSIGN_OR_RETURN(WorkerGraph read, ReadWorkerGraph(spec));
-    return RunGraph(read.graph, spec, read.only_components);
+    return RunGraph(read.graph, spec, read.only_components, read.sleep);
   }
 
   absl::StatusOr<std::optional<UnitPlan>> PlanUnits(const PlanRequest& request) override {
@@ -283,7 +292,7 @@ class TensorFlowEngine final : public EngineWithFiles, public UnitEngine {
                                                            UnitTask task) override {
     FL_ASSIGN_OR_RETURN(WorkerGraph read, ReadWorkerGraph(spec));
     return RunGraphOnUnits(std::move(read.graph), task, [&](tf::GraphDef& graph) {
-      return RunGraph(graph, spec, read.only_components);
+      return RunGraph(graph, spec, read.only_components, read.sleep);
     });
   }
 

@@ -248,15 +248,14 @@ absl::Status CheckBindable(const HostPort& address) {
   return BindReusably(fd, *target) ? absl::OkStatus() : CannotListen(address, errno);
 }
 
+std::string HostToBind(const std::string& ip) {
+  if (!IsWildcard(ip)) return ip;
+  return CheckBindable({"::", 0}).ok() ? "::" : "0.0.0.0";
+}
+
 absl::StatusOr<int> ListenOn(const HostPort& address) {
-  const bool everywhere = IsWildcard(address.host);
-  FL_ASSIGN_OR_RETURN(const AddressList target,
-                      LookUp({everywhere ? "::" : address.host, address.port}));
-  int fd = TryListening(*target);
-  if (everywhere && (fd == -EAFNOSUPPORT || fd == -EADDRNOTAVAIL)) {
-    FL_ASSIGN_OR_RETURN(const AddressList v4, LookUp({"0.0.0.0", address.port}));
-    fd = TryListening(*v4);
-  }
+  FL_ASSIGN_OR_RETURN(const AddressList target, LookUp({HostToBind(address.host), address.port}));
+  const int fd = TryListening(*target);
   if (fd < 0) return CannotListen(address, -fd);
   return fd;
 }

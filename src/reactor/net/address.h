@@ -66,8 +66,11 @@ absl::StatusOr<int> ReservePort(const std::string& ip);
 // Says why `address`, whose host is an IP address, cannot be bound.
 absl::Status CheckBindable(const HostPort& address);
 
-// Returns a listening socket that does not block, or says the same. Either wildcard means both IPv4
-// and IPv6.
+// Returns `ip`, unless that is a wildcard. Either of those means both IPv4 and IPv6, and so gives
+// IPv6's, except on a machine that has only IPv4.
+std::string HostToBind(const std::string& ip);
+
+// Returns a listening socket that does not block, or says the same as CheckBindable.
 absl::StatusOr<int> ListenOn(const HostPort& address);
 
 // Whether `matches` the caller of any TCP connection that this process has accepted on `address`.

@@ -21,6 +21,7 @@ namespace {
 constexpr absl::Duration kProbeInterval = absl::Milliseconds(250);
 constexpr std::chrono::seconds kHttpPatience(3);
 constexpr size_t kProblemBytes = 1000;
+constexpr const char* kScriptType = "text/javascript; charset=utf-8";
 
 // For an HTTP thread. `ask` gets a function that takes the answer.
 template <typename Answer, typename Ask>
@@ -88,7 +89,9 @@ void Admin::Close() {
 Survey Admin::TakeSurvey() {
   Survey survey = host_.survey(std::exchange(watched_, false));
   survey.status.set_address(address_);
-  survey.status.set_unix_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
+  // A dispatcher has dated the status by the clock of its history, so that the ages come out right.
+  if (survey.status.unix_time() == 0)
+    survey.status.set_unix_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
   survey.status.set_uptime_seconds(absl::ToDoubleSeconds(loops_->control().Now() - started_));
   survey.status.set_problem(Printable(host_.readiness().message(), kProblemBytes));
   return survey;
@@ -121,22 +124,24 @@ HttpServer::Routes Admin::MakeRoutes() {
   const auto file = [](const char* type, const char* text) {
     return HttpServer::Route{type, [text] { return text; }};
   };
-  return {{"/", file("text/html; charset=utf-8", admin_page::kHtml)},
-          {"/page.css", file("text/css; charset=utf-8", admin_page::kCss)},
-          {"/page.js", file("text/javascript; charset=utf-8", admin_page::kScript)},
-          {"/healthz", probe(absl::OkStatus)},
-          {"/readyz", probe(host_.readiness)},
-          {"/status.json",
-           {"application/json",
-            [await_status]() -> Body {
-              FL_ASSIGN_OR_RETURN(const auto status, await_status(/*watched=*/true));
-              return ToJson(*status, /*indented=*/false);
-            }}},
-          {"/metrics", {"text/plain; version=0.0.4; charset=utf-8", [this, await_status]() -> Body {
-                          FL_ASSIGN_OR_RETURN(const auto status, await_status(/*watched=*/false));
-                          return FormatMetrics(*status, service_, loop_lag_, pool_,
-                                               host_.work.get());
-                        }}}};
+  HttpServer::Routes routes = {
+      {"/", file("text/html; charset=utf-8", admin_page::kHtml)},
+      {"/page.css", file("text/css; charset=utf-8", admin_page::kCss)},
+      {"/page.js", file(kScriptType, admin_page::kScript)},
+      {"/healthz", probe(absl::OkStatus)},
+      {"/readyz", probe(host_.readiness)},
+      {"/status.json",
+       {"application/json",
+        [await_status]() -> Body {
+          FL_ASSIGN_OR_RETURN(const auto status, await_status(/*watched=*/true));
+          return ToJson(*status, /*indented=*/false);
+        }}},
+      {"/metrics", {"text/plain; version=0.0.4; charset=utf-8", [this, await_status]() -> Body {
+                      FL_ASSIGN_OR_RETURN(const auto status, await_status(/*watched=*/false));
+                      return FormatMetrics(*status, service_, loop_lag_, pool_, host_.work.get());
+                    }}}};
+  for (const auto& [path, text] : admin_page::kModules) routes[path] = file(kScriptType, text);
+  return routes;
 }
 
 void Admin::ProbeLoops() {

@@ -113,8 +113,11 @@ void Respond(Gate& gate, const HttpServer::Routes& routes, const httplib::Reques
            "On loopback, the server answers only to this machine's names. Use localhost.");
   } else if (!gate.credentials().AdmitsHttp(request.get_header_value("Authorization"))) {
     response.set_header("WWW-Authenticate", "Basic realm=\"Feedline\"");
-    refuse(httplib::Unauthorized_401,
-           "Send the server's token as a bearer token, or as the password of any user.");
+    refuse(
+        httplib::Unauthorized_401,
+        "Send the server's token as a bearer token, or as the password of any user. It is in the "
+        "file that the server's --token_file names, or in 'viewer-token' in its credentials "
+        "folder.");
   } else if (request.method != "GET" && request.method != "HEAD") {
     response.set_header("Allow", "GET, HEAD");
     refuse(httplib::MethodNotAllowed_405, "Nothing here can be changed. Use GET.");
@@ -164,8 +167,10 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(HostPort address, 
   });
 
   const int asked = address.port;
-  if (asked == 0) address.port = server.bind_to_any_port(address.host);
-  if (asked == 0 ? address.port < 0 : !server.bind_to_port(address.host, asked)) {
+  const std::string host = HostToBind(address.host);
+  server.set_ipv6_v6only(false);
+  if (asked == 0) address.port = server.bind_to_any_port(host);
+  if (asked == 0 ? address.port < 0 : !server.bind_to_port(host, asked)) {
     return absl::FailedPreconditionError(
         absl::StrCat("Cannot serve HTTP on http_port ", asked,
                      ": it was just taken, or TLS cannot use tls_cert."));

@@ -145,7 +145,7 @@ void AddJobs(Exposition& out, const wire::ClusterStatus& status) {
   }
   std::set<std::string> labelled;
   for (const wire::JobStatus& job : status.jobs()) {
-    const prometheus::ClientMetric::Label name{"job_name", Printable(job.name(), kLabelBytes)};
+    const prometheus::ClientMetric::Label name{"job_name", PrintableName(job.name(), kLabelBytes)};
     // Names that are made up for each run would make new series without end.
     if (job.name().empty() || job.name().starts_with(kTemporaryJobPrefix) ||
         labelled.size() == kMostLabelledNames || !labelled.insert(name.value).second)
@@ -174,12 +174,18 @@ void AddSnapshots(Exposition& out, const wire::ClusterStatus& status) {
   }
   std::set<std::string> labelled;
   for (const wire::SnapshotStatus& snapshot : status.snapshots()) {
-    const Labels path = {{"path", Printable(snapshot.path(), kLabelBytes)}};
+    const Labels path = {{"path", PrintableName(snapshot.path(), kLabelBytes)}};
     if (snapshot.state() != wire::SnapshotStatus::WRITING ||
         labelled.size() == kMostLabelledNames || !labelled.insert(path[0].value).second)
       continue;
     out.Add("feedline_snapshot_dealt_splits", "Splits that its writers have taken.",
             snapshot.splits_dealt(), path);
+    if (snapshot.has_splits_committed()) {
+      out.Add("feedline_snapshot_committed_splits", "Splits whose records are all committed.",
+              snapshot.splits_committed(), path);
+    }
+    out.Add("feedline_snapshot_stuck", "1 if some part of it does not move.", snapshot.stuck(),
+            path);
     if (snapshot.has_splits_total())
       out.Add("feedline_snapshot_splits", "Splits that it has in all.", snapshot.splits_total(),
               path);
@@ -193,12 +199,21 @@ void AddCluster(Exposition& out, const wire::ClusterStatus& status) {
   const wire::ClusterStatus::Totals& totals = status.totals();
   for (const auto& [state, count] : {std::pair("present", totals.workers_present()),
                                      std::pair("draining", totals.workers_draining()),
+                                     std::pair("silent", totals.workers_silent()),
+                                     std::pair("disconnected", totals.workers_disconnected()),
                                      std::pair("presumed_dead", totals.workers_presumed_dead())})
     out.Add("feedline_workers", "Registered workers.", count, {{"state", state}});
   out.Add("feedline_workers_needed", "The worker-count estimate, or 0 if unknown.",
           totals.workers_needed());
   out.Add("feedline_trainers", "Readers of epochs.", totals.trainers());
-  out.Add("feedline_finished_epochs_total", "Epochs that have ended.", totals.finished_epochs());
+  out.Add("feedline_trainers_gone", "Readers that have stopped without leaving their epochs.",
+          totals.trainers_gone());
+  out.Add("feedline_finished_epochs_total", "Epochs that were read to their end.",
+          totals.finished_epochs());
+  out.Add("feedline_failed_epochs_total", "Epochs whose readers were given an error.",
+          totals.failed_epochs());
+  out.Add("feedline_restarted_workers_total", "Workers that restarted without having left.",
+          totals.worker_restarts());
   out.Add("feedline_dealt_units_total", "Units given to workers.", totals.units().dealt());
   out.Add("feedline_redone_units_total", "Units dealt again after a fault.",
           totals.units().redone());

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "reactor/macros.h"
-#include "services/admin/worker_report.h"
 #include "services/common/limits.h"
 
 namespace feedline {
@@ -42,7 +41,6 @@ void StatusSource::Begin() {
   const absl::Duration rest = kRestFactor * (loops_->control().Now() - began);
   pool_.Run([this, loops = loops_, rest, survey = std::move(survey),
              receivers = std::exchange(waiting_, {})]() mutable {
-    for (Survey::Worker& worker : survey.workers) worker.report = SanitizeReport(worker.report);
     const Status status = std::make_shared<const wire::ClusterStatus>(Digest(std::move(survey)));
     for (Receiver& receiver : receivers) std::move(receiver)(status);
     loops->control().PostAfter(rest, [this] {

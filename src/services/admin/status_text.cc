@@ -1,6 +1,7 @@
 #include "services/admin/status_text.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "services/admin/activity.h"
+#include "services/admin/survey.h"
 #include "services/common/text.h"
 
 namespace feedline {
@@ -18,7 +20,8 @@ namespace {
 constexpr size_t kShownJobs = 20;
 constexpr size_t kShownWorkers = 30;
 constexpr size_t kShownSnapshots = 10;
-constexpr int kShownWarnings = 5;
+constexpr size_t kShownEndedEpochs = 5;
+constexpr size_t kShownWarnings = 10;
 constexpr size_t kNameBytes = 100;
 constexpr size_t kSentenceBytes = 1000;
 
@@ -64,16 +67,20 @@ std::string Units(const wire::UnitCounts& units) {
   return text + Remainders(units);
 }
 
-std::string Table(const std::vector<Row>& rows) {
+// Each of the `notes` that is not empty gets a line below its row.
+std::string Table(const std::vector<Row>& rows, const std::vector<std::string>& notes = {}) {
   std::vector<size_t> widths(rows.front().size());
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
   std::string text;
-  for (const Row& row : rows) {
+  for (size_t line = 0; line < rows.size(); ++line) {
+    const Row& row = rows[line];
     for (size_t i = 0; i < row.size(); ++i)
       absl::StrAppendFormat(&text, "  %-*s", i + 1 < row.size() ? widths[i] : 0, row[i]);
     text += '\n';
+    if (line < notes.size() && !notes[line].empty())
+      absl::StrAppend(&text, "    ", notes[line], "\n");
   }
   return text;
 }
@@ -94,40 +101,66 @@ std::string Rest(size_t listed, size_t shown) {
                         : "";
 }
 
-std::string Headline(const wire::ClusterStatus& status) {
+std::string Forgotten(int64_t count) {
+  return count > 0 ? absl::StrCat("  ", count, " older ones are no longer kept\n") : "";
+}
+
+// Such as ", 2 silent", or nothing for a count of 0.
+std::string IfAny(int64_t count, std::string_view what) {
+  return count > 0 ? absl::StrCat(", ", count, " ", what) : "";
+}
+
+std::string Ago(const wire::ClusterStatus& status, double unix_time) {
+  return WholeSeconds(std::max(status.unix_time() - unix_time, 1.0)) + " ago";
+}
+
+std::string Overview(const wire::ClusterStatus& status) {
   const wire::ClusterStatus::Totals& totals = status.totals();
-  std::string text = absl::StrCat("Feedline ", Printable(status.role(), kNameBytes), " at ",
-                                  Printable(status.address(), kNameBytes), ", up ",
+  std::string text = absl::StrCat("Feedline ", PrintableName(status.role(), kNameBytes), " at ",
+                                  PrintableName(status.address(), kNameBytes), ", up ",
                                   WholeSeconds(status.uptime_seconds()), "\n");
   if (!status.problem().empty())
     absl::StrAppend(&text, "NOT READY: ", Printable(status.problem(), kSentenceBytes), "\n");
   if (status.role() != "dispatcher") return absl::StrCat(text, Rates(totals), "\n");
-  absl::StrAppend(&text, Plural(totals.workers_present(), "worker"));
-  if (totals.workers_draining() > 0)
-    absl::StrAppend(&text, ", ", totals.workers_draining(), " draining");
-  if (totals.workers_presumed_dead() > 0)
-    absl::StrAppend(&text, ", ", totals.workers_presumed_dead(), " presumed dead");
-  if (totals.workers_needed() > 0) absl::StrAppend(&text, ", ", totals.workers_needed(), " needed");
-  absl::StrAppend(&text, "; ", Plural(totals.trainers(), "trainer"), "; ", Rates(totals), "\n",
-                  Plural(totals.finished_epochs(), "epoch"),
-                  " finished; units: ", Units(totals.units()),
-                  totals.splits().dealt() > 0 ? "; splits: " + Splits(totals.splits()) : "", "\n");
+  absl::StrAppend(
+      &text, Plural(totals.workers_present(), "worker"),
+      IfAny(totals.workers_draining(), "draining"), IfAny(totals.workers_silent(), "silent"),
+      IfAny(totals.workers_disconnected(), "disconnected"),
+      IfAny(totals.workers_presumed_dead(), "presumed dead"),
+      IfAny(totals.workers_needed(), "needed"), "; ", Plural(totals.trainers(), "trainer"),
+      IfAny(totals.trainers_gone(), "gone"), "; ", Rates(totals), "\n");
+  const bool has_splits = totals.splits().dealt() > 0 || totals.splits().lost() > 0;
+  absl::StrAppend(&text, "Since its start: ", Plural(totals.finished_epochs(), "epoch"),
+                  " finished", IfAny(totals.failed_epochs(), "had errors"),
+                  "; units: ", Units(totals.units()),
+                  has_splits ? "; splits: " + Splits(totals.splits()) : "", "\n");
   return text;
 }
 
+// For a JobStatus or an EndedEpoch.
+std::string NameOfEpoch(const auto& of) {
+  if (of.job_id() == 0)
+    return absl::StrCat("Epoch ", of.id(), " of dataset ",
+                        PrintableName(of.dataset_id(), kNameBytes));
+  const std::string name = of.name().empty()
+                               ? absl::StrCat(of.job_id())
+                               : absl::StrCat("'", PrintableName(of.name(), kNameBytes), "'");
+  return absl::StrCat("Job ", name, ", epoch ", of.epoch());
+}
+
 std::string DescribeJob(const wire::JobStatus& job) {
-  const std::string dataset = Printable(job.dataset_id(), kNameBytes);
-  const std::string name = job.name().empty()
-                               ? absl::StrCat(job.job_id())
-                               : absl::StrCat("'", Printable(job.name(), kNameBytes), "'");
-  std::string text = job.job_id() == 0 ? absl::StrCat("\nEpoch ", job.id(), " of dataset ", dataset)
-                                       : absl::StrCat("\nJob ", name, ", epoch ", job.epoch(), ", ",
-                                                      Plural(job.trainers(), "trainer"));
-  absl::StrAppend(&text, ", sharding ", Printable(job.sharding(), kNameBytes), "\n");
+  std::string text =
+      absl::StrCat("\n", NameOfEpoch(job), job.between_epochs() ? " (just ended)" : "");
+  if (job.job_id() != 0)
+    absl::StrAppend(&text, ", ", Plural(job.trainers(), "trainer"),
+                    IfAny(job.trainers_gone(), "gone"));
+  absl::StrAppend(&text, ", sharding ", PrintableName(job.sharding(), kNameBytes), "\n");
   std::vector<Row> rows = {{"verdict", Printable(job.verdict().summary(), kSentenceBytes)},
                            {"", Printable(job.verdict().remedy(), kSentenceBytes)}};
+  if (!job.error().empty() && job.verdict().kind() != wire::Verdict::FAILING)
+    rows.push_back({"error", Printable(job.error(), kSentenceBytes)});
   if (job.has_progress()) rows.push_back({"progress", Percent(job.progress())});
-  if (job.tasks_measured() > 0) {
+  if (job.has_time()) {
     rows.push_back(
         {"rate", absl::StrCat(Rates(job), "; queues ", Percent(job.queue_fill()), " full")});
     std::vector<std::string> shares;
@@ -140,6 +173,7 @@ std::string DescribeJob(const wire::JobStatus& job) {
   }
   if (job.has_wanted_per_second())
     rows.push_back({"wanted", FormatCount(job.wanted_per_second()) + " elements/s"});
+  if (job.has_workers_needed()) rows.push_back({"needs", Plural(job.workers_needed(), "worker")});
   if (job.lanes() > 0) {
     rows.push_back({"lanes", absl::StrCat(job.lanes(), Remainders(job.units()))});
   } else if (job.has_units()) {
@@ -155,7 +189,7 @@ std::string DescribeJob(const wire::JobStatus& job) {
 }
 
 Row DescribeWorker(const wire::WorkerStatus& worker) {
-  Row row = {Printable(worker.address(), kNameBytes),
+  Row row = {PrintableName(worker.address(), kNameBytes),
              Words(wire::WorkerStatus::State_Name(worker.state())), absl::StrCat(worker.tasks())};
   const wire::WorkerLoad& load = worker.load();
   if (!worker.has_load()) {
@@ -174,23 +208,100 @@ Row DescribeWorker(const wire::WorkerStatus& worker) {
   return row;
 }
 
-std::string DescribeSnapshot(const wire::SnapshotStatus& snapshot) {
+// Empty for a worker that has neither restarted nor cost anything.
+std::string DescribeLoss(const wire::WorkerStatus& worker) {
+  const wire::WorkerLoss& loss = worker.loss();
+  std::vector<std::string> parts;
+  if (worker.restarts() > 0) parts.push_back(Plural(worker.restarts(), "restart"));
+  if (loss.units_redone() > 0) parts.push_back(Plural(loss.units_redone(), "unit") + " redone");
+  if (loss.possible_repeats() > 0)
+    parts.push_back("up to " + Plural(loss.possible_repeats(), "element") + " repeated");
+  if (loss.splits_lost() > 0)
+    parts.push_back("up to " + Plural(loss.splits_lost(), "split") + " lost");
+  if (loss.copies_broken() > 0)
+    parts.push_back(Plural(loss.copies_broken(), "unsharded epoch") + " interrupted");
+  return absl::StrJoin(parts, ", ");
+}
+
+std::string WorkersSection(const wire::ClusterStatus& status) {
+  if (status.workers().empty()) return "";
+  std::vector<Row> rows = {
+      {"address", "state", "tasks", "elements/s", "bytes/s", "queued", "cores*", "memory*"}};
+  std::vector<std::string> losses(1);
+  for (const auto* worker : Pick(status.workers(), kShownWorkers, [](const auto& entry) {
+         const bool answers = entry.state() == wire::WorkerStatus::PRESENT ||
+                              entry.state() == wire::WorkerStatus::DRAINING;
+         return answers ? entry.load().tasks_waiting() > 0 || entry.restarts() > 0
+                        : entry.state() != wire::WorkerStatus::LEFT;
+       })) {
+    rows.push_back(DescribeWorker(*worker));
+    losses.push_back(DescribeLoss(*worker));
+  }
+  return absl::StrCat("\nWorkers (* used / reserved / total)\n", Table(rows, losses),
+                      Rest(status.workers_size(), kShownWorkers));
+}
+
+std::string DescribeSnapshot(const wire::SnapshotStatus& snapshot,
+                             const wire::ClusterStatus& status) {
+  std::string text = absl::StrCat(
+      "  ", PrintableName(snapshot.path(), kSentenceBytes), ": ",
+      snapshot.stuck() ? "stuck" : Words(wire::SnapshotStatus::State_Name(snapshot.state())));
+  if (snapshot.ended_unix_time() > 0) {
+    absl::StrAppend(&text, " ", Ago(status, snapshot.ended_unix_time()));
+  } else if (snapshot.began_unix_time() > 0) {
+    absl::StrAppend(&text, ", begun ", Ago(status, snapshot.began_unix_time()));
+  }
+  const bool exact = snapshot.has_splits_committed();
   return absl::StrCat(
-      "  ", Printable(snapshot.path(), kSentenceBytes), ": ",
-      Words(wire::SnapshotStatus::State_Name(snapshot.state())), "; ", snapshot.splits_dealt(),
-      snapshot.has_splits_total() ? absl::StrCat(" of ", snapshot.splits_total()) : "", " splits, ",
-      Plural(snapshot.elements(), "element"), ", ",
-      FormatBytes(static_cast<double>(snapshot.bytes())), "; ", snapshot.streams_done(), " of ",
-      Plural(snapshot.streams_done() + snapshot.streams_open(), "stream"), " done",
+      text, "; ", exact ? snapshot.splits_committed() : snapshot.splits_dealt(),
+      snapshot.has_splits_total() ? absl::StrCat(" of ", snapshot.splits_total()) : "",
+      exact ? " splits committed, " : " splits dealt, ", Plural(snapshot.elements(), "element"),
+      ", ", FormatBytes(static_cast<double>(snapshot.bytes())), "; ", snapshot.streams_done(),
+      " of ", Plural(snapshot.streams_done() + snapshot.streams_open(), "stream"), " done",
       snapshot.units_redone() > 0 ? "; " + Plural(snapshot.units_redone(), "unit") + " redone" : "",
       snapshot.note().empty() ? "" : ". " + Printable(snapshot.note(), kSentenceBytes), "\n");
+}
+
+std::string EndedEpochsSection(const wire::ClusterStatus& status) {
+  if (status.ended_epochs().empty()) return "";
+  const std::vector newest_first(status.ended_epochs().rbegin(), status.ended_epochs().rend());
+  std::string text = "\nEnded epochs\n";
+  for (const auto* ended : Pick(newest_first, kShownEndedEpochs, WentWrong)) {
+    absl::StrAppend(&text, "  ", Ago(status, ended->unix_time()), ": ", NameOfEpoch(*ended), ", ",
+                    Words(wire::EndedEpoch::Outcome_Name(ended->outcome())), " after ",
+                    WholeSeconds(std::max(ended->seconds(), 1.0)));
+    if (ended->has_units()) absl::StrAppend(&text, "; units: ", Units(ended->units()));
+    if (ended->has_splits()) absl::StrAppend(&text, "; splits: ", Splits(ended->splits()));
+    if (!ended->error().empty())
+      absl::StrAppend(&text, ". ", Printable(ended->error(), kSentenceBytes));
+    text += '\n';
+  }
+  return text + Rest(newest_first.size(), kShownEndedEpochs) +
+         Forgotten(status.ended_epochs_omitted());
+}
+
+std::string WarningsSection(const wire::ClusterStatus& status) {
+  if (status.warnings().empty()) return "";
+  const size_t listed = status.warnings_size();
+  std::string text = "\nLatest warnings\n";
+  for (const auto& warning :
+       status.warnings() | std::views::drop(listed - std::min(listed, kShownWarnings))) {
+    absl::StrAppend(&text, "  ", Ago(status, warning.unix_time()), ": ",
+                    Printable(warning.text(), kSentenceBytes));
+    if (warning.count() > 1) {
+      absl::StrAppend(&text, " (and ", warning.count() - 1, " like it, from ",
+                      Ago(status, warning.first_unix_time()), ")");
+    }
+    text += '\n';
+  }
+  return text + Rest(listed, kShownWarnings) + Forgotten(status.warnings_omitted());
 }
 
 }  // namespace
 
 std::string StatusAsText(const wire::ClusterStatus& status) {
-  std::string text = Headline(status);
-  if (status.jobs().empty()) text += "\nNo job is running.\n";
+  std::string text =
+      absl::StrCat(Overview(status), "\n", Printable(status.headline(), kSentenceBytes), ".\n");
   for (const auto* job : Pick(status.jobs(), kShownJobs, [](const wire::JobStatus& entry) {
          return entry.verdict().kind() > wire::Verdict::TRAINER_BOUND;
        }))
@@ -198,51 +309,32 @@ std::string StatusAsText(const wire::ClusterStatus& status) {
   text += Rest(status.jobs_size(), kShownJobs);
 
   if (!status.snapshots().empty()) text += "\nSnapshots\n";
-  for (const auto* snapshot : Pick(status.snapshots(), kShownSnapshots, [](const auto& entry) {
-         return entry.state() != wire::SnapshotStatus::DONE;
-       }))
-    text += DescribeSnapshot(*snapshot);
+  for (const auto* snapshot :
+       Pick(status.snapshots(), kShownSnapshots, [](const auto& entry) { return entry.stuck(); }))
+    text += DescribeSnapshot(*snapshot, status);
   text += Rest(status.snapshots_size(), kShownSnapshots);
-
-  std::vector<Row> rows = {
-      {"address", "state", "tasks", "elements/s", "bytes/s", "queued", "cores*", "memory*"}};
-  for (const auto* worker :
-       Pick(status.workers(), kShownWorkers, [](const wire::WorkerStatus& entry) {
-         return entry.state() == wire::WorkerStatus::PRESUMED_DEAD ||
-                entry.load().tasks_waiting() > 0;
-       }))
-    rows.push_back(DescribeWorker(*worker));
-  if (rows.size() > 1) {
-    absl::StrAppend(&text, "\nWorkers (* used / reserved / total)\n", Table(rows),
-                    Rest(status.workers_size(), kShownWorkers));
-  }
-
-  if (!status.warnings().empty()) text += "\nLatest warnings\n";
-  for (int i = std::max(status.warnings_size() - kShownWarnings, 0); i < status.warnings_size();
-       ++i) {
-    const absl::Duration age = absl::Seconds(status.unix_time() - status.warnings(i).unix_time());
-    absl::StrAppend(&text, "  ", absl::FormatDuration(absl::Ceil(age, absl::Seconds(1))),
-                    " ago: ", Printable(status.warnings(i).text(), kSentenceBytes), "\n");
-  }
-  return text;
+  return absl::StrCat(text, WorkersSection(status), EndedEpochsSection(status),
+                      WarningsSection(status));
 }
 
 std::string CatalogAsText(const wire::Catalog& catalog) {
   std::vector<Row> datasets = {{"ID", "KIND", "SIZE", "FINGERPRINT", "IDLE", "KEPT"}};
   for (const wire::Catalog::Dataset& dataset : catalog.datasets()) {
-    datasets.push_back({Printable(dataset.id(), kNameBytes), Printable(dataset.kind(), kNameBytes),
+    datasets.push_back({PrintableName(dataset.id(), kNameBytes),
+                        PrintableName(dataset.kind(), kNameBytes),
                         FormatBytes(static_cast<double>(dataset.graph_bytes())),
-                        Printable(dataset.fingerprint().substr(0, 12), kNameBytes),
+                        PrintableName(dataset.fingerprint().substr(0, 12), kNameBytes),
                         WholeSeconds(dataset.idle_seconds()),
                         dataset.temporary() ? "while in use" : "until removed"});
   }
   std::vector<Row> jobs = {
       {"NAME", "DATASET", "SHARDING", "RUNNING", "FINISHED", "READERS", "IDLE"}};
   for (const wire::Catalog::Job& job : catalog.jobs()) {
-    jobs.push_back({job.name().empty() ? "(none)" : Printable(job.name(), kNameBytes),
-                    Printable(job.dataset_id(), kNameBytes), Printable(job.sharding(), kNameBytes),
-                    absl::StrCat(job.running_epochs()), absl::StrCat(job.finished_epochs()),
-                    absl::StrCat(job.readers()), WholeSeconds(job.idle_seconds())});
+    jobs.push_back({job.name().empty() ? "(none)" : PrintableName(job.name(), kNameBytes),
+                    PrintableName(job.dataset_id(), kNameBytes),
+                    PrintableName(job.sharding(), kNameBytes), absl::StrCat(job.running_epochs()),
+                    absl::StrCat(job.finished_epochs()), absl::StrCat(job.readers()),
+                    WholeSeconds(job.idle_seconds())});
   }
   const auto section = [](const std::vector<Row>& rows, std::string_view noun) {
     return absl::StrCat(Plural(std::ssize(rows) - 1, noun), "\n",

@@ -20,8 +20,14 @@ struct Survey {
     wire::WorkerStatus status;
     // A serialized WorkerReport. Null if there is none, or it is out of date.
     std::shared_ptr<const std::string> report;
-    // It has missed a heartbeat, but is not presumed dead yet.
-    bool silent = false;
+  };
+
+  // A worker's last word on a task that it had measured.
+  struct Sighting {
+    int64_t task_id = 0;
+    // The worker's time to make one element.
+    double element_ns = 0;
+    std::shared_ptr<const std::string> report;
   };
 
   struct Task {
@@ -30,22 +36,28 @@ struct Survey {
     size_t worker = 0;
     // The worker's time to make one element, or 0.
     double element_ns = 0;
+    bool finished = false;
+    // It stands in for the figures of a task that is too new to have any, or has just finished.
+    std::optional<Sighting> stand_in;
   };
 
   struct Job {
     // Without the figures that come from reports, and the verdict.
     wire::JobStatus status;
-    // The unfinished ones, whether or not their workers are there.
+    // At most one for each worker, whether or not that is there.
     std::vector<Task> tasks;
-    size_t finished_tasks = 0;
     // As for WorkersNeeded.
     std::vector<double> trainer_times;
+    // As in JobPace.
+    double workers_in_use = 0;
     // Absent on a worker, which does not know of trainers. Zero until one has asked for tasks.
     std::optional<absl::Duration> read_for;
     // Every trainer needs every task: it is coordinated.
     bool in_lockstep = false;
     bool statically_sharded = false;
     bool cached = false;
+    // The dispatcher answers its trainers with the status's error.
+    bool failed = false;
   };
 
   // Without its workers, its jobs, and the totals that come from them.
@@ -53,6 +65,17 @@ struct Survey {
   std::vector<Worker> workers;
   std::vector<Job> jobs;
 };
+
+// Whether an operator would look for this epoch among those that have ended.
+inline bool WentWrong(const wire::EndedEpoch& ended) {
+  return !ended.error().empty() || ended.outcome() == wire::EndedEpoch::ABANDONED ||
+         ended.splits().lost() > 0 || ended.units().doubtful() > 0 ||
+         ended.units().possible_repeats() > 0;
+}
+
+// How many workers would keep the job's trainers fed, or 0 if that is not known. It reads no
+// report.
+int64_t WorkersNeededBy(const Survey::Job& job, const std::vector<Survey::Worker>& workers);
 
 wire::ClusterStatus Digest(Survey survey);
 

@@ -7,19 +7,22 @@
 
 namespace feedline {
 
-// What is known of a job's unfinished tasks. Those on TensorFlow's workers are in no list.
+// What is known of a job's tasks. Those on TensorFlow's workers are in no list.
 struct Evidence {
   struct Measured {
     const wire::WorkerStatus* worker;
-    const wire::TaskLoad* load;
+    wire::TaskLoad load;
   };
 
   const Survey::Job& job;
   std::vector<Measured> measured;
   // The workers of tasks that nobody has read yet.
   std::vector<const wire::WorkerStatus*> unread;
-  // Workers that are gone, or silent.
+  // The workers of unfinished tasks that are gone, or give no sign of life.
   std::vector<const wire::WorkerStatus*> missing;
+  // The workers that are there, whether or not their tasks have finished.
+  int64_t workers = 0;
+  int64_t finished = 0;
 };
 
 // `status` is complete but for its verdict.

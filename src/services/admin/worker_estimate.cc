@@ -9,6 +9,14 @@
 namespace feedline {
 namespace {
 
+// The workers that are there will do if they fall short by less than both of these, and have less
+// than half a worker to spare beyond the next whole one.
+constexpr double kMostShortfallShare = 0.02;
+constexpr double kMostShortfallWorkers = 0.25;
+constexpr double kMostSpareWorkers = 0.5;
+// Workers rest a little even when they are too few, while a trainer uses an epoch's last elements.
+constexpr double kMostBusyShare = 0.85;
+
 double Sum(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0);
 }
@@ -32,6 +40,14 @@ std::vector<double> RatesWithoutOutliers(const std::vector<double>& times) {
   return rates;
 }
 
+int64_t RoundNeed(double exact, int64_t there) {
+  const double least =
+      std::ceil(exact - std::min(kMostShortfallShare * exact, kMostShortfallWorkers));
+  const auto count = static_cast<double>(there);
+  const bool is_close = count >= least && count <= std::ceil(exact + kMostSpareWorkers);
+  return static_cast<int64_t>(std::clamp<double>(is_close ? count : least, 1, limits::kWorkers));
+}
+
 }  // namespace
 
 int64_t WorkersNeeded(const std::vector<double>& trainer_times,
@@ -40,8 +56,12 @@ int64_t WorkersNeeded(const std::vector<double>& trainer_times,
   const std::vector<double> supply = RatesWithoutOutliers(worker_times);
   if (demand.empty() || supply.empty()) return 0;
   const double wanted = cached ? std::ranges::max(demand) : Sum(demand);
-  const double needed = std::ceil(wanted * static_cast<double>(supply.size()) / Sum(supply));
-  return static_cast<int64_t>(std::clamp<double>(needed, 1, limits::kWorkers));
+  return RoundNeed(wanted * static_cast<double>(supply.size()) / Sum(supply),
+                   std::ssize(worker_times));
+}
+
+int64_t WorkersNeededForLoad(double busy_workers, int64_t there) {
+  return RoundNeed(busy_workers / kMostBusyShare, there);
 }
 
 double CombinedRate(const std::vector<double>& times) { return Sum(RatesWithoutOutliers(times)); }

@@ -42,6 +42,13 @@ inline constexpr size_t kReportBytes = size_t{8} << 20U;
 inline constexpr int kListedWorkers = 10'000;
 inline constexpr size_t kListedJobs = 1000;
 inline constexpr size_t kBottleneckBytes = 1000;
+// What a dispatcher remembers for its status. A group of warnings keeps a few of its texts.
+inline constexpr size_t kEndedEpochs = 100;
+inline constexpr size_t kWarningGroups = 100;
+inline constexpr int kEarlierWarnings = 10;
+inline constexpr size_t kWarningBytes = 1000;
+// The pipelines' errors in one heartbeat.
+inline constexpr size_t kReportedFailures = 100;
 // Datasets, or jobs, in one answer of the catalog.
 inline constexpr int kCatalogEntries = 100'000;
 // Open health watches, and requests waiting for one status.

@@ -39,4 +39,10 @@ std::string Printable(std::string_view text, size_t max_bytes) {
   return text.size() > max_bytes ? shown + "..." : shown;
 }
 
+std::string PrintableName(std::string_view name, size_t max_bytes) {
+  if (name.size() <= max_bytes) return Printable(name, max_bytes);
+  const size_t half = max_bytes / 2;
+  return Printable(name, half) + Printable(name.substr(name.size() - half), half);
+}
+
 }  // namespace feedline

@@ -28,7 +28,7 @@ from saving import (
     saved_numbers,
     threads_of,
 )
-from watching import get, status
+from watching import await_status, get, status
 
 COMPRESSIONS = [None, "AUTO", "GZIP", "ZLIB"]
 
@@ -134,9 +134,13 @@ def test_progress_shows_in_the_status_and_the_metrics(service, tmp_path):
     assert metric("splits") == 150
     assert metric("committed_elements") <= sum(map(elements_in, chunks(path)))
     assert 0 < metric("committed_bytes") <= sum(chunk.stat().st_size for chunk in chunks(path))
-    assert f"{path}: writing; 150 of 150 splits" in status(service.address)
+    assert metric("committed_splits") < 150
+    assert re.search(
+        rf"{path}: \w+, begun \w+ ago; \d+ of 150 splits committed", status(service.address)
+    )
     (tmp_path / "gate").touch()
-    wait_until(lambda: f"{path}: done; 150 of 150 splits, 150 elements" in status(service.address))
+    done = rf"{path}: done \w+ ago; 150 of 150 splits committed, 150 elements"
+    wait_until(lambda: re.search(done, status(service.address)))
     assert metric("splits") is None
 
 
@@ -257,7 +261,7 @@ def test_writers_keep_to_num_cpus_and_yield_to_trainers(tmp_path):
             return [value for name, value in threads_of(worker) if name.startswith(prefix)]
 
         begin(dataset, tmp_path / "snapshot", cluster)
-        wait_until(lambda: "2 of 2 splits" in status(cluster.address))
+        await_status(cluster.address, lambda seen: seen["snapshots"][0]["splits_dealt"] == 2)
         wait_until(lambda: niceness("fl-chunks") == [low] * 4)
         # TensorFlow's threads take the name of the one that started them.
         assert 3 < len(niceness("fl-snapshot")) < 15

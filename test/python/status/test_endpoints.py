@@ -4,9 +4,11 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import urllib.parse
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -14,8 +16,10 @@ from reading import DYNAMIC, distribute, numbers, wait_until
 from watching import await_status, await_verdict, get, status, training
 
 from harness.cluster import DIE_WITH_PARENT, Cluster, Server, command_for
+from harness.hosts import network, why_no_hosts
 from harness.ports import reserve_port
 
+TESTS = Path(__file__).parents[1]
 HOSTILE_NAME = 'a"} 1\nfake_metric{b="\\'
 needs_prometheus = pytest.mark.skipif(
     not shutil.which("promtool"), reason="needs Prometheus on PATH"
@@ -124,6 +128,18 @@ def test_grpcurl_lists_describes_and_calls(busy):
     assert json.loads(grpcurl(busy.dispatcher, "tensorflow.data.DispatcherService/GetVersion")) == {
         "version": "9"
     }
+
+
+@pytest.mark.skipif(bool(why_no_hosts()), reason=why_no_hosts())
+def test_both_ports_of_a_wildcard_host_answer_over_ipv4_and_ipv6():
+    script = "import sys, watching; print(watching.get(sys.argv[1])[1])"
+    flags = ["--host=0.0.0.0", "--port=5050", "--http_port=8080", "--allow_from=127.0.0.1,::1"]
+    with network(1) as [host], Server([*host.launcher, "feedline", "dispatcher", *flags]) as server:
+        server.wait_until_ready()
+        for ip in ("127.0.0.1", "[::1]"):
+            assert "Feedline dispatcher" in status(f"{ip}:5050", launcher=host.launcher)
+            command = [*host.launcher, sys.executable, "-c", script, f"http://{ip}:8080/metrics"]
+            assert b"feedline_ready 1" in subprocess.check_output(command, cwd=TESTS)
 
 
 def test_http_port_only_reads(busy):

@@ -1,14 +1,15 @@
-"""Each bottleneck is built for real, and must get its verdict."""
+"""Each bottleneck is built for real, and must get its verdict, on the page too."""
 
 import itertools
 import re
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import feedline
 import numpy as np
 import pytest
 import tensorflow as tf
+from live_page import has_browser, start_browser, start_stand_in
 from reading import DYNAMIC, OFF, distribute
 from tensorflow.python.data.experimental.ops import testing
 from watching import await_status, await_verdict, load_test, status, training
@@ -27,6 +28,32 @@ def cluster():
         # Feedline's readers tell their pace sooner to a dispatcher that is being watched.
         status(started.address)
         yield started
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with start_browser() if has_browser() else nullcontext() as started:
+        yield started
+
+
+@pytest.fixture
+def on_screen(browser):
+    """Checks the page of a status, which a stand-in holds still, if there is a browser."""
+
+    def check(seen, job):
+        with start_stand_in() as stand_in:
+            stand_in.status = seen
+            browser.open(stand_in.url)
+            verdict = job["verdict"]
+            card = ".job.bad" if verdict["kind"] == "UNREACHABLE" else ".job.warn"
+            assert verdict["summary"] in browser.texts(f"{card} .verdict")
+            assert verdict["remedy"] in browser.texts(f"{card} .remedy")
+            assert browser.find("h1").text.endswith("waiting for data")
+            assert not re.search("undefined|NaN", browser.find("body").text)
+            assert browser.console() == []
+            browser.close()
+
+    return check if browser else lambda seen, job: None
 
 
 def slow(milliseconds):
@@ -58,6 +85,27 @@ def test_slow_trainer_is_trainer_bound(cluster):
     assert f"localhost:{cluster.workers[0].port}  present" in text
 
 
+def test_work_ahead_in_a_prefetch_or_a_parallel_map_is_producing(cluster):
+    def pause(number):
+        return slow(50).take(1).get_single_element() + number
+
+    def shows_its_work(seen):
+        return any(
+            job["verdict"]["kind"] == "TRAINER_BOUND"
+            and 0.15 < job["time"]["producing"] < 0.5
+            and job["name"] == name
+            for job in seen["jobs"]
+        )
+
+    # Each is at work for a quarter of the trainer's step.
+    pipelines = {"prefetch": slow(25).prefetch(2), "map": ENDLESS.map(pause, num_parallel_calls=2)}
+    for name, pipeline in pipelines.items():
+        with training(
+            distribute(pipeline, cluster, job_name=name, max_outstanding_requests=1), 0.1
+        ):
+            await_status(cluster.address, shows_its_work)
+
+
 def test_passes_of_one_batch_each_are_split_bound(cluster):
     tiny_passes = tf.data.Dataset.range(2).batch(2).repeat()
     feedline.register_dataset(cluster.service, tiny_passes, dataset_id="tiny")
@@ -72,7 +120,7 @@ def test_many_short_strings_are_encoding_bound(cluster):
         await_verdict(cluster.address, "ENCODING_BOUND")
 
 
-def test_room_for_one_element_is_memory_bound():
+def test_room_for_one_element_is_memory_bound(on_screen):
     with Cluster() as cluster:
         cluster.add_worker(memory_limit="6MB", **QUICK)
         status(cluster.address)
@@ -80,7 +128,7 @@ def test_room_for_one_element_is_memory_bound():
         feedline.register_dataset(cluster.service, large, dataset_id="large")
         first, second = (feedline.read(cluster.service, "large", job_name="j") for _ in range(2))
         with training(first), training(second):
-            await_verdict(cluster.address, "MEMORY_BOUND")
+            await_verdict(cluster.address, "MEMORY_BOUND", show=on_screen)
 
 
 def test_single_requests_for_scalars_are_request_bound(cluster):
@@ -91,7 +139,7 @@ def test_single_requests_for_scalars_are_request_bound(cluster):
 
 
 @pytest.mark.skipif(bool(why_no_hosts()), reason=why_no_hosts())
-def test_thin_link_is_network_bound():
+def test_thin_link_is_network_bound(on_screen):
     with network(2) as (here, there), Cluster(launcher=here.launcher, host=here.ip) as cluster:
         shape = "tc qdisc add dev wire root tbf rate 100mbit burst 64k latency 20ms"
         subprocess.run([*here.launcher, *shape.split()], check=True)
@@ -103,11 +151,13 @@ def test_thin_link_is_network_bound():
             "--readers=2",
             launcher=there.launcher,
         ):
-            job = await_verdict(cluster.address, "NETWORK_BOUND", launcher=here.launcher)
+            job = await_verdict(
+                cluster.address, "NETWORK_BOUND", launcher=here.launcher, show=on_screen
+            )
         assert job["time"]["sending"] > 0.5
 
 
-def test_round_names_the_consumer_that_it_waits_for(cluster):
+def test_round_names_the_consumer_that_it_waits_for(cluster, on_screen):
     feedline.register_dataset(cluster.service, ENDLESS.repeat(), dataset_id="rounds")
     first, second = (
         iter(
@@ -118,11 +168,21 @@ def test_round_names_the_consumer_that_it_waits_for(cluster):
         for i in range(2)
     )
     with training(itertools.islice(first, 1)):
-        job = await_verdict(cluster.address, "WAITING_FOR_CONSUMER")
+        job = await_verdict(cluster.address, "WAITING_FOR_CONSUMER", show=on_screen)
         next(second)
     assert re.fullmatch(
         r"round \d+ waits for consumer 1 \(1 of 2 have asked\)", job["verdict"]["summary"]
     )
+
+
+def test_worker_that_the_trainer_may_not_read_is_unreachable(on_screen):
+    with Cluster() as cluster:
+        worker = cluster.add_worker(worker_tags=["COLOCATED"], **QUICK)
+        with training(distribute(ENDLESS, cluster)), ExitStack() as finally_:
+            # The trainer cannot stop until it has an element.
+            finally_.callback(cluster.add_worker)
+            job = await_verdict(cluster.address, "UNREACHABLE", show=on_screen)
+    assert f"localhost:{worker.port}" in job["verdict"]["remedy"]
 
 
 def test_failing_pipeline_shows_its_error(cluster):
@@ -133,7 +193,7 @@ def test_failing_pipeline_shows_its_error(cluster):
     assert "/no/such/shard" in await_verdict(cluster.address, "FAILING")["verdict"]["remedy"]
 
 
-def test_large_graphs_wait_for_room_and_one_too_large_fails():
+def test_large_graphs_wait_for_room_and_one_too_large_fails(on_screen):
     def embedding(megabytes):
         return tf.data.Dataset.from_tensor_slices(np.arange(megabytes << 17)).repeat()
 
@@ -149,7 +209,7 @@ def test_large_graphs_wait_for_room_and_one_too_large_fails():
         holder.enter_context(training(distribute(embedding(5), cluster), step_seconds=0.01))
         await_verdict(cluster.address, "TRAINER_BOUND")
         with training(distribute(embedding(4), cluster)):
-            job = await_verdict(cluster.address, "WAITING_FOR_ADMISSION")
+            job = await_verdict(cluster.address, "WAITING_FOR_ADMISSION", show=on_screen)
             holder.close()
         assert (
             "needs 9 MiB of memory, but the worker has 16 MiB, with 11 MiB reserved"

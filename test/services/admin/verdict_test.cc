@@ -57,9 +57,10 @@ TEST_F(VerdictTest, StoppedWorkersLossIsCounted) {
   reader.Next();
   AwaitVerdict(Verdict::TRAINER_BOUND);
   worker.Stop();
-  AwaitVerdict(Verdict::WAITING_FOR_WORKER);
+  EXPECT_THAT(AwaitVerdict(Verdict::FAILING).error(), HasSubstr("DATA_LOSS"));
   const wire::ClusterStatus status = Status();
   EXPECT_GT(status.totals().splits().lost(), 0);
+  EXPECT_EQ(status.workers(0).loss().splits_lost(), status.totals().splits().lost());
   EXPECT_THAT(status.warnings(0).text(), HasSubstr("may be lost"));
 }
 

@@ -1,5 +1,9 @@
 // Polls status.json, which is the ClusterStatus of proto/feedline/wire/status.proto, and shows it.
-// Views describe elements with `h`. Only `patch` builds them, and it never parses a string.
+
+import { $, h, isSelected, patch, present } from "./elements.js";
+import {
+  ago, byName, bytes, clock, count, duration, percent, phrase, rate, tenths, whole, words,
+} from "./words.js";
 
 const POLL_MS = 1000;
 const HIDDEN_POLL_MS = 5000;
@@ -9,6 +13,7 @@ const GAP_SECONDS = 8;
 // The time axis takes the shortest of these that holds the samples.
 const PLOT_SECONDS = [60, 120, 240, 600];
 const TRAIL_SECONDS = 60;
+const MOST_REASON_LENGTH = 500;
 
 // What is known. Samples are {unix_time, ...rates}, oldest first, by the server's clock.
 let cluster = null;
@@ -17,106 +22,20 @@ let failure = "";
 let samples = [];
 let trails = new Map();
 
-// What the reader chose. `pointer` is a place on the time axis, from 0 to 1.
+// What the reader chose. `pointer` is a place on the time axis, from 0 to 1. The filters and the
+// order are kept in the address, so that they survive a reload and can be sent to someone.
 let pointer = null;
-let order = { column: "state", descending: false };
+const choices = new URLSearchParams(location.search);
 
-// ---- Elements
-
-const $ = (selector) => document.querySelector(selector);
-const present = (children) => children.flat(Infinity).filter(Boolean);
-
-// `name` is "tag.class.class". Falsy children are left out. `key` identifies an item of a list.
-function h(name, attributes, ...children) {
-  const [tag, ...classes] = name.split(".");
-  const { key, ...rest } = { class: classes.join(" ") || null, ...attributes };
-  return { tag, key, attributes: rest, children };
+function choose(name, value) {
+  if (value) choices.set(name, value);
+  else choices.delete(name);
+  history.replaceState(null, "", `${location.pathname}?${choices}`.replace(/\?$/, "") + location.hash);
 }
-
-function isSelected(node) {
-  const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(node, true);
-}
-
-function create({ tag }) {
-  if (!tag) return new Text();
-  const isDrawn = tag === "svg" || tag === "path";
-  return document.createElementNS(`http://www.w3.org/${isDrawn ? "2000/svg" : "1999/xhtml"}`, tag);
-}
-
-function update(node, view) {
-  if (!view.tag) {
-    if (node.data !== view && !(node.data && isSelected(node))) node.data = view;
-    return;
-  }
-  const before = node.shown ?? {};
-  for (const name in { ...before, ...view.attributes }) {
-    const value = view.attributes[name];
-    if (value === before[name]) continue;
-    if (name.startsWith("on")) node[name] = typeof value === "function" ? value : null;
-    else if (name.startsWith("--")) node.style.setProperty(name, value ?? "");
-    else if (value == null) node.removeAttribute(name);
-    else node.setAttribute(name, value);
-  }
-  node.shown = view.attributes;
-  patch(node, view.children);
-}
-
-// Gives `parent` these children with few changes, so that focus, selection and scrolling survive.
-function patch(parent, ...children) {
-  const unused = new Map([...parent.childNodes].map((node) => [node.identity, node]));
-  const views = present(children);
-  const nodes = views.map((view, index) => {
-    const identity = `${view.tag} ${view.key ?? `#${index}`}`;
-    const node = unused.get(identity) ?? Object.assign(create(view), { identity });
-    unused.delete(identity);
-    update(node, view);
-    return node;
-  });
-  const wanted = new Set(nodes);
-  for (const node of [...parent.childNodes]) if (!wanted.has(node)) node.remove();
-  let next = parent.firstChild;
-  for (const node of nodes) {
-    // Moving a node would drop its selection or focus, so the others move around it.
-    const stays = node === next || isSelected(node) || node.contains(document.activeElement);
-    if (stays) next = node.nextSibling;
-    else parent.insertBefore(node, next);
-  }
-}
-
-// ---- Words and numbers
-
-const formatter = (options) => new Intl.NumberFormat("en", options).format;
-const whole = formatter({ maximumFractionDigits: 0 });
-const brief = formatter({ maximumSignificantDigits: 3, notation: "compact" });
-const tenths = formatter({ minimumFractionDigits: 1, maximumFractionDigits: 1 });
-const percent = formatter({ style: "percent" });
-const rate = (value) => brief(value < 1 ? Number(value).toFixed(2) : value);
-const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const phrase = (...parts) => present(parts).join(" · ");
-const words = (name) => String(name).toLowerCase().replaceAll("_", " ").replace(" bound", "-bound");
-const clock = (unixTime) => new Date(unixTime * 1000).toLocaleTimeString("en-GB");
-const clamp = (share) => Math.min(1, Math.max(0, share || 0));
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-
-function scaled(value, step, units) {
-  let unit = 0;
-  for (; value >= 999.5 && unit < units.length - 1; unit++) value /= step;
-  return `${brief(unit ? value : Math.round(value))} ${units[unit]}`;
-}
-const bytes = (value) => scaled(value, 1000, ["B", "kB", "MB", "GB", "TB", "PB"]);
-const memory = (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
-
-function duration(seconds) {
-  if (seconds < 60) return `${Math.floor(seconds)} s`;
-  if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;
-  if (seconds < 172800) return `${Math.floor(seconds / 3600)} h`;
-  return `${Math.floor(seconds / 86400)} days`;
-}
-const ago = (seconds) => `${duration(Math.max(0, seconds))} ago`;
 
 // ---- Bars and plots
 
+const clamp = (share) => Math.min(1, Math.max(0, share || 0));
 const fill = (share, tone = "") => h(`span.${tone}`, { "--share": `${100 * clamp(share)}%` });
 const bar = (share, tone) => h("div.bar", { "aria-hidden": true }, fill(share, tone));
 const gauge = (share) => h("div.gauge", {}, bar(share), h("span", {}, percent(clamp(share))));
@@ -124,10 +43,13 @@ const gauge = (share) => h("div.gauge", {}, bar(share), h("span", {}, percent(cl
 const age = () => (Date.now() - receivedAt) / 1000;
 const peak = (series, field) => Math.max(0, ...series.map((sample) => Number(sample[field]) || 0));
 
-// The least round number, whose half is round too, that is at least `value`.
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
+// The least round number, whose half is round too, that is at least `value`. It is round in the
+// unit in which it is shown, and those units are `base` apart.
+function roundUp(value, base) {
+  const unit = base ** Math.floor(Math.log(value) / Math.log(base));
+  const power = unit * 10 ** Math.floor(Math.log10(value / unit));
+  const top = power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
+  return top >= 1000 * unit ? base * unit : top;
 }
 
 // The stretches in which `field` was known, as lists of [x, y] in a box of 100 by 100.
@@ -163,11 +85,11 @@ function point(event) {
   patch($("#overview"), overview());
 }
 
-function throughput(title, field, format, leastTop) {
+function throughput(title, field, format, leastTop, base) {
   const end = cluster.unix_time + (failure ? age() : 0);
   const seconds = PLOT_SECONDS.find((s) => s >= end - samples[0].unix_time) ?? PLOT_SECONDS.at(-1);
   const most = peak(samples, field);
-  const top = roundUp(Math.max(most, leastTop));
+  const top = roundUp(Math.max(most, leastTop), base);
   const time = pointer === null ? cluster.unix_time : end - seconds * (1 - pointer);
   const sample = samples.findLast((s) => s.unix_time <= time && time - s.unix_time <= GAP_SECONDS);
   const label = `${title} over the last ${duration(seconds)}, at most ${format(most)}`;
@@ -192,7 +114,7 @@ const TONES = ["bad", "warn", "good", "quiet"];
 const byTone = (toneOf) => (a, b) => TONES.indexOf(toneOf(a)) - TONES.indexOf(toneOf(b));
 const isWorker = () => cluster.role === "worker";
 const kindOf = (job) => job.verdict?.kind ?? "UNKNOWN";
-const jobTone = (job) => kindTone(kindOf(job));
+const jobTone = (job) => (job.error && kindOf(job) === "IDLE" ? "bad" : kindTone(kindOf(job)));
 
 function kindTone(kind) {
   if (["FAILING", "STALLED", "UNREACHABLE"].includes(kind)) return "bad";
@@ -200,27 +122,17 @@ function kindTone(kind) {
   return kind === "TRAINER_BOUND" ? "good" : "warn";
 }
 
-function conclusion() {
-  const { jobs } = cluster;
-  const [bad, warn, good] = TONES.map((tone) => jobs.filter((job) => jobTone(job) === tone).length);
-  const some = (number) => jobs.length === 1 ? "The job is" :
-    `${whole(number)} of ${whole(jobs.length)} jobs ${number === 1 ? "is" : "are"}`;
-  if (!jobs.length) return "No job is running";
-  if (bad + warn) return `${some(bad + warn)} waiting for data`;
-  if (good === jobs.length) return "Training is not waiting for data";
-  if (good) return `${some(good)} keeping up`;
-  return jobs.every((job) => kindOf(job) === "IDLE") ? "No trainer is reading" : "No verdict yet";
-}
-
 function headline() {
   const kinds = new Map();
   for (const kind of cluster.jobs.map(kindOf).sort()) kinds.set(kind, (kinds.get(kind) ?? 0) + 1);
   const stock = cluster.workers.filter((w) => !w.is_feedline && w.state === "PRESENT").length;
+  const unwell = cluster.workers.filter((worker) => condition(worker).tone === "bad").length;
   return [
-    h("h1", {}, conclusion()),
+    h("h1", {}, cluster.headline),
     h("ul", {},
       [...kinds.keys()].sort(byTone(kindTone)).map((kind) =>
         h(`li.dot.${kindTone(kind)}`, { key: kind }, `${whole(kinds.get(kind))} ${words(kind)}`)),
+      unwell > 0 && h("li.dot.bad", {}, h("a", { href: "#workers" }, `${count(unwell, "worker")} down`)),
       stock > 0 && h("li", {}, `Rates leave out ${count(stock, "TensorFlow worker")}.`),
       isWorker() && h("li", {}, "This is one worker’s part. The dispatcher shows whole jobs.")),
   ];
@@ -251,21 +163,27 @@ function overview() {
   const total = (name, value = 0, ...notes) => h("div", {},
     h("dt", {}, name),
     h("dd", {}, h("span.number", {}, whole(value)), h("small", {}, notes)));
-  const { workers_presumed_dead: dead, workers_draining: draining, workers_needed: need } = totals;
+  const ifAny = (number, tone, what) => number > 0 && alarm(tone, `${whole(number)} ${what}`);
   const workerNotes = dotted(
-    dead > 0 && alarm("bad", `${whole(dead)} presumed dead`),
-    draining > 0 && alarm("warn", `${whole(draining)} draining`),
-    need > 0 && `about ${whole(need)} needed`);
+    ifAny(totals.workers_presumed_dead, "bad", "presumed dead"),
+    ifAny(totals.workers_disconnected, "bad", "disconnected"),
+    ifAny(totals.workers_silent, "bad", "silent"),
+    ifAny(totals.workers_draining, "warn", "draining"),
+    totals.workers_needed > 0 && `about ${whole(totals.workers_needed)} needed`);
+  const since = `since the dispatcher started, ${ago(cluster.uptime_seconds)}`;
   return [
     !isWorker() && h("dl", {},
       total("Workers", totals.workers_present, workerNotes.length ? workerNotes : "present"),
-      total("Trainers", totals.trainers, "connected"),
-      total("Running epochs", totals.running_epochs, `${whole(totals.finished_epochs)} finished`),
+      total("Trainers", totals.trainers, dotted("connected", ifAny(totals.trainers_gone, "bad", "gone"))),
+      total("Running epochs", totals.running_epochs,
+        dotted(`${whole(totals.finished_epochs)} finished`, ifAny(totals.failed_epochs, "bad", "had errors"))),
       total("Units dealt", totals.units?.dealt, unitFates(totals.units)),
-      totals.splits?.dealt > 0 &&
+      (totals.splits?.dealt > 0 || totals.splits?.lost > 0) &&
         total("Splits dealt", totals.splits.dealt, splitFates(totals.splits))),
-    throughput("elements a second", "elements_per_second", rate, 2),
-    throughput("a second", "bytes_per_second", bytes, 1000),
+    !isWorker() && h("p.label.since", {}, `Epochs, units and splits count ${since}. `,
+      "They include what the epochs that it restored had counted."),
+    throughput("elements a second", "elements_per_second", rate, 2, 1000),
+    throughput("a second", "bytes_per_second", bytes, 1024, 1024),
   ];
 }
 
@@ -278,6 +196,8 @@ const SHARES = ["producing", "waiting_for_splits", "encoding", "sending", "waiti
 function jobName({ name, id, job_id }) {
   return name || (isWorker() ? `Epoch id ${id}` : `Job ${job_id}`);
 }
+
+const isMeasured = (job) => job.tasks_measured > 0 || "time" in job;
 
 function jobRate(job) {
   const trail = trails.get(job.id);
@@ -310,8 +230,9 @@ function jobFacts(job) {
   const fact = (name, ...value) => [h("dt", {}, name), h("dd", {}, value)];
   return h("dl.facts", {},
     fact(isWorker() ? "Epoch" : `Epoch ${job.epoch}`,
-      "progress" in job ? gauge(job.progress) : "of unknown length"),
-    job.tasks_measured > 0 ? fact("Queue fill", gauge(job.queue_fill)) :
+      job.between_epochs ? "has just ended" : "progress" in job ? gauge(job.progress) : "of unknown length"),
+    job.workers_needed > 0 && fact("Needs", count(job.workers_needed, "worker")),
+    isMeasured(job) ? fact("Queue fill", gauge(job.queue_fill)) :
       job.wanted_per_second > 0 && fact("Wanted", `${rate(job.wanted_per_second)} elements/s`),
     job.lanes > 0 ? fact("Lanes", dotted(whole(job.lanes), ...remainders(job.units))) :
       job.units && fact("Units", `${whole(job.units.dealt)} dealt · `, unitFates(job.units)),
@@ -323,46 +244,82 @@ function jobCard(job) {
   const { summary, remedy } = job.verdict ?? {};
   const about = phrase(
     job.trainers > 0 && count(job.trainers, "trainer"),
-    count(job.tasks, "task"),
+    job.trainers_gone > 0 && `${count(job.trainers_gone, "trainer")} gone`,
+    !job.between_epochs && count(job.tasks, "task"),
     job.sharding && `sharding ${words(job.sharding)}`,
     job.dataset_id && `dataset ${job.dataset_id}`);
   return h(`article.job.card.${jobTone(job)}`, { key: job.id },
     h("header", {},
       h("div.spread", {},
-        h("h3.clipped", { title: jobName(job) }, jobName(job)),
-        h("small.clipped", { title: about }, about)),
+        h("h3.name", {}, jobName(job)),
+        h("small.name", {}, about)),
       h("p.verdict.toned.prose", {}, summary || words(kindOf(job))),
-      remedy && h("p.remedy.prose", {}, remedy)),
-    h("div.figures", {}, job.tasks_measured > 0 && [jobRate(job), jobTime(job)], jobFacts(job)),
+      remedy && h("p.remedy.prose", {}, remedy),
+      job.error && kindOf(job) !== "FAILING" && h("p.prose.toned.bad", {}, job.error)),
+    h("div.figures", {}, isMeasured(job) && [jobRate(job), jobTime(job)], jobFacts(job)),
     job.tasks_measured < job.tasks && h("small", {},
       `Measured: ${whole(job.tasks_measured)} of ${count(job.tasks, "task")}. `,
       "TensorFlow’s own workers give no figures, nor does a task that no trainer has read yet."));
 }
 
-// ---- Snapshots and warnings
+// ---- Snapshots, ended epochs and warnings
 
-const snapshotTone = ({ state, note }) =>
-  ({ FAILED: "bad", DONE: "quiet" })[state] ?? (note ? "warn" : "good");
+function when(time, prefix = "") {
+  return h("time.label", { title: new Date(time * 1000).toString() },
+    prefix + ago(cluster.unix_time - time));
+}
 
+const snapshotWord = ({ state, stuck }) => (stuck ? "stuck" : words(state));
+const snapshotTone = ({ state, note, stuck }) =>
+  ({ FAILED: "bad", DONE: "quiet" })[state] ?? (stuck || note ? "warn" : "good");
+
+// Only a snapshot of units knows how much of its source is committed, so only that has a bar.
 function snapshotRow(snapshot) {
-  const { path, state, note, splits_dealt: dealt, splits_total: total } = snapshot;
+  const { path, state, note, splits_committed: committed, splits_total: total } = snapshot;
+  const { began_unix_time: began, ended_unix_time: ended } = snapshot;
+  const splits = committed ?? snapshot.splits_dealt;
   const figures = phrase(
-    `${total > 0 ? `${whole(dealt)} of ${count(total, "split")}` : count(dealt, "split")} dealt`,
+    `${total > 0 ? `${whole(splits)} of ${count(total, "split")}` : count(splits, "split")} ` +
+      (committed === undefined ? "dealt" : "committed"),
     `${count(snapshot.streams_open, "stream")} open, ${whole(snapshot.streams_done)} done`,
     snapshot.units_redone > 0 && `${count(snapshot.units_redone, "unit")} redone`,
     snapshot.elements > 0 && `${count(snapshot.elements, "element")} in ${bytes(snapshot.bytes)}`);
   return h("li", { key: path },
-    h(`span.dot.${snapshotTone(snapshot)}`, {}, words(state)),
-    h("h3.clipped", { title: path }, path),
-    state === "DONE" ? gauge(1) : total > 0 && gauge(dealt / total),
+    h("div", {},
+      h(`p.dot.${snapshotTone(snapshot)}`, {}, snapshotWord(snapshot)),
+      ended > 0 ? when(ended) : began > 0 && when(began, "begun ")),
+    h("h3.name", {}, path),
+    state === "DONE" ? gauge(1) :
+      committed !== undefined && total > 0 && gauge(Math.min(committed / total, 0.99)),
     h("p.label", {}, figures),
     note && h(`p.prose.toned.${snapshotTone(snapshot)}`, {}, note));
 }
 
-function warningRow({ unix_time: time, text }) {
-  return h("li", { key: `${time} ${text}` },
-    h("time.label", { title: new Date(time * 1000).toString() }, ago(cluster.unix_time - time)),
-    h("p.prose", {}, text));
+function endedTone({ outcome, error, splits, units }) {
+  if (error || splits?.lost > 0 || units?.doubtful > 0) return "bad";
+  return outcome === "ABANDONED" || units?.possible_repeats > 0 ? "warn" : "quiet";
+}
+
+function endedRow(ended) {
+  return h("li", { key: ended.id },
+    h("div", {}, h(`p.dot.${endedTone(ended)}`, {}, words(ended.outcome)), when(ended.unix_time)),
+    h("div", {},
+      h("h3.name", {}, `${jobName(ended)}, epoch ${ended.epoch}`),
+      h("p.label", {}, `read for ${duration(ended.seconds)}`,
+        ended.units && [` · ${count(ended.units.dealt, "unit")} dealt · `, unitFates(ended.units)],
+        ended.splits && [` · ${count(ended.splits.dealt, "split")} dealt · `, splitFates(ended.splits)]),
+      ended.error && h("p.prose.toned.bad", {}, ended.error)));
+}
+
+function warningRow({ unix_time: time, first_unix_time: first, text, count: number, earlier = [] }) {
+  const more = number > 1 && `${whole(number - 1)} more like it, from ${ago(cluster.unix_time - first)}`;
+  return h("li", { key: `${first} ${earlier[0] ?? text}` },
+    when(time),
+    h("div", {},
+      h("p.prose", {}, text),
+      earlier.length > 0 ?
+        h("details", {}, h("summary.label", {}, more), earlier.map((one) => h("p.prose", {}, one))) :
+        more && h("p.label", {}, more)));
 }
 
 // ---- Workers
@@ -371,13 +328,22 @@ const fullness = ({ used, total } = {}) => (total > 0 ? used / total : 0);
 const isShortOfMemory = (load) => fullness(load?.memory_bytes) > 0.9;
 
 // A word for the worker's state, its tone, and its rank: the most troubled is 0.
-function condition({ state, load }) {
-  if (state === "PRESUMED_DEAD") return { word: words(state), tone: "bad", rank: 0 };
+function condition({ state, load, restarts }) {
+  if (["PRESUMED_DEAD", "DISCONNECTED", "SILENT"].includes(state)) return { word: words(state), tone: "bad", rank: 0 };
   if (state === "LEFT") return { word: words(state), tone: "quiet", rank: 5 };
   if (state !== "PRESENT") return { word: words(state), tone: "warn", rank: 3 };
   if (isShortOfMemory(load)) return { word: "low on memory", tone: "warn", rank: 1 };
   if (load?.tasks_waiting > 0) return { word: "tasks waiting", tone: "warn", rank: 2 };
-  return { word: words(state), tone: "good", rank: 4 };
+  return { word: words(state), tone: "good", rank: restarts > 0 ? 3 : 4 };
+}
+
+function workerLoss({ restarts, loss = {} }) {
+  return phrase(
+    restarts > 0 && count(restarts, "restart"),
+    loss.units_redone > 0 && `${count(loss.units_redone, "unit")} redone`,
+    loss.possible_repeats > 0 && `up to ${count(loss.possible_repeats, "element")} repeated`,
+    loss.splits_lost > 0 && `up to ${count(loss.splits_lost, "split")} lost`,
+    loss.copies_broken > 0 && `${count(loss.copies_broken, "unsharded epoch")} interrupted`);
 }
 
 const workerLabels = (worker) => phrase(!worker.is_feedline && "TensorFlow", worker.tags);
@@ -412,18 +378,25 @@ const COLUMNS = {
   memory: {
     title: "Memory",
     value: (w) => w.load?.memory_bytes?.used,
-    show: (_, { load }) => usage(load.memory_bytes, memory, isShortOfMemory(load) ? "warn" : ""),
+    show: (_, { load }) => usage(load.memory_bytes, bytes, isShortOfMemory(load) ? "warn" : ""),
   },
   queue: {
     title: "Queue",
     value: (w) => w.load?.queued_bytes,
-    show: (used, { load }) => usage({ used, total: load.queue_limit_bytes }, memory),
+    show: (used, { load }) => usage({ used, total: load.queue_limit_bytes }, bytes),
   },
   heartbeat: { title: "Heartbeat", value: (w) => w.seconds_since_heartbeat, show: ago },
 };
 
+// In the address, a column whose name follows a minus sign is sorted downwards.
+function workerOrder() {
+  const [, minus, column] = /^(-?)(.*)/.exec(choices.get("sort") ?? "");
+  return Object.hasOwn(COLUMNS, column) ? { column, descending: minus !== "" } :
+    { column: "state", descending: false };
+}
+
 // Workers without the figure come last, whichever the direction.
-function compareWorkers(first, second) {
+function compareWorkers(order, first, second) {
   const [a, b] = [first, second].map(COLUMNS[order.column].value);
   const difference = order.column === "address" ? byName(a, b) : a - b;
   return (a === undefined) - (b === undefined) || (order.descending ? -difference : difference) ||
@@ -432,21 +405,25 @@ function compareWorkers(first, second) {
 
 function sortBy(column) {
   const isFigure = column !== "address" && column !== "state";
-  order = { column, descending: column === order.column ? !order.descending : isFigure };
+  const order = workerOrder();
+  const descending = column === order.column ? !order.descending : isFigure;
+  choose("sort", (descending ? "-" : "") + column);
   turnTo("workers", 0);
 }
 
 function workerRow(worker) {
-  const line = (name, text) => text && h(`${name}.clipped`, { title: text }, text);
+  const line = (name, text) => text && h(`${name}.name`, {}, text);
   const cell = ([name, { value, show }]) =>
     show && h(`td.${name}`, {}, value(worker) === undefined ? "–" : show(value(worker), worker));
   return h("tr", { key: worker.address },
     h("th.address", { scope: "row" },
-      line("p", worker.address), line("p.label", workerLabels(worker))),
+      line("p", worker.address), line("p.label", workerLabels(worker)),
+      line("p.label.loss.toned.warn", workerLoss(worker))),
     Object.entries(COLUMNS).map(cell));
 }
 
 function workerTable(workers) {
+  const order = workerOrder();
   const direction = order.descending ? "descending" : "ascending";
   return h("div.card.scroller", {},
     h("table", { "aria-labelledby": "workers-title" },
@@ -461,14 +438,15 @@ function workerTable(workers) {
 const empty = (title, ...advice) => h("p.card.empty", {}, h("b", {}, title), advice);
 const dialled = () => cluster.address.replace(/^(0\.0\.0\.0|\[::\]):/, "HOST:");
 
-// The filter searches `text`. A list without `whenEmpty` is hidden while it has no items.
+// The filter searches `text`. `sort` orders the items in place.
+// A list without `whenEmpty` is hidden while it has no items.
 const LISTS = {
   jobs: {
     title: "Jobs",
     placeholder: "Name, dataset or verdict",
     pageSize: 10,
     text: (job) => phrase(jobName(job), job.dataset_id, words(kindOf(job)), job.verdict?.summary),
-    compare: (a, b) => byTone(jobTone)(a, b) || a.job_id - b.job_id || a.id - b.id,
+    sort: (jobs) => jobs.sort((a, b) => byTone(jobTone)(a, b) || a.job_id - b.job_id || a.id - b.id),
     show: (jobs) => jobs.map(jobCard),
     whenEmpty: () => empty("Nothing to serve",
       "A job appears here, with what holds it back, once a trainer reads from ",
@@ -478,16 +456,27 @@ const LISTS = {
     title: "Snapshots",
     placeholder: "Path or state",
     pageSize: 5,
-    text: ({ path, state }) => phrase(path, state),
-    compare: (a, b) => byTone(snapshotTone)(a, b) || byName(a.path, b.path),
+    text: (snapshot) => phrase(snapshot.path, snapshot.state, snapshotWord(snapshot)),
+    // The status has those being written first, and then the newest.
+    sort: (snapshots) => snapshots.sort((a, b) => Boolean(b.stuck) - Boolean(a.stuck)),
     show: (snapshots) => h("ul.card.rows", {}, snapshots.map(snapshotRow)),
+  },
+  ended_epochs: {
+    title: "Ended epochs",
+    link: "Ended",
+    placeholder: "Name, outcome or error",
+    pageSize: 5,
+    text: (ended) => phrase(jobName(ended), ended.dataset_id, ended.outcome, ended.error),
+    sort: (epochs) => epochs.reverse().sort((a, b) => (endedTone(a) === "quiet") - (endedTone(b) === "quiet")),
+    show: (epochs) => h("ol.card.rows", {}, epochs.map(endedRow)),
   },
   warnings: {
     title: "Recent warnings",
+    link: "Warnings",
     placeholder: "Text",
     pageSize: 5,
-    text: ({ text }) => text,
-    compare: (a, b) => b.unix_time - a.unix_time,
+    text: ({ text, earlier }) => phrase(text, earlier),
+    sort: (warnings) => warnings.reverse(),
     show: (warnings) => h("ol.card.rows", {}, warnings.map(warningRow)),
   },
   workers: {
@@ -495,7 +484,7 @@ const LISTS = {
     placeholder: "Address, tag or state",
     pageSize: 25,
     text: (w) => phrase(w.address, workerLabels(w), w.state, condition(w).word),
-    compare: compareWorkers,
+    sort: (workers) => workers.sort(compareWorkers.bind(null, workerOrder())),
     show: workerTable,
     whenEmpty: () => empty("No worker has joined", "Start one with ",
       h("code", {}, `feedline worker --dispatcher_address=${dialled()}`)),
@@ -503,13 +492,18 @@ const LISTS = {
 };
 
 function listSection([name, { title, placeholder }]) {
-  const oninput = () => turnTo(name, 0);
+  const oninput = ({ target }) => {
+    choose(name, target.value);
+    turnTo(name, 0);
+  };
+  const value = choices.get(name);
   return h("section", { id: name, "aria-labelledby": `${name}-title` },
     h("header", {},
       h("h2", { id: `${name}-title` }, title),
       h("div.pager", {}),
-      h("input", { type: "search", "aria-label": `Filter ${name}`, placeholder, oninput })),
-    h("div.items", {}));
+      h("input", { type: "search", "aria-label": `Filter ${words(name)}`, placeholder, value, oninput })),
+    h("div.items", {}),
+    h("p.label.omitted", {}));
 }
 
 function showList(name) {
@@ -522,11 +516,11 @@ function showList(name) {
   const lastPage = Math.max(0, Math.ceil(items.length / list.pageSize) - 1);
   list.page = Math.min(list.page ?? 0, lastPage);
   const first = list.page * list.pageSize;
-  const shown = items.sort(list.compare).slice(first, first + list.pageSize);
+  const shown = list.sort(items).slice(first, first + list.pageSize);
 
   // A button that is really disabled would lose the focus.
   const turn = (title, page) => h("button", {
-    "aria-label": `${title} ${name}`,
+    "aria-label": `${title} ${words(name)}`,
     "aria-disabled": page < 0 || page > lastPage,
     onclick: () => turnTo(name, Math.max(0, page)),
   }, title);
@@ -537,8 +531,15 @@ function showList(name) {
     turn("Previous", list.page - 1),
     turn("Next", list.page + 1),
   ]);
-  const whenNone = all.length ? empty(`No ${name} match “${input.value}”`) : list.whenEmpty?.();
+  const whenNone = all.length ? empty(`No ${words(name)} match “${input.value}”`) : list.whenEmpty?.();
   patch($(`#${name} .items`), items.length ? list.show(shown) : whenNone);
+  const omitted = cluster[`${name}_omitted`];
+  patch($(`#${name} .omitted`), omitted > 0 && `${whole(omitted)} older ones are no longer kept.`);
+}
+
+function links() {
+  const shown = Object.entries(LISTS).filter(([name]) => !$(`#${name}`).hidden);
+  return shown.map(([name, { title, link }]) => h("a", { key: name, href: `#${name}` }, link ?? title));
 }
 
 function turnTo(name, page) {
@@ -563,7 +564,7 @@ function show() {
       cluster && `What you see is from ${clock(receivedAt / 1000)}. `, "This page keeps trying."),
     cluster?.problem && notice(`The ${cluster.role} is not ready. `, cluster.problem));
   showFreshness();
-  document.title = phrase(failure ? "Unreachable" : conclusion(), "Feedline", cluster?.address);
+  document.title = phrase(failure ? "Unreachable" : cluster.headline, "Feedline", cluster?.address);
   if (!cluster) return;
   $("#report").hidden = false;
   $("#report").classList.toggle("stale", Boolean(failure));
@@ -572,6 +573,7 @@ function show() {
   patch($("#headline"), headline());
   patch($("#overview"), overview());
   Object.keys(LISTS).forEach(showList);
+  patch($("#links"), links());
 }
 
 function remember(status) {
@@ -584,18 +586,28 @@ function remember(status) {
   samples = recent([...samples, ...missed], PLOT_SECONDS.at(-1));
   samples.push({ unix_time: now, ...status.totals });
 
-  // A new epoch carries on its job's trail. After a restart, the ids may be other jobs'.
+  // A new epoch carries on its job's trail. A job without a name has a new id for each epoch.
+  // After a restart, the ids may be other jobs'.
   const before = status.uptime_seconds >= cluster?.uptime_seconds ? cluster.jobs : [];
   const ofEpoch = new Map(before.map((job) => [job.id, trails.get(job.id)]));
-  const ofJob = new Map(before.map((job) => [job.job_id || null, trails.get(job.id)]));
+  const identity = (job) => JSON.stringify([job.name, job.dataset_id]);
+  const ofJob = new Map(before.map((job) => [identity(job), trails.get(job.id)]));
   trails = new Map(status.jobs.map((job) => {
-    const trail = recent(ofEpoch.get(job.id) ?? ofJob.get(job.job_id) ?? [], TRAIL_SECONDS);
+    const trail = recent(ofEpoch.get(job.id) ?? ofJob.get(identity(job)) ?? [], TRAIL_SECONDS);
     const rates = { served: job.elements_per_second, wanted: job.wanted_per_second };
-    if (job.tasks_measured) trail.push({ unix_time: now, ...rates });
+    if (isMeasured(job)) trail.push({ unix_time: now, ...rates });
     return [job.id, trail];
   }));
   cluster = status;
   receivedAt = Date.now();
+}
+
+async function refusal(response) {
+  // A proxy's own page is not worth showing.
+  const isReason = response.headers.get("Content-Type")?.startsWith("text/plain");
+  const reason = isReason && (await response.text()).trim().slice(0, MOST_REASON_LENGTH);
+  const advice = response.status === 401 && "Reload to enter another token.";
+  return present([`The answer was HTTP ${response.status}.`, reason, advice]).join(" ");
 }
 
 // Returns why there is no new status, or "".
@@ -605,8 +617,7 @@ async function refresh() {
     // fetch refuses a relative URL if the page's own has a password in it.
     const url = new URL("status.json", location.origin + location.pathname);
     response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-    if (response.status === 401) return "It wants another token: reload to enter it.";
-    if (!response.ok) return `The answer was HTTP ${response.status}.`;
+    if (!response.ok) return await refusal(response);
     remember(await response.json());
     return "";
   } catch (error) {

@@ -11,15 +11,14 @@ void HeldHeartbeats::Arrive(const wire::ClientHeartbeatRequest& request, Heartbe
   FL_DCHECK(control_.loop().IsCurrent());
   Held held{request, std::move(call)};
   const int64_t client = request.iteration_client_id();
+  const absl::Duration wait_for_news = control_.state->HearPace(request, control_.Now());
   const std::optional<int64_t> epoch = control_.state->HoldHeartbeat(request, control_.Now());
   if (!epoch.has_value()) {
     Answer(held);
     return;
   }
-  // Each heartbeat brings the trainer's pace, which the status shows.
-  const bool holds_long = request.known_edition() != 0 && !control_.state->watched(control_.Now());
   held.timeout = control_.loop().StartTimer(
-      holds_long ? DispatcherState::kLongestWaitForNews : EndWatch::kLongestHold,
+      request.known_edition() != 0 ? wait_for_news : EndWatch::kLongestHold,
       [this, id = *epoch, client] {
         auto& clients = held_.at(id);
         Answer(clients.extract(client).mapped());

@@ -41,6 +41,7 @@ EpochKind EpochKind::Of(const Job& job, const stored::Epoch& epoch) {
 std::string EpochPolicy::Explain(const TaskView& task, Interruption cause) {
   std::string_view what = "is gone";
   if (cause == Interruption::kPresumedDead) what = "is presumed dead";
+  if (cause == Interruption::kRestarted) what = "has restarted";
   if (cause == Interruption::kMissing) what = "may have restarted";
   if (cause == Interruption::kResigned) what = "has lost touch with a reader";
   if (cause == Interruption::kVotedOut) what = "was left behind by its consumers";

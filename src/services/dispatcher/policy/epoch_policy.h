@@ -202,6 +202,11 @@ class EpochPolicy {
  protected:
   // Returns the start of a warning about what an interruption has cost.
   static std::string Explain(const TaskView& task, Interruption cause);
+  // Gives that warning. `cost` begins with a literal, as in ", so it is redone".
+  void WarnOfInterruption(const TaskView& task, Interruption cause, const auto&... cost) {
+    const std::string what = Explain(task, cause);
+    context_.WarnAbout(what, what, cost...);
+  }
 
   EpochView& epoch_;
   const WorkerTable& workers_;

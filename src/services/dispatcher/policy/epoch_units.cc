@@ -58,11 +58,13 @@ bool EpochUnits::has_dealt_to(int64_t task_id) const {
   return shard != nullptr && shard->ledger.has_dealt_to(task_id);
 }
 
-void EpochUnits::Revoke(int64_t task_id, bool crashed, absl::Time now) {
+void EpochUnits::Revoke(const TaskView& task, bool crashed, absl::Time now) {
+  const int64_t task_id = task.id;
   Shard* shard = ShardOfTask(task_id);
   if (shard == nullptr || claims_.waits().contains(task_id)) return;
   if (shard->ledger.Revoke(task_id, crashed)) claims_.Await(task_id, now);
-  Account(*shard);
+  losses_by_task_[task_id] = task.worker->loss;
+  Account(*shard, task.worker->loss.get());
   const ClaimBook::Wait* wait = FindOrNull(claims_.waits(), task_id);
   if (wait == nullptr || wait->clients.empty()) Release(task_id);
 }
@@ -71,7 +73,8 @@ void EpochUnits::Release(int64_t task_id) {
   const auto entry = shards_by_task_.extract(task_id);
   if (entry.empty()) return;
   claims_.EndWait(task_id, /*dealt_again=*/entry.mapped()->ledger.Release(task_id) > 0);
-  Account(*entry.mapped());
+  const auto loss = losses_by_task_.extract(task_id);
+  Account(*entry.mapped(), loss.empty() ? nullptr : loss.mapped().get());
 }
 
 void EpochUnits::Close() {
@@ -85,6 +88,7 @@ void EpochUnits::Close() {
     if (!is_dynamic()) Store(index, kPlanKey, nullptr);
   }
   shards_by_task_.clear();
+  losses_by_task_.clear();
   shards_.clear();
   while (!claims_.waits().empty())
     claims_.EndWait(claims_.waits().begin()->first, /*dealt_again=*/false);
@@ -171,13 +175,18 @@ void EpochUnits::Store(int64_t shard, const std::string& key, const UnitLedger::
   });
 }
 
-void EpochUnits::Account(Shard& shard) {
+void EpochUnits::Account(Shard& shard, wire::WorkerLoss* loss) {
   shard.ledger.TakeChanges(std::bind_front(&EpochUnits::Store, this, shard.index));
   failure_.Update(shard.ledger.failure());
   const wire::UnitCounts& now = shard.ledger.counts();
   if (now.doubtful() > shard.accounted.doubtful()) {
     context_.Warn("A unit of ", epoch_.Name(),
                   " differed when it was read again, so some records may be lost or repeated");
+  }
+  if (loss != nullptr) {
+    loss->set_units_redone(loss->units_redone() + now.redone() - shard.accounted.redone());
+    loss->set_possible_repeats(loss->possible_repeats() + now.possible_repeats() -
+                               shard.accounted.possible_repeats());
   }
   AddGrowth(shard.accounted, now, counts_);
   AddGrowth(shard.accounted, now, context_.units);
@@ -210,7 +219,8 @@ bool EpochUnits::OnRestored(absl::Time now) {
     if (!shard.ledger.OnRestored()) return false;
     for (const int64_t task_id : shard.ledger.revoked_tasks()) claims_.Await(task_id, now);
     failure_.Update(shard.ledger.failure());
-    AddGrowth({}, shard.accounted = shard.ledger.counts(), counts_);
+    shard.accounted = shard.ledger.counts();
+    for (wire::UnitCounts* sum : {&counts_, &context_.units}) AddGrowth({}, shard.accounted, *sum);
   }
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,7 @@ class EpochUnits final : public UnitService {
   const wire::UnitCounts& counts() const { return counts_; }
 
   // The task is gone, and readers may have taken records that it did not report.
-  void Revoke(int64_t task_id, bool crashed, absl::Time now);
+  void Revoke(const TaskView& task, bool crashed, absl::Time now);
   // All that the task made has been delivered and reported, so no claim can add anything.
   void Release(int64_t task_id);
   void Close();
@@ -63,13 +64,15 @@ class EpochUnits final : public UnitService {
   Shard& Open(int64_t index, const wire::UnitPlan& plan);
   Shard* ShardOfTask(int64_t task_id) const;
   void Store(int64_t shard, const std::string& key, const UnitLedger::Fill* fill);
-  // Call it after each change to a ledger.
-  void Account(Shard& shard);
+  // Call it after each change to a ledger. What the change has cost is also added to `loss`.
+  void Account(Shard& shard, wire::WorkerLoss* loss = nullptr);
 
   EpochView& epoch_;
   StateContext& context_;
   std::map<int64_t, Shard> shards_;
   std::map<int64_t, Shard*> shards_by_task_;
+  // Those of the revoked tasks' workers.
+  std::map<int64_t, std::shared_ptr<wire::WorkerLoss>> losses_by_task_;
   ClaimBook claims_;
   // A ledger's records wait here until its plan has been restored too.
   std::vector<stored::UnitRecord> restoring_;

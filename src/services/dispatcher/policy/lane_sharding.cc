@@ -41,7 +41,7 @@ TaskFate LaneSharding::OnTaskInterrupted(const TaskView& task, Interruption caus
                                          absl::Time /*now*/) {
   if (cause == Interruption::kReplaced) return TaskFate::kKeep;
   if (cause == Interruption::kPresumedDead || cause == Interruption::kRestarted)
-    context_.Warn(Explain(task, cause), ", so its lanes of ", epoch_.Name(), " are run elsewhere");
+    WarnOfInterruption(task, cause, ", so its lanes of ", epoch_.Name(), " are run elsewhere");
   return TaskFate::kErase;
 }
 
@@ -103,8 +103,8 @@ bool LaneSharding::ReviewSlowTasks(int64_t slow_task, absl::Time now) {
     return some_return;
   for (const auto& [address, worker] : workers_.all()) {
     if (!worker.tasks.contains(slow_task)) continue;
-    context_.Warn("Worker ", address, " holds up ", epoch_.Name(), ", so others run its lanes for ",
-                  absl::FormatDuration(kSlowTaskRest));
+    context_.WarnAbout(address, "Worker ", address, " holds up ", epoch_.Name(),
+                       ", so others run its lanes for ", absl::FormatDuration(kSlowTaskRest));
   }
   return true;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "services/dispatcher/policy/epoch_policy.h"
 
 namespace feedline {
@@ -14,10 +16,21 @@ class NoSharding : public EpochPolicy {
     using enum Interruption;
     if (cause == kReplaced) return TaskFate::kKeep;
     if (!task.unfinished()) return TaskFate::kRetire;
-    if (cause == kRestarted || cause == kMissing) return TaskFate::kReplay;
-    if (cause != kDeclined && !epoch_.job->coordinated())
-      context_.Warn(Explain(task, cause), ", so the rest of its copy of ", epoch_.Name(),
-                    " may be lost");
+    const bool replays = cause == kRestarted || cause == kMissing;
+    const bool matters = cause != kDeclined && !epoch_.job->coordinated();
+    // A task that was suspended has been counted.
+    if (matters && suspended_.erase(task.id) == 0)
+      task.worker->loss->set_copies_broken(task.worker->loss->copies_broken() + 1);
+    if (replays) {
+      if (matters)
+        WarnOfInterruption(task, cause, ", so it serves its copy of ", epoch_.Name(),
+                           " from the start");
+      return TaskFate::kReplay;
+    }
+    if (matters)
+      WarnOfInterruption(task, cause, ", so the rest of its copy of ", epoch_.Name(),
+                         " may be lost");
+    if (matters && cause == kPresumedDead) suspended_.insert(task.id);
     return cause == kPresumedDead ? TaskFate::kSuspend : TaskFate::kWithdraw;
   }
 
@@ -26,6 +39,9 @@ class NoSharding : public EpochPolicy {
     context_.Warn("No worker has come to the end of ", epoch_.Name(), ", so it waits for one");
     return NextStep::kWait;
   }
+
+ private:
+  std::set<int64_t> suspended_;
 };
 
 }  // namespace feedline

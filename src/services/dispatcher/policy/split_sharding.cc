@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "services/common/limits.h"
 
 namespace feedline {
 
@@ -16,12 +17,13 @@ TaskFate SplitSharding::OnTaskInterrupted(const TaskView& task, Interruption cau
   if (!task.worker->record.is_feedline()) {
     // Its pipeline starts at the first read, and may go on taking splits after a false alarm.
     const bool may_hold = record_.read() || splits_->taken_by(EpochSplits::kStockTasks) > 0;
-    if (may_hold && task.running()) OnLoss(Explain(task, cause), WriteOffStockSplits());
+    if (may_hold && task.running())
+      OnLoss(Explain(task, cause), WriteOffStockSplits(), task.worker);
     if (cause == kMissing) return TaskFate::kReplay;
     return cause == kPresumedDead ? TaskFate::kSuspend : TaskFate::kWithdraw;
   }
   const int64_t taken = splits_->taken_by(task.id);
-  if (taken > 0) OnLoss(Explain(task, cause), taken);
+  if (taken > 0) OnLoss(Explain(task, cause), taken, task.worker);
   if (cause != kPresumedDead) {
     splits_->Forget(task.id);
     return TaskFate::kWithdraw;
@@ -63,8 +65,9 @@ std::optional<TaskFate> SplitSharding::OnTaskUnread(const TaskView& task, absl::
     return std::nullopt;
   first_task_ended_ = std::min(first_task_ended_, now);
   if (now - first_task_ended_ < absl::Seconds(1)) return TaskFate::kKeep;
-  context_.Warn(
-      "No trainer has read from worker ", task.worker->address(), " in ", epoch_.Name(),
+  context_.WarnAbout(
+      task.worker->address(), "No trainer has read from worker ", task.worker->address(), " in ",
+      epoch_.Name(),
       ", which goes on without it. Nothing is lost. Check that trainers can dial that address");
   return TaskFate::kWithdraw;
 }
@@ -137,17 +140,19 @@ bool SplitSharding::Restore(const stored::Record& record) {
 
 bool SplitSharding::OnRestored(const Worker* stock_worker) {
   if (!splits_->IsConsistent()) return false;
+  context_.splits.set_lost(
+      std::min(context_.splits.lost() + record_.splits_at_risk(), limits::kLargestId));
   const bool one_element_each =
       record_.num_split_sources() == 1 && splits_->size_of(0) == epoch_.job->dataset->cardinality();
   const int64_t leased =
       old_leases_.Settle(*splits_, context_.changes,
                          one_element_each ? std::optional<int64_t>(epoch_.holders) : std::nullopt);
-  if (leased > 0) OnLoss("Workers of an earlier release held leases", leased);
+  if (leased > 0) OnLoss("Workers of an earlier release held leases", leased, nullptr);
   // A stock worker cannot ask again for a split whose reply went down with the last dispatcher.
   if (stock_worker != nullptr && splits_->taken_by(EpochSplits::kStockTasks) > 0) {
     OnLoss(absl::StrCat("The dispatcher restarted while TensorFlow's worker ",
                         stock_worker->address(), " was taking splits"),
-           WriteOffStockSplits());
+           WriteOffStockSplits(), nullptr);
   }
   return true;
 }
@@ -159,8 +164,9 @@ int64_t SplitSharding::WriteOffStockSplits() {
   return uncounted;
 }
 
-void SplitSharding::OnLoss(std::string_view cause, int64_t splits) {
+void SplitSharding::OnLoss(std::string_view cause, int64_t splits, const Worker* holder) {
   if (!failure().ok()) return;
+  if (holder != nullptr) holder->loss->set_splits_lost(holder->loss->splits_lost() + splits);
   context_.splits.set_lost(context_.splits.lost() + splits);
   record_.set_splits_at_risk(record_.splits_at_risk() + splits);
   const std::string problem =
@@ -173,9 +179,10 @@ void SplitSharding::OnLoss(std::string_view cause, int64_t splits) {
         "workers are Feedline's with the default engine, and for a CustomDataset with one source "
         "that does not repeat. To go on regardless in later epochs, start the dispatcher with "
         "allow_differing_replay."));
-    context_.Warn(problem, ". Its readers get an error");
+    context_.WarnAbout(cause, problem, ". Its readers get an error");
   } else {
-    context_.Warn(problem, " (up to ", record_.splits_at_risk(), " splits so far). It goes on");
+    context_.WarnAbout(cause, problem, " (up to ", record_.splits_at_risk(),
+                       " splits so far). It goes on");
   }
   epoch_.Save(context_.changes);
 }

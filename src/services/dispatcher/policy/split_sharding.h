@@ -54,8 +54,9 @@ class SplitSharding : public EpochPolicy, public SplitService {
   bool HasSplitsLeft() const;
   // Returns how many of the splits that stock workers took have not been counted as at risk yet.
   int64_t WriteOffStockSplits();
-  // Fails the epoch, if that is its rule. `splits` is the most that may have lost records.
-  void OnLoss(std::string_view cause, int64_t splits);
+  // Fails the epoch, if that is its rule. `splits` is the most that may have lost records, and
+  // `holder` is the worker to blame, or null.
+  void OnLoss(std::string_view cause, int64_t splits, const Worker* holder);
 
   stored::Epoch& record_ = epoch_.record;
   // This is null once the epoch has finished, and then none of its tasks is unfinished.

@@ -23,10 +23,11 @@ class StaticSharding : public UnitPolicy {
     using enum Interruption;
     // The first of these causes decides whether the worker counts as having crashed.
     if (cause == kAbandoned || cause == kLeft || cause == kRestarted || cause == kReplaced)
-      units_.Revoke(task.id, /*crashed=*/cause == kRestarted || cause == kReplaced, now);
+      units_.Revoke(task, /*crashed=*/cause == kRestarted || cause == kReplaced, now);
     if (cause == kVotedOut)
-      context_.Warn(ShardOf(*task.worker), " goes unread until worker ", task.worker->address(),
-                    " or a replacement is back");
+      context_.WarnAbout(task.worker->address(), ShardOf(*task.worker),
+                         " goes unread until worker ", task.worker->address(),
+                         " or a replacement is back");
     if (cause == kReplaced || cause == kResigned) return TaskFate::kReplay;
     if (!task.unfinished()) return TaskFate::kRetire;
     if (cause == kRestarted || cause == kMissing) return TaskFate::kReplay;
@@ -74,10 +75,10 @@ class StaticSharding : public UnitPolicy {
   }
 
   void WarnOfWaitingShard(const Worker& worker) {
-    context_.Warn(ShardOf(worker), " waits for a replacement for worker ", worker.address(),
-                  units_.LedgerOf(worker.record.index()) != nullptr
-                      ? ", which will go on where it was"
-                      : ", which will read it from the start");
+    context_.WarnAbout(
+        worker.address(), ShardOf(worker), " waits for a replacement for worker ", worker.address(),
+        units_.LedgerOf(worker.record.index()) != nullptr ? ", which will go on where it was"
+                                                          : ", which will read it from the start");
   }
 };
 

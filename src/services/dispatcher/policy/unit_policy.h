@@ -15,7 +15,7 @@ class UnitPolicy : public EpochPolicy {
     units_.Release(task.id);
   }
   void OnTaskErased(const TaskView& task, absl::Time now) override {
-    units_.Revoke(task.id, /*crashed=*/false, now);
+    units_.Revoke(task, /*crashed=*/false, now);
   }
   void OnClosed() override { units_.Close(); }
 

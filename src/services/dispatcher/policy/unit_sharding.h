@@ -41,10 +41,9 @@ class UnitSharding : public UnitPolicy {
     // A coordinated task stays in the rounds until it is voted out, and its worker may yet return.
     if (cause == kPresumedDead && epoch_.job->coordinated()) return TaskFate::kWithdraw;
     if (units_.has_dealt_to(task.id)) {
-      context_.Warn(Explain(task, cause), ", so its undelivered part of ", epoch_.Name(),
-                    " is redone");
+      WarnOfInterruption(task, cause, ", so its undelivered part of ", epoch_.Name(), " is redone");
     }
-    units_.Revoke(task.id, /*crashed=*/cause == kPresumedDead || cause == kRestarted, now);
+    units_.Revoke(task, /*crashed=*/cause == kPresumedDead || cause == kRestarted, now);
     return TaskFate::kWithdraw;
   }
 
@@ -72,8 +71,9 @@ class UnitSharding : public UnitPolicy {
     if (!epoch_.record.some_task_ended() || units_.has_dealt_to(task.id)) return std::nullopt;
     first_task_ended_ = std::min(first_task_ended_, now);
     if (now - first_task_ended_ < absl::Seconds(1)) return TaskFate::kKeep;
-    context_.Warn(
-        "No trainer has read from worker ", task.worker->address(), " in ", epoch_.Name(),
+    context_.WarnAbout(
+        task.worker->address(), "No trainer has read from worker ", task.worker->address(), " in ",
+        epoch_.Name(),
         ", which goes on without it. Nothing is lost. Check that trainers can dial that address");
     return TaskFate::kWithdraw;
   }

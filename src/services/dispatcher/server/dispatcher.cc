@@ -11,7 +11,6 @@
 #include "services/common/end_forecast.h"
 #include "services/common/limits.h"
 #include "services/common/settings.h"
-#include "services/common/text.h"
 #include "transfer/methods.h"
 
 namespace feedline {
@@ -20,8 +19,6 @@ namespace {
 // Housekeeping walks only what is alive, so it can run far more often than TensorFlow's does.
 constexpr absl::Duration kDefaultHousekeepingInterval = absl::Seconds(10);
 constexpr absl::Duration kStuckJobPatience = absl::Seconds(1);
-constexpr size_t kKeptWarnings = 20;
-constexpr size_t kWarningBytes = 1000;
 
 DispatcherState::Options StateOptions(const DispatcherConfig& config, const Clock& clock) {
   // Ids are spent more slowly than the clock runs, so a new run begins above all of the last one's.
@@ -283,22 +280,13 @@ Survey Dispatcher::TakeSurvey(bool watched) {
   Survey survey = state().TakeSurvey(watched, control_.Now());
   for (wire::SnapshotStatus& snapshot : snapshots_.Describe())
     *survey.status.add_snapshots() = std::move(snapshot);
-  survey.status.mutable_warnings()->Assign(warnings_.begin(), warnings_.end());
   return survey;
-}
-
-void Dispatcher::Warn(const std::string& line) {
-  ABSL_LOG(WARNING) << line;
-  if (warnings_.size() == kKeptWarnings) warnings_.pop_front();
-  wire::ClusterStatus::Warning& warning = warnings_.emplace_back();
-  warning.set_unix_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
-  warning.set_text(Printable(line, kWarningBytes));
 }
 
 void Dispatcher::ApplyEffects() {
   for (Effects effects = state().TakeEffects(); !effects.empty(); effects = state().TakeEffects()) {
     for (const std::string& line : effects.log) ABSL_LOG(INFO) << line;
-    for (const std::string& line : effects.warnings) Warn(line);
+    for (const std::string& line : effects.warnings) ABSL_LOG(WARNING) << line;
     for (Effects::SplitAnswer& answer : effects.split_answers) splits_.Answer(std::move(answer));
     for (Effects::SplitFetch& fetch : effects.fetches) splits_.Fetch(std::move(fetch));
     for (const int64_t id : effects.closed_epochs) splits_.Close(id);

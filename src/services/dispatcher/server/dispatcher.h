@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <functional>
 #include <memory>
 
@@ -67,7 +66,6 @@ class Dispatcher {
   absl::Status WhyNotServe() const;
   void ScheduleHousekeeping();
   void ApplyEffects();
-  void Warn(const std::string& line);
   Survey TakeSurvey(bool watched);
 
   DispatcherState& state() const { return *control_.state; }
@@ -90,7 +88,6 @@ class Dispatcher {
   Lifelines lifelines_;
   Admin admin_;
   Profiler profiler_;
-  std::deque<wire::ClusterStatus::Warning> warnings_;
   bool stopping_ = false;
   std::atomic<int> num_workers_ = 0;
 };

@@ -78,7 +78,7 @@ absl::StatusOr<wire::IterationClientId> DispatcherState::AddClient(int64_t epoch
   if (trainer == 0) job.run.only_feedline_readers = false;
   if (job.named()) jobs_.Save(job);
   const int64_t id = context_.NewId();
-  clients_[id] = {.epoch = epoch, .added = now, .trainer = trainer};
+  clients_[id] = {.epoch = epoch, .added = now, .trainer = trainer, .pace = epoch->pace->trainer};
   header_.set_had_trainer(true);
   SaveClient(id);
   wire::IterationClientId response;
@@ -100,6 +100,7 @@ void DispatcherState::Unpin(int64_t epoch_id, absl::Time now) {
 void DispatcherState::WithdrawClient(int64_t client_id, absl::Time now) {
   const auto client = clients_.extract(client_id);
   if (client.empty()) return;
+  NoteDeparture(client.mapped(), now);
   context_.changes.Erase("client", client_id);
   client.mapped().epoch->policy->OnClientLeft(client_id);
   CountAsReader(client.mapped(), -1);
@@ -114,13 +115,13 @@ absl::StatusOr<absl::Cord> DispatcherState::ClientHeartbeat(
   FL_RETURN_IF_ERROR(CheckRounds(request));
   auto& [client_id, client] = *found;
   Epoch& epoch = *client.epoch;
+  epochs_.NoteFailure(epoch);
   FL_RETURN_IF_ERROR(epoch.failure);
   FL_RETURN_IF_ERROR(TakeClaims(client_id, epoch, request.claims()));
   if (!request.claims().empty()) epochs_.ReviewUnits(epoch, now);
   FL_RETURN_IF_ERROR(epoch.policy->failure());
   FL_RETURN_IF_ERROR(HearRank(request, epoch, now));
   NoteHeartbeat(client_id, client, now);
-  client.element_ns = request.target_processing_time_nsec();
   if (const auto round = epoch.policy->OnClientHeartbeat(request, now))
     epochs_.StartPendingTasks(epoch, *round);
 

@@ -25,6 +25,7 @@ class DispatcherState {
   // A longer gap between two calls of Tick means that the dispatcher itself was not running.
   static constexpr absl::Duration kLongestTick = absl::Seconds(2);
   static constexpr absl::Duration kLongestWaitForNews = absl::Seconds(10);
+  static constexpr absl::Duration kShortestWaitForNews = absl::Milliseconds(500);
 
   struct Options {
     // Ids count up from these, unless the state is restored. Fresh values for each run keep apart
@@ -45,6 +46,8 @@ class DispatcherState {
     bool allow_differing_replay = false;
   };
 
+  // Each worker's index in a survey, by its address.
+  using WorkerPlaces = absl::flat_hash_map<std::string_view, size_t>;
   using RecordClaims = google::protobuf::RepeatedPtrField<wire::RecordClaim>;
 
   struct PinnedEpoch {
@@ -127,7 +130,8 @@ class DispatcherState {
       const wire::WorkerHeartbeatRequest& request, absl::Time now);
   wire::GetWorkersResponse GetWorkers() const;
 
-  // The worker's Lifeline call has ended.
+  // The worker has made a Lifeline call, and its last has ended.
+  void OnConnectionOpened(const std::string& address, int64_t worker_uid);
   void OnConnectionClosed(const std::string& address, int64_t worker_uid);
 
   // Call it well within every kLongestTick. Returns the addresses to probe.
@@ -147,6 +151,10 @@ class DispatcherState {
   absl::Duration IdleTime(absl::Time now) const;
 
   // The status: state_survey.cc.
+
+  // Call it as each heartbeat arrives, whether or not that is then held. Returns how long to hold
+  // one that waits for any news, so that the next brings the trainer's pace in good time.
+  absl::Duration HearPace(const wire::ClientHeartbeatRequest& request, absl::Time now);
 
   // If it is `watched`, it stays so for a while, during which heartbeats come more often.
   Survey TakeSurvey(bool watched, absl::Time now);
@@ -174,8 +182,10 @@ class DispatcherState {
     // 0 for TensorFlow's reader.
     uint64_t trainer = 0;
     int64_t edition_told = 0;
-    // The time between the elements that it wants, or 0.
-    double element_ns = 0;
+    TrainerPace pace;
+    // When its last heartbeat arrived, and how long after the one before.
+    absl::Time last_arrival = added;
+    absl::Duration interval;
   };
 
   absl::Status UnknownId(std::string_view what, int64_t id, std::string_view usual_cause) const;
@@ -202,6 +212,7 @@ class DispatcherState {
   void UpdatePresence(Worker& worker, const wire::WorkerHeartbeatRequest& request, bool is_new,
                       absl::Time now);
   bool IsSuspect(const Worker& worker, absl::Time now);
+  void HearFigures(Worker& worker, const wire::WorkerHeartbeatRequest& request, absl::Time now);
   void OnTaskUnread(Task& task, absl::Time now);
   void NoticePause(absl::Time now);
 
@@ -209,9 +220,12 @@ class DispatcherState {
   void ReleaseSilentClients(absl::Time now);
   void CollectIdleEpochs(absl::Time now);
   void ForgetAbsentWorkers(absl::Time now);
-  void EstimateWorkers();
-  // Returns, for each unfinished epoch that has clients, each client's time between elements.
-  absl::flat_hash_map<const Epoch*, std::vector<double>> Demand() const;
+  void EstimateWorkers(absl::Time now);
+
+  // Whether the status should stop counting the client, long before it is released.
+  bool SeemsGone(const Client& client, absl::Time now) const;
+  void NoteDeparture(const Client& client, absl::Time now);
+  void SurveyJobs(const WorkerPlaces& places, absl::Time now, Survey& survey);
 
   absl::Status CheckRoster(std::vector<stored::Record>& saved);
   bool RestoreRecord(const stored::Record& record, absl::Time now);

@@ -120,6 +120,7 @@ EpochTable::Epoch& EpochTable::Insert(stored::Epoch record, Job& job, DatasetUse
   jobs_.AddEpoch(job, record.ordinal(), record.id(), std::move(dataset));
   Epoch& epoch = epochs_[record.id()];
   epoch.job = &job;
+  epoch.pace = paces_.Of({job.dataset_key, job.spec.job_name()});
   epoch.record = std::move(record);
   epoch.policy = EpochKind::Of(job, epoch.record).make_policy(epoch, workers_, context_);
   return epoch;
@@ -147,6 +148,7 @@ void EpochTable::CheckForEnd(Epoch& epoch, absl::Time now) {
 }
 
 void EpochTable::Finish(Epoch& epoch, absl::Time now) {
+  Remember(epoch, wire::EndedEpoch::FINISHED, now);
   for (const int64_t id : epoch.tasks) {
     if (task(id).unfinished()) SetStage(task(id), stored::Task::RETIRED);
   }
@@ -165,6 +167,10 @@ void EpochTable::Finish(Epoch& epoch, absl::Time now) {
 
 void EpochTable::Drop(Epoch& epoch, absl::Time now) {
   FL_DCHECK(epoch.holders == 0);
+  if (!epoch.finished()) {
+    Remember(epoch, epoch.lost_a_trainer ? wire::EndedEpoch::ABANDONED : wire::EndedEpoch::LEFT,
+             epoch.last_release);
+  }
   Job& job = *epoch.job;
   const int64_t ordinal = epoch.record.ordinal();
   const bool may_begin_again =

@@ -6,6 +6,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/cord.h"
 #include "services/dispatcher/policy/epoch_policy.h"
+#include "services/dispatcher/tables/job_pace.h"
 
 namespace feedline {
 
@@ -39,6 +40,11 @@ class EpochTable {
     absl::Status failure;
     absl::Time first_heartbeat = absl::InfiniteFuture();
     absl::Time last_release;
+
+    // The rest is only for the status. The error is the first that its trainers were given.
+    std::shared_ptr<JobPace> pace;
+    std::string error;
+    bool lost_a_trainer = false;
   };
 
   struct Task : TaskView {
@@ -98,6 +104,18 @@ class EpochTable {
   Task* Apply(TaskFate fate, Task& task, absl::Time now, Worker* heir = nullptr);
   void InterruptAll(Worker& worker, Interruption cause, absl::Time now, Worker* heir = nullptr);
 
+  // For the status: epoch_outcomes.cc.
+
+  PaceTable& paces() { return paces_; }
+  // For an unfinished epoch. It leaves out the tasks and the trainers.
+  static Survey::Job Outline(const Epoch& epoch);
+  // Keeps the job in the status until its next epoch. The epoch still counts all its readers.
+  static void NoteLastRead(const Epoch& epoch, absl::Time now);
+  // Takes an error that trainers were given. The epoch may have ended, or be unknown.
+  void NoteError(int64_t epoch_id, const Worker& worker, std::string_view error);
+  // Notes the dispatcher's own error for the epoch, if it has one. Returns whether it has.
+  bool NoteFailure(Epoch& epoch);
+
   // These return whether the record fits the others.
   [[nodiscard]] bool Restore(const stored::Epoch& saved, absl::Time now);
   [[nodiscard]] bool Restore(const stored::Task& saved);
@@ -106,6 +124,8 @@ class EpochTable {
   Epoch& Insert(stored::Epoch record, Job& job, DatasetUse dataset);
   // For an epoch of units that began with no worker, if the first to come is TensorFlow's.
   void FallBackToSplits(Epoch& epoch);
+  // Adds an epoch that is about to finish or be freed to the history.
+  void Remember(const Epoch& epoch, wire::EndedEpoch::Outcome outcome, absl::Time last_read);
   // Ends an idle epoch, or finds it more workers, as its policy says.
   void CheckForEnd(Epoch& epoch, absl::Time now);
 
@@ -122,6 +142,7 @@ class EpochTable {
   DatasetRegistry& datasets_;
   JobTable& jobs_;
   WorkerTable& workers_;
+  PaceTable paces_;
   std::map<int64_t, Epoch> epochs_;
   absl::node_hash_map<int64_t, Task> tasks_;
 };

@@ -25,7 +25,8 @@ constexpr absl::Duration kAbsentWorkerMemory = absl::Hours(1);
 
 void DispatcherState::Housekeep(absl::Time now) {
   ForgetAbsentWorkers(now);
-  EstimateWorkers();
+  epochs_.paces().ForgetOld(now);
+  EstimateWorkers(now);
   trainers_.ForgetGoneBefore(now - options_.client_timeout);
   const bool collects = options_.gc_timeout != absl::InfiniteDuration();
   datasets_.Collect(collects ? std::max(options_.client_timeout, DatasetRegistry::kShortestIdleLife)
@@ -108,25 +109,11 @@ void DispatcherState::ForgetAbsentWorkers(absl::Time now) {
   }
 }
 
-auto DispatcherState::Demand() const -> absl::flat_hash_map<const Epoch*, std::vector<double>> {
-  absl::flat_hash_map<const Epoch*, std::vector<double>> demand;
-  for (const auto& [id, client] : clients_) {
-    if (!client.epoch->finished()) demand[client.epoch].push_back(client.element_ns);
-  }
-  return demand;
-}
-
-void DispatcherState::EstimateWorkers() {
+void DispatcherState::EstimateWorkers(absl::Time now) {
+  const Survey survey = TakeSurvey(/*watched=*/false, now);
   int64_t needed = 0;
-  for (const auto& [epoch, trainer_times] : Demand()) {
-    std::vector<double> worker_times;
-    for (const int64_t id : epoch->tasks) {
-      if (const Task& task = epochs_.task(id); !task.worker->absent())
-        worker_times.push_back(task.element_ns);
-    }
-    needed = std::max(needed, WorkersNeeded(trainer_times, worker_times,
-                                            epoch->job->spec.use_cross_trainer_cache()));
-  }
+  for (const Survey::Job& job : survey.jobs)
+    needed = std::max(needed, WorkersNeededBy(job, survey.workers));
   const int64_t registered = static_cast<int64_t>(workers_.present());
   needed = CapEstimate(needed, registered);
   if (std::exchange(estimated_workers_, needed) != needed && needed > 0) {

@@ -53,11 +53,11 @@ absl::StatusOr<wire::WorkerHeartbeatResponse> DispatcherState::WorkerHeartbeat(
   if (worker.takes_tasks() && std::exchange(worker.may_need_tasks, false))
     epochs_.AddMissingTasks(worker, held);
 
+  HearFigures(worker, request, now);
   const absl::btree_set<int64_t>& unfinished = worker.unfinished_tasks;
   for (const auto& active : request.active_tasks()) {
     if (!unfinished.contains(active.task_id())) continue;
     Task& task = epochs_.task(active.task_id());
-    task.element_ns = active.processing_time_nsec();
     task.unread = active.unread();
     if (task.unread) OnTaskUnread(task, now);
   }
@@ -94,6 +94,11 @@ wire::GetWorkersResponse DispatcherState::GetWorkers() const {
     if (!worker.absent()) response.add_workers()->set_address(address);
   }
   return response;
+}
+
+void DispatcherState::OnConnectionOpened(const std::string& address, int64_t worker_uid) {
+  Worker* worker = workers_.Find(address);
+  if (worker != nullptr && worker->uid() == worker_uid) worker->pulse.OnConnectionOpened();
 }
 
 void DispatcherState::OnConnectionClosed(const std::string& address, int64_t worker_uid) {
@@ -146,13 +151,15 @@ void DispatcherState::OnProbed(const std::string& address, const absl::Status& o
     return;
   }
   if (closed) {
-    context_.Warn("Worker ", address, " is presumed dead: its connection closed, and it failed a ",
-                  "probe (", outcome.message(), ")");
+    context_.WarnAbout(address, "Worker ", address,
+                       " is presumed dead: its connection closed, and it failed a ", "probe (",
+                       outcome.message(), ")");
   } else {
-    context_.Warn("Worker ", address, " is presumed dead: it was silent for ", silence,
-                  " and failed a probe (", outcome.message(),
-                  "). If its host is frozen or cut off, a stock trainer with a call in flight to "
-                  "it waits until that connection closes");
+    context_.WarnAbout(
+        address, "Worker ", address, " is presumed dead: it was silent for ", silence,
+        " and failed a probe (", outcome.message(),
+        "). If its host is frozen or cut off, a stock trainer with a call in flight to "
+        "it waits until that connection closes");
   }
   epochs_.SetPresence(*worker, stored::Worker::PRESUMED_DEAD);
   epochs_.InterruptAll(*worker, Interruption::kPresumedDead, now);
@@ -181,11 +188,20 @@ void DispatcherState::UpdatePresence(Worker& worker, const Heartbeat& request, b
 
   std::string_view news;
   if (restarted) {
-    news = "restarted";
+    if (before == stored::Worker::LEFT) {
+      news = "restarted";
+    } else {
+      ++worker.restarts;
+      ++context_.worker_restarts;
+      context_.WarnAbout(
+          worker.address(), "Worker ", worker.address(),
+          " restarted without having left, so it crashed or was killed. See its log");
+    }
     epochs_.SetPresence(worker, stored::Worker::LEFT);
     epochs_.InterruptAll(worker, Interruption::kRestarted, now);
     worker.pulse = {};
     worker.reach = {};
+    worker.failures_heard = 0;
   } else if (before == stored::Worker::PRESUMED_DEAD) {
     news = is_new ? "registered" : "is back";
   }
@@ -225,7 +241,7 @@ void DispatcherState::OnTaskUnread(Task& task, absl::Time now) {
       " sends heartbeats, but neither the trainers nor the dispatcher ",
       "can reach it at that address (", worker.reach.last_error, "), so ", epoch.Name(),
       " cannot end. Correct its worker_address or the firewall, or stop that worker");
-  context_.Warn(problem);
+  context_.WarnAbout(worker.address(), problem);
   epochs_.NotifyClients(epoch);
   epoch.failure = absl::FailedPreconditionError(absl::StrCat(problem, "."));
 }

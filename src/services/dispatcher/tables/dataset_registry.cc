@@ -339,7 +339,7 @@ bool DatasetRegistry::Restore(const std::vector<stored::Dataset>& saved, const R
     }
     if (const absl::Status status = CheckNotQuarantined(dataset); !status.ok()) {
       quarantined_.push_back(&dataset);
-      context_.Warn(status.message());
+      context_.WarnAbout(status.message(), status.message());
     }
   }
   // The others were written for registrations that a crash cut short, before the ids were stored.

@@ -4,6 +4,8 @@
 #include <map>
 #include <stop_token>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,6 +14,7 @@
 #include "feedline/wire/dispatcher.pb.h"
 #include "feedline/wire/extension.pb.h"
 #include "feedline/wire/status.pb.h"
+#include "services/dispatcher/tables/history.h"
 #include "services/journal/records.h"
 
 namespace feedline {
@@ -85,8 +88,24 @@ struct StateContext {
     return absl::FromUnixMicros(micros) - calendar_offset;
   }
 
+  double ToUnixSeconds(absl::Time time) const {
+    return static_cast<double>(ToCalendar(time)) / 1e6;
+  }
+
   void Log(const auto&... parts) { effects.log.push_back(absl::StrCat(parts...)); }
-  void Warn(const auto&... parts) { effects.warnings.push_back(absl::StrCat(parts...)); }
+  void Warn(const auto&... parts) { WarnAbout("", parts...); }
+  // The status groups the warnings that have the same `subject` and the same literals.
+  template <typename... Parts>
+  void WarnAbout(std::string_view subject, const Parts&... parts) {
+    std::string kind(subject);
+    (
+        [&] {
+          if constexpr (std::is_array_v<Parts>) kind += parts;
+        }(),
+        ...);
+    effects.warnings.push_back(absl::StrCat(parts...));
+    history.AddWarning(std::move(kind), effects.warnings.back(), ToUnixSeconds(last_tick));
+  }
   void AnswerSplit(const SplitRequestHandle& to, absl::StatusOr<wire::GetSplitResponse> with) {
     effects.split_answers.push_back({to.id, std::move(with)});
   }
@@ -96,10 +115,13 @@ struct StateContext {
   absl::Duration calendar_offset;
   ChangeLog changes;
   absl::Time last_tick = absl::InfiniteFuture();
-  // These three count from the start of this run of the dispatcher.
+  // These count from the start of this run of the dispatcher, and from what it has restored.
   wire::SplitCounts splits;
   wire::UnitCounts units;
   int64_t finished_epochs = 0;
+  int64_t failed_epochs = 0;
+  int64_t worker_restarts = 0;
+  History history;
   Effects effects;
 };
 

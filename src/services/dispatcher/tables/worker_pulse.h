@@ -17,7 +17,9 @@ class WorkerPulse {
 
   absl::Time last_sign() const { return last_sign_; }
 
+  // A restored worker counts as heard from at the restart, until it has been `heard`.
   absl::Time last_heartbeat() const { return std::max(last_heartbeat_, restored_); }
+  bool heard() const { return last_heartbeat_ != absl::InfinitePast(); }
 
   void OnRestored(absl::Time now) { last_sign_ = restored_ = now; }
 
@@ -35,6 +37,7 @@ class WorkerPulse {
   }
 
   void OnConnectionClosed() { connection_closed_ = true; }
+  void OnConnectionOpened() { connection_closed_ = false; }
   // Whether that has happened since the last sign.
   bool connection_closed() const { return connection_closed_; }
 

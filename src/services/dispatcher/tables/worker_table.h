@@ -40,6 +40,12 @@ struct Worker {
   absl::btree_set<int64_t> unfinished_tasks;
   // Some epoch may lack a task here, which its next heartbeat should mend.
   bool may_need_tasks = true;
+  // These two are only for the status. Units are redone after their task has gone, so the ledgers
+  // share the second.
+  int64_t restarts = 0;
+  std::shared_ptr<wire::WorkerLoss> loss = std::make_shared<wire::WorkerLoss>();
+  // The sequence of the last failure that this run of the worker has told of.
+  int64_t failures_heard = 0;
 
   // Whether its address can be dialled. That is probed only while a task of its goes unread.
   struct Reach {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/log/absl_log.h"
+#include "absl/time/clock.h"
 #include "engine/files.h"
 #include "feedline/rpc_client.h"
 #include "reactor/macros.h"
@@ -21,6 +22,8 @@ constexpr int kMostReopenings = 10;
 constexpr absl::Duration kFirstReopeningPause = absl::Milliseconds(100);
 constexpr int kErrorFileTries = 30;
 constexpr absl::Duration kErrorFilePause = absl::Seconds(10);
+
+double UnixSecondsNow() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
 
 // For a thread of the pool. Runs `change` on the loop, and waits until it is durable.
 absl::Status AwaitDurable(EventLoop& loop, Journal* journal, Callback change) {
@@ -126,6 +129,7 @@ absl::Status SnapshotManager::Begin(snapshot::CheckedRequest checked, Call<wire:
   if (known != records_.end()) ended_.erase(before.sequence());
   stored::Snapshot& record = records_[path] = {};
   record.mutable_status()->set_path(path);
+  record.mutable_status()->set_began_unix_time(UnixSecondsNow());
   record.set_fingerprint(checked.fingerprint);
   *record.mutable_metadata() = checked.request.metadata();
   record.set_crashes(interrupted && same ? before.crashes() : 0);
@@ -317,6 +321,8 @@ void SnapshotManager::Retire(const std::string& path, const absl::Status& outcom
   status.set_note(snapshot::AsShortText(outcome.message()));
   status.set_error_code(static_cast<int>(outcome.code()));
   status.set_streams_open(0);
+  status.set_stuck(false);
+  status.set_ended_unix_time(UnixSecondsNow());
   if (total.has_value()) {
     status.set_elements(total->elements);
     status.set_bytes(total->bytes);

@@ -275,11 +275,13 @@ absl::StatusOr<wire::SnapshotStatus> SnapshotManager::DescribeOne(const std::str
     if (failing_.contains(path)) {
       ended.set_state(wire::SnapshotStatus::WRITING);
       ended.clear_error_code();
+      ended.clear_ended_unix_time();
       ended.set_note("Marking its folder as failed");
     }
     return ended;
   }
-  wire::SnapshotStatus status = assignments_.Describe(path);
+  wire::SnapshotStatus status = assignments_.Describe(path, control_.Now());
+  status.set_began_unix_time(record->second.status().began_unix_time());
   if (live->second.log != nullptr) live->second.log->Describe(status);
   return status;
 }

@@ -42,13 +42,14 @@ absl::StatusOr<bool> StreamAssignments::Hear(const Heartbeat& worker, absl::Time
     }
   }
   for (const wire::SnapshotTaskProgress& report : worker.reports)
-    FL_RETURN_IF_ERROR(TakeReport(worker, report));
+    FL_RETURN_IF_ERROR(TakeReport(worker, report, now));
   const bool offered = worker.takes_work && Offer(worker, now);
   return offered || std::ranges::any_of(worker.reports, &wire::SnapshotTaskProgress::completed);
 }
 
 absl::Status StreamAssignments::TakeReport(const Heartbeat& worker,
-                                           const wire::SnapshotTaskProgress& report) {
+                                           const wire::SnapshotTaskProgress& report,
+                                           absl::Time now) {
   const wire::SnapshotTaskDef& task = report.snapshot_task();
   const auto known = snapshots_.find(task.base_path());
   if (known == snapshots_.end()) return absl::OkStatus();
@@ -72,6 +73,7 @@ absl::Status StreamAssignments::TakeReport(const Heartbeat& worker,
     stream.fruitless_adoptions = 0;
   }
   stream.note = AsShortText(report.note());
+  if (report.has_still_ms()) stream.moved = now - absl::Milliseconds(report.still_ms());
   if (report.completed()) {
     Release(snapshot, task.stream_index());
     stream.done = true;
@@ -150,6 +152,7 @@ void StreamAssignments::Give(Snapshot& snapshot, int64_t index, const std::strin
 void StreamAssignments::Release(Snapshot& snapshot, int64_t index) {
   Stream& stream = snapshot.streams.at(index);
   stream.note.clear();
+  stream.moved = absl::InfiniteFuture();
   const auto held = snapshot.held.find(std::exchange(stream.worker, ""));
   if (held == snapshot.held.end()) return;
   held->second.erase(index);
@@ -212,6 +215,9 @@ void StreamAssignments::Tick(absl::Time now) {
     for (const auto& [index, stream] : snapshot.streams) {
       if (IsOrphan(snapshot, stream, now)) snapshot.orphans.insert(index);
     }
+    const bool wants_a_worker = snapshot.streams.empty() || !snapshot.orphans.empty();
+    snapshot.wanting_since =
+        wants_a_worker ? std::min(snapshot.wanting_since, now) : absl::InfiniteFuture();
   }
 }
 
@@ -234,7 +240,7 @@ wire::GetSnapshotStreamsResponse StreamAssignments::StreamsOf(const std::string&
   return response;
 }
 
-wire::SnapshotStatus StreamAssignments::Describe(const std::string& path) const {
+wire::SnapshotStatus StreamAssignments::Describe(const std::string& path, absl::Time now) const {
   const Snapshot& snapshot = snapshots_.at(path);
   wire::SnapshotStatus status;
   status.set_path(path);
@@ -243,15 +249,27 @@ wire::SnapshotStatus StreamAssignments::Describe(const std::string& path) const 
   Tally total;
   for (const auto& [index, stream] : snapshot.streams) {
     total.Add(stream.committed);
+    if (status.stuck()) continue;
     if (!stream.note.empty()) status.set_note(stream.note);
+    if (now - stream.moved < kLongestStillness) continue;
+    status.set_stuck(true);
+    status.set_note(absl::StrCat(
+        "Stream ", index, " on worker ", stream.worker, " has had no element for ",
+        absl::FormatDuration(absl::Trunc(now - stream.moved, absl::Seconds(1))), ". ",
+        stream.note.empty()
+            ? "It may be filling a shuffle buffer. Otherwise check that worker and its storage"
+            : stream.note));
   }
   status.set_elements(total.elements);
   status.set_bytes(total.bytes);
+  const bool has_waited_long = now - snapshot.wanting_since >= kLongestStillness;
   if (snapshot.phase == Snapshot::Phase::kSuspended) {
     status.set_note("Reading its folder");
   } else if (snapshot.streams.empty()) {
+    status.set_stuck(has_waited_long);
     status.set_note("Waiting for a worker");
   } else if (!snapshot.orphans.empty()) {
+    status.set_stuck(status.stuck() || has_waited_long);
     status.set_note(absl::StrCat("Stream ", *snapshot.orphans.begin(),
                                  " has lost its worker, and waits for a free Feedline worker"));
   }

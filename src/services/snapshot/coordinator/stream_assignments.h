@@ -23,6 +23,8 @@ class StreamAssignments {
  public:
   // A stream whose writers all die before they commit anything is what kills them.
   static constexpr int kMostFruitlessAdoptions = 5;
+  // A snapshot is stuck once it has waited this long for a worker, or a stream for an element.
+  static constexpr absl::Duration kLongestStillness = absl::Seconds(15);
 
   struct Heartbeat {
     std::string address;
@@ -78,7 +80,7 @@ class StreamAssignments {
 
   // These take the path of a known snapshot. Describe leaves the rest to the snapshot's log.
   wire::GetSnapshotStreamsResponse StreamsOf(const std::string& path) const;
-  wire::SnapshotStatus Describe(const std::string& path) const;
+  wire::SnapshotStatus Describe(const std::string& path, absl::Time now) const;
 
  private:
   struct Stream {
@@ -93,6 +95,8 @@ class StreamAssignments {
     int fruitless_adoptions = 0;
     Tally committed;
     std::string note;
+    // When its writer last moved. TensorFlow's do not say.
+    absl::Time moved = absl::InfiniteFuture();
   };
   struct Snapshot {
     enum class Phase : uint8_t { kSuspended, kWriting, kOver };
@@ -107,9 +111,12 @@ class StreamAssignments {
     std::set<int64_t> orphans;
     int64_t streams_done = 0;
     absl::Time patient_until;
+    // Since when it has had no stream, or an orphan.
+    absl::Time wanting_since = absl::InfiniteFuture();
   };
 
-  absl::Status TakeReport(const Heartbeat& worker, const wire::SnapshotTaskProgress& report);
+  absl::Status TakeReport(const Heartbeat& worker, const wire::SnapshotTaskProgress& report,
+                          absl::Time now);
   bool Offer(const Heartbeat& worker, absl::Time now);
   bool TryAdopt(Snapshot& snapshot, const std::string& worker, absl::Time now);
   void Give(Snapshot& snapshot, int64_t index, const std::string& worker, std::string owner);

@@ -26,7 +26,8 @@ absl::Status Overtaken(const wire::SnapshotLedgerRequest& request) {
 }
 
 // Counts the positions of all the sources, in all laps.
-void DescribePositions(const stored::UnitCursor& cursor, wire::SnapshotStatus& status) {
+void DescribePositions(const stored::UnitCursor& cursor, const stored::SnapshotLedger& ledger,
+                       wire::SnapshotStatus& status) {
   const auto bounded = [](absl::int128 count) {
     return static_cast<int64_t>(std::min<absl::int128>(count, limits::kLargestId));
   };
@@ -41,6 +42,17 @@ void DescribePositions(const stored::UnitCursor& cursor, wire::SnapshotStatus& s
   lap_size = bounded(lap_size);
   status.set_splits_dealt(bounded(lap_size * cursor.lap() + dealt));
   if (size_is_known) status.set_splits_total(bounded(lap_size * cursor.laps()));
+
+  // A unit stays open until all its records are committed. A remainder's few records do not count.
+  absl::int128 open = 0;
+  for (const auto& [key, record] : ledger.records()) {
+    if (!record.has_unit() || record.unit().remainder()) continue;
+    const wire::Unit& unit = record.unit().unit();
+    const int64_t size = cursor.inputs(static_cast<int>(unit.input())).size();
+    const int64_t end = size < 0 ? unit.end() : std::min(unit.end(), size);
+    open += std::max(end, unit.begin()) - unit.begin();
+  }
+  status.set_splits_committed(bounded(std::max<absl::int128>(status.splits_dealt() - open, 0)));
 }
 
 }  // namespace
@@ -217,7 +229,7 @@ int64_t UnitLog::dealt() const {
 
 void UnitLog::Describe(wire::SnapshotStatus& status) const {
   MutexLock lock(mutex_);
-  DescribePositions(ledger_.cursor(), status);
+  DescribePositions(ledger_.cursor(), image_, status);
   status.set_units_redone(ledger_.counts().redone());
   if (status.note().empty()) status.set_note(AsShortText(terms_.plan().bottleneck()));
 }

@@ -45,7 +45,8 @@ void RunInBackground(absl::FunctionRef<void()> work) {
 StreamWriter::StreamWriter(Options options)
     : options_(std::move(options)),
       // As TensorFlow's readers take a name that they do not know.
-      codec_(CodecNamed(options_.task.metadata().compression()).value_or(Codec::kNone)) {
+      codec_(CodecNamed(options_.task.metadata().compression()).value_or(Codec::kNone)),
+      moved_ns_(absl::ToUnixNanos(options_.clock->Now())) {
   wire::SnapshotTaskDef& task = *progress_.mutable_snapshot_task();
   task.set_base_path(options_.task.base_path());
   task.set_stream_index(options_.task.stream_index());
@@ -149,6 +150,7 @@ absl::StatusOr<bool> StreamWriter::Pump(StreamRun& run, ChunkWriter& chunks, Str
     if (!element.has_value()) break;
     FL_RETURN_IF_ERROR(chunks.Add(*element));
     const absl::Time now = clock.Now();
+    moved_ns_.store(absl::ToUnixNanos(now), std::memory_order_relaxed);
     const bool leaving = draining_;
     if (now < due && !(leaving && can_save)) continue;
 
@@ -202,7 +204,10 @@ void StreamWriter::Note(std::string_view note) {
 
 wire::SnapshotTaskProgress StreamWriter::progress() const {
   MutexLock lock(mutex_);
-  return progress_;
+  wire::SnapshotTaskProgress progress = progress_;
+  progress.set_still_ms(
+      absl::ToInt64Milliseconds(options_.clock->Now() - absl::FromUnixNanos(moved_ns_)));
+  return progress;
 }
 
 }  // namespace feedline::snapshot

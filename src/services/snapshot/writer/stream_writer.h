@@ -64,6 +64,8 @@ class StreamWriter {
   const Codec codec_;
   std::stop_source cancel_;
   std::atomic<bool> draining_ = false;
+  // When it began, or last took an element, by its clock.
+  std::atomic<int64_t> moved_ns_;
   // Since the last commit. Only Run uses it.
   int failures_ = 0;
 

@@ -18,19 +18,24 @@ class PipelineMonitor {
   // Trainers retry some errors without limit. An outage gets this long, and then they are told.
   static constexpr absl::Duration kRetryPatience = absl::Minutes(5);
 
-  // Zero until an element has been made.
+  int64_t elements() const { return elements_.load(std::memory_order_relaxed); }
+  // Zero until two elements have been made, since the first pays for filling the pipeline's
+  // buffers.
   absl::Duration time_per_element() const { return absl::Nanoseconds(nanoseconds_.load()); }
+  // How long the pipeline's asynchronous stages take for an element, or zero. Only for the thread
+  // that reports.
+  absl::Duration modelled_time_per_element() const { return modelled_; }
 
   void OnElement(const Pipeline& pipeline, absl::Time began, absl::Time now) {
     failing_since_ = absl::InfiniteFuture();
-    // The first element pays for filling the pipeline's buffers, so the second replaces it.
-    ++elements_;
-    const int weight = static_cast<int>(std::clamp<int64_t>(elements_ - 1, 1, kAveragedElements));
-    measured_ += (now - began - measured_) / weight;
+    const int64_t earlier = elements();
+    elements_.store(earlier + 1, std::memory_order_relaxed);
+    if (earlier == 0) return;
+    measured_ += (now - began - measured_) / std::min(earlier, kAveragedElements);
     // A pipeline that prefetches returns at once to a slow reader, and only it knows its real pace.
     if (now >= next_inquiry_) {
       modelled_ = pipeline.modelled_time_per_element();
-      next_inquiry_ = now + absl::Seconds(1);
+      next_inquiry_ = now + kInquiryInterval;
     }
     nanoseconds_ = absl::ToDoubleNanoseconds(std::max(measured_, modelled_));
   }
@@ -48,8 +53,9 @@ class PipelineMonitor {
 
  private:
   static constexpr int64_t kAveragedElements = 64;
+  static constexpr absl::Duration kInquiryInterval = absl::Milliseconds(100);
 
-  int64_t elements_ = 0;
+  std::atomic<int64_t> elements_ = 0;
   absl::Duration measured_;
   absl::Duration modelled_;
   absl::Time next_inquiry_ = absl::InfinitePast();

@@ -155,7 +155,9 @@ bool Producer::EnsureOpen() {
 void Producer::DeliverError(const absl::Status& error) {
   ABSL_LOG_EVERY_N_SEC(WARNING, 1) << "A pipeline failed: " << error;
   meter()->OnError(error);
-  Deliver({monitor_.OnError(error, Now()), open_pipeline_.pipeline != nullptr});
+  const absl::Status given = monitor_.OnError(error, Now());
+  if (!IsRetryable(given)) options_.on_error(given);
+  Deliver({given, open_pipeline_.pipeline != nullptr});
 }
 
 absl::StatusOr<std::optional<Encoding>> Producer::NextEncoding() {
@@ -172,6 +174,8 @@ absl::StatusOr<std::optional<Encoding>> Producer::NextEncoding() {
   const absl::Time now = Now();
   meter()->OnElement(timed ? (now - made) * one_in : absl::ZeroDuration(), now);
   monitor_.OnElement(*open_pipeline_.pipeline, began, now);
+  if (const absl::Duration cost = monitor_.modelled_time_per_element(); cost > absl::ZeroDuration())
+    meter()->OnWorkAhead(cost - (now - began));
   if (const auto remaining = forecast_.Count(now)) options_.on_end_forecast(*remaining);
   return encoding;
 }

@@ -52,6 +52,8 @@ class Producer final : public ElementSource, public std::enable_shared_from_this
     };
     // Runs on the pool, last of all, when the pipeline is gone or will never be opened.
     std::function<void()> on_closed = [] {};
+    // Told, on the pool, of each error that a reader is given and will not retry.
+    std::function<void(const absl::Status&)> on_error = [](const absl::Status&) {};
     // Told, on the pool, how long is left when the end is near.
     std::function<void(absl::Duration)> on_end_forecast = [](absl::Duration) {};
     // The memory that a reader waits for may be in a reply that a suspended trainer is not reading.
@@ -77,7 +79,8 @@ class Producer final : public ElementSource, public std::enable_shared_from_this
   void CompressWherePays() { compresses_where_pays_ = true; }
   bool compresses_where_pays() const { return compresses_where_pays_; }
 
-  // Zero until an element has been made.
+  bool has_made_an_element() const { return monitor_.elements() > 0; }
+  // Zero until two have been made.
   absl::Duration time_per_element() const { return monitor_.time_per_element(); }
 
   // Gives all readers `reason` from now on. The pipeline is cancelled on the pool, and destroyed

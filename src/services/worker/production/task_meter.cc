@@ -9,6 +9,7 @@ namespace feedline {
 namespace {
 
 constexpr size_t kMaxErrorBytes = 500;
+constexpr absl::Duration kMostWorkAhead = absl::Seconds(10);
 // A socket takes less than this at once, so timing it would cost much and show nothing.
 constexpr size_t kSmallestTimedSend = size_t{32} << 10U;
 
@@ -133,6 +134,10 @@ absl::Time TaskMeter::Charge() {
       lost_overlap_ -= spend(kWaitingForMemory, lost_overlap_);
       [[fallthrough]];
     case Phase::kPaused:
+      // What no pause had room for must not be charged to much later ones.
+      work_ahead_ns_ =
+          std::clamp<int64_t>(work_ahead_ns_, 0, absl::ToInt64Nanoseconds(kMostWorkAhead));
+      settle(kProducing, work_ahead_ns_);
       spend(sends_ > 0 ? kSending : kWaitingForTrainer, left);
       break;
     case Phase::kRefusedMemory:

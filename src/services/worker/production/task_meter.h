@@ -59,6 +59,12 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
   void OnElement(absl::Duration encoding, absl::Time now);
   // Only from the producer, which sends an element itself if a reader is already waiting for it.
   void OnHandedOver(absl::Duration sending) { sending_ns_ += absl::ToInt64Nanoseconds(sending); }
+  // Only from the producer: an element's cost, less the time for which it was awaited. The sum of
+  // these is work that the pipeline does during the next pauses.
+  void OnWorkAhead(absl::Duration work) {
+    work_ahead_ns_ += absl::ToInt64Nanoseconds(work);
+    if (work_ahead_ns_ < 0) work_ahead_ns_ = 0;
+  }
   void OnError(const absl::Status& error);
 
   // The number of elements to come, or negative if that is unknown.
@@ -87,6 +93,7 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
   // Parts of the producer's work that have yet to be charged.
   std::atomic<int64_t> encoding_ns_ = 0;
   std::atomic<int64_t> sending_ns_ = 0;
+  std::atomic<int64_t> work_ahead_ns_ = 0;
   std::atomic<int64_t> last_element_ns_ = INT64_MIN;
 
   Mutex mutex_;

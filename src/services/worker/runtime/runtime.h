@@ -16,6 +16,7 @@
 #include "services/admin/activity.h"
 #include "services/resources/admission.h"
 #include "services/worker/runtime/cache_allowance.h"
+#include "services/worker/runtime/failure_log.h"
 
 namespace feedline {
 
@@ -69,6 +70,7 @@ struct WorkerRuntime {
   CacheAllowance caches;
   const std::shared_ptr<Admission> admission;
   const std::shared_ptr<WorkTotals> totals = std::make_shared<WorkTotals>();
+  FailureLog failures;
   // Before the client, whose last callbacks count it down.
   std::atomic<int> reports_under_way = 0;
   const Channel dispatcher;

@@ -185,9 +185,12 @@ wire::WorkerHeartbeatRequest DispatcherLink::DescribeWorker() const {
     auto& active = *request.add_active_tasks();
     active.set_task_id(task->definition().task_id());
     active.set_unread(task->stage() == Task::Stage::kUnread);
-    active.set_processing_time_nsec(absl::ToDoubleNanoseconds(task->time_per_element()));
+    // The report leaves out a completed task, and the dispatcher takes the two together.
+    if (task->stage() != Task::Stage::kCompleted)
+      active.set_processing_time_nsec(absl::ToDoubleNanoseconds(task->time_per_element()));
   }
   snapshots_.Describe(request);
+  runtime_.failures.Describe(request);
   request.set_report(reporter_.Report().SerializeAsString());
   return request;
 }
@@ -216,19 +219,22 @@ void DispatcherLink::ScheduleHeartbeat(int64_t wanted_ms) {
 void DispatcherLink::SendHeartbeat() {
   next_heartbeat_ = {};
   pausing_ = hurried_ = false;
-  runtime_.client.Send(runtime_.dispatcher, methods::kWorkerHeartbeat, DescribeWorker(),
-                       UntilDelivered(stopped_.get_token()),
-                       [this](absl::StatusOr<wire::WorkerHeartbeatResponse> response) {
-                         if (stopped_.stop_requested()) return;
-                         const int64_t wanted_ms =
-                             response.ok() ? response->next_heartbeat_ms() : 0;
-                         if (response.ok()) {
-                           Apply(*std::move(response));
-                         } else {
-                           ABSL_LOG(WARNING) << "A heartbeat failed: " << response.status();
-                         }
-                         ScheduleHeartbeat(wanted_ms);
-                       });
+  const wire::WorkerHeartbeatRequest request = DescribeWorker();
+  const int64_t last_failure =
+      request.failures().empty() ? 0 : request.failures().rbegin()->sequence();
+  runtime_.client.Send(
+      runtime_.dispatcher, methods::kWorkerHeartbeat, request, UntilDelivered(stopped_.get_token()),
+      [this, last_failure](absl::StatusOr<wire::WorkerHeartbeatResponse> response) {
+        if (stopped_.stop_requested()) return;
+        const int64_t wanted_ms = response.ok() ? response->next_heartbeat_ms() : 0;
+        if (response.ok()) {
+          runtime_.failures.OnHeard(last_failure);
+          Apply(*std::move(response));
+        } else {
+          ABSL_LOG(WARNING) << "A heartbeat failed: " << response.status();
+        }
+        ScheduleHeartbeat(wanted_ms);
+      });
 }
 
 void DispatcherLink::Apply(wire::WorkerHeartbeatResponse response) {

@@ -35,7 +35,7 @@ void DrainWorker(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snap
     return false;
   };
 
-  ABSL_LOG(INFO) << "Draining for up to " << timeout;
+  ABSL_LOG_IF(INFO, timeout > absl::ZeroDuration()) << "Draining for up to " << timeout;
   tasks.Drain();
   snapshots.Drain();
   size_t unfinished = 0;
@@ -49,7 +49,7 @@ void DrainWorker(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snap
     ABSL_LOG(INFO) << "Drained";
   } else if (clock.Now() < deadline) {
     ABSL_LOG(INFO) << "No trainer is connected, so leaving " << unfinished << " tasks unfinished";
-  } else {
+  } else if (timeout > absl::ZeroDuration()) {
     ABSL_LOG(WARNING)
         << "drain_timeout_ms has passed, with " << unfinished << " tasks unfinished and "
         << runtime.budget->used()

@@ -140,7 +140,7 @@ class WorkerServerImpl final : public ServerBase, public WorkerServer {
 
   void Drain() override {
     const int64_t timeout_ms = config_.drain_timeout_ms.value_or(kDefaultDrainTimeoutMs);
-    if (timeout_ms > 0 && registered_) {
+    if (registered_) {
       Await([&] {
         std::call_once(drained_, [&] {
           DrainWorker(

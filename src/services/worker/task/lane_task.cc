@@ -44,9 +44,7 @@ std::shared_ptr<ElementSource> LaneTask::OpenLane(std::shared_ptr<LaneSupply> su
 // Lanes go in turn, so one that waited for another's room would wait for ever.
 void LaneTask::AdmitLanesTogether() {
   const std::vector<Running> lanes = running();
-  const auto is_at_work = [](const Running& lane) {
-    return lane.producer->time_per_element() > absl::ZeroDuration();
-  };
+  const auto is_at_work = [](const Running& lane) { return lane.producer->has_made_an_element(); };
   admitted_ = admitted_ || std::ranges::any_of(lanes, is_at_work);
   for (const Running& lane : lanes) {
     if (admitted_) lane.pipeline->WaiveAdmission();

@@ -22,6 +22,10 @@ std::shared_ptr<Producer> TaskPipeline::MakeProducer() {
       .next = std::bind_front(&TaskPipeline::Next, this),
       .on_end = [this](const std::stop_token& stop) { return OnEnded(stop); },
       .on_closed = [this] { runtime_->admission->Release(admission_id_); },
+      .on_error =
+          [this](const absl::Status& error) {
+            runtime_->failures.Add(task_->iteration_id(), error);
+          },
       .on_end_forecast = [this](absl::Duration remaining) { ForecastEnd(remaining); },
       .thread_group = task_->dataset_id(),
       .task_id = task_->task_id()};

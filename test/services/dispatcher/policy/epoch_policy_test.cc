@@ -95,7 +95,7 @@ TEST_F(EpochPolicyTest, TaskThatLeavesWithASplitFailsEvenACoordinatedEpoch) {
     EpochPolicy& policy = Begin(Mode::DYNAMIC, consumers);
     DealSplit();
     Interrupt(Interruption::kRestarted);
-    EXPECT_TRUE(Fails(policy.failure(), Code::kDataLoss, "Worker a:1 is gone"));
+    EXPECT_TRUE(Fails(policy.failure(), Code::kDataLoss, "Worker a:1 has restarted"));
     EXPECT_EQ(policy.OnIdle(), NextStep::kWait);
   }
 }

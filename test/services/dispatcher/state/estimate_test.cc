@@ -15,9 +15,10 @@ TEST_F(DispatcherStateTest, EstimateCoversOrdinaryJobsAndDropsLostWorkers) {
   wire::ClientHeartbeatRequest trainer;
   trainer.set_iteration_client_id(client.client_id);
   trainer.set_target_processing_time_nsec(1.1e6);
+  state_->HearPace(trainer, now_ += absl::Seconds(1));
   Must(state_->ClientHeartbeat(trainer, now_));
 
-  Pass(absl::Minutes(10));
+  Pass(absl::Seconds(1));
   EXPECT_EQ(state_->estimated_workers(), 3);
   worker.set_intent(wire::WorkerHeartbeatRequest::LEAVE);
   Must(state_->WorkerHeartbeat(worker, now_));

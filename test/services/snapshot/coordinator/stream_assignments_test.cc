@@ -67,6 +67,24 @@ TEST_F(AssignmentsTest, AWorkerGetsOneStreamAtATimeFromTheNeediestSnapshotUpToIt
   EXPECT_TRUE(IsOk(endings_.at("p")));
 }
 
+TEST_F(AssignmentsTest, SnapshotIsStuckWithoutAWorkerAndWhileAStreamStandsStill) {
+  Open("p");
+  assignments_.Tick(now_);
+  EXPECT_FALSE(assignments_.Describe("p", now_ += absl::Seconds(14)).stuck());
+  EXPECT_TRUE(assignments_.Describe("p", now_ += absl::Seconds(1)).stuck());
+  Beat("a");
+  wire::SnapshotTaskProgress report = Report("p", 0);
+  report.set_still_ms(14'000);
+  Beat("a", {report});
+  EXPECT_FALSE(assignments_.Describe("p", now_).stuck());
+  const wire::SnapshotStatus still = assignments_.Describe("p", now_ += absl::Seconds(1));
+  EXPECT_TRUE(still.stuck());
+  EXPECT_THAT(still.note(), testing::HasSubstr("on worker a has had no element for 15s"));
+  report.set_still_ms(0);
+  Beat("a", {report});
+  EXPECT_FALSE(assignments_.Describe("p", now_).stuck());
+}
+
 TEST_F(AssignmentsTest, NoStreamOpensOnceOneIsDoneAndTheLastEndsTheSnapshot) {
   Open("p");
   Beat("a");
@@ -97,7 +115,7 @@ TEST_F(AssignmentsTest, OnlyAFeedlineWorkerThatHasFinishedAdopts) {
   EXPECT_THAT(Beat("b"), ElementsAre("p/1 b"));
   Beat("stock", {Report("p", 2, true)});
   EXPECT_THAT(Beat("stock"), IsEmpty());
-  EXPECT_THAT(assignments_.Describe("p").note(),
+  EXPECT_THAT(assignments_.Describe("p", now_).note(),
               testing::HasSubstr("Stream 0 has lost its worker"));
   Beat("b", {Report("p", 1, true)});
   EXPECT_THAT(Beat("b"), ElementsAre("p/0 b#0"));

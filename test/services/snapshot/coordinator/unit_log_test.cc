@@ -86,6 +86,8 @@ TEST_F(UnitLogTest, TheNextTaskSkipsWhatTheLastCommitClaims) {
   log_->Describe(status);
   EXPECT_EQ(status.units_redone(), 1);
   EXPECT_EQ(status.splits_dealt(), 100);
+  EXPECT_TRUE(status.has_splits_committed());
+  EXPECT_EQ(status.splits_committed(), 0);
   EXPECT_TRUE(Fails(log_->CheckWhole(), Code::kInternal, "records that none has saved"));
 }
 

@@ -21,6 +21,7 @@ class PipelineMonitorTest : public testing::Test {
 
 TEST_F(PipelineMonitorTest, AveragesAllButTheFirstElement) {
   Make(absl::Seconds(30));
+  EXPECT_EQ(monitor_.time_per_element(), absl::ZeroDuration());
   Make(absl::Milliseconds(2));
   Make(absl::Milliseconds(4));
   EXPECT_EQ(monitor_.time_per_element(), absl::Milliseconds(3));

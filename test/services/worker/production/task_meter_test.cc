@@ -45,6 +45,16 @@ TEST_F(TaskMeterTest, EveryMomentSinceTheFirstReadGoesToOneActivity) {
   EXPECT_DOUBLE_EQ(totals_->seconds[kSending], 0.08);
 }
 
+TEST_F(TaskMeterTest, WorkThatThePipelineDoesAheadIsNotWaitingForTheTrainer) {
+  Spend(Phase::kWorking, 100);
+  // A wait for a pipeline that had fallen behind cancels no later work.
+  for (const int milliseconds : {-5000, 700, -100})
+    meter_->OnWorkAhead(absl::Milliseconds(milliseconds));
+  Spend(Phase::kPaused, 900);
+  EXPECT_NEAR(Load().time().producing(), 0.7, 1e-6);
+  EXPECT_NEAR(Load().time().waiting_for_trainer(), 0.3, 1e-6);
+}
+
 TEST_F(TaskMeterTest, AReplyThatTheProducerWritesItselfCountsAsSending) {
   Spend(Phase::kWorking, 1000);
   meter_->OnHandedOver(absl::Milliseconds(700));

@@ -52,13 +52,17 @@ TEST_F(WorkerAdmissionTest, TaskWaitsVisiblyAndStartsWhenAnotherJobEnds) {
   auto read = late.StartRead();
   const absl::Time later = clock_.Now() + absl::Seconds(6);
   wire::ClusterStatus status;
+  wire::JobStatus job;
   KeepBusyUntil([&] {
-    return clock_.Now() > later && (status = Status()).workers(0).load().tasks_waiting() == 1;
+    ShowTrainersAreAlive();
+    status = Status();
+    job = *std::ranges::max_element(status.jobs(), {}, &wire::JobStatus::id);
+    return clock_.Now() > later && job.verdict().kind() == wire::Verdict::WAITING_FOR_ADMISSION;
   });
   EXPECT_FALSE(IsReady(read));
+  EXPECT_EQ(status.workers(0).load().tasks_waiting(), 1);
   EXPECT_EQ(status.workers(0).load().cpu_cores().reserved(), 1);
-  EXPECT_EQ(status.jobs(20).verdict().kind(), wire::Verdict::WAITING_FOR_ADMISSION);
-  EXPECT_THAT(status.jobs(20).verdict().remedy(),
+  EXPECT_THAT(job.verdict().remedy(),
               testing::HasSubstr("needs 0.05 cores of CPU, but the worker has 1 cores"));
 
   holders_.pop_back();
