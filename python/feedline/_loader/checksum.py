@@ -1,8 +1,9 @@
 """Tells whether a batch that was made again is the one that was delivered."""
 
+import collections
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,10 @@ def _simplify(value: Any) -> Any:
         return value.tolist() if value.dtype.hasobject else value.view(np.ndarray)
     if isinstance(value, np.generic):
         return value.tobytes()
-    if isinstance(value, Mapping):
-        return dict(value)
     try:
+        # Not other mappings, which may read a file for each item.
+        if isinstance(value, collections.UserDict):
+            return value.data
         recipe = value.__reduce_ex__(4)
         return [list(part) if isinstance(part, Iterator) else part for part in recipe[1:]]
     except Exception:

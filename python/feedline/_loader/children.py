@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from feedline import _native
 from feedline._loader import child
 from feedline._loader.recipe import Recipe
+from feedline._loader.variables import Snapshot
 
 # A child that its trainer has left ends itself in two.
 _EXIT_SECONDS = 3
@@ -48,9 +49,21 @@ class Children:
         self._base_seed = base_seed
         self._owner = os.getpid()
         self._processes: dict[int, BaseProcess] = {}
+        self._snapshot: Snapshot | None = None
         self.pool = _native.ChildPool(recipe.num_workers, least_depth, in_order)
 
-    def start(self, slot: int, begin: child.Begin) -> None:
+    def start_all(self, begins: list[child.Begin]) -> None:
+        for slot, begin in enumerate(begins):
+            self._start(slot, begin)
+        self._snapshot = Snapshot(self._recipe.roots)
+
+    def replace(self, slot: int, begin: child.Begin) -> None:
+        """The new child gets the dataset that the first ones got, whatever was assigned since."""
+        assert self._snapshot is not None
+        with self._snapshot.put_back():
+            self._start(slot, begin)
+
+    def _start(self, slot: int, begin: child.Begin) -> None:
         with _starting:
             ours, theirs = socket.socketpair()
             with theirs:

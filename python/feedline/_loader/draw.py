@@ -1,14 +1,21 @@
 """Draws one epoch's requests from the user's sampler, which runs in the trainer's process."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from feedline._errors import Error
 from feedline._loader import checksum, plain
 from feedline._loader.generators import GLOBAL_NAMES
-from feedline._loader.maker import has_state
-from feedline._loader.variables import Values, Variables
+from feedline._loader.maker import has_state, try_states
+from feedline._loader.variables import Values, Variables, only
+
+# How a sampler was run in one epoch, in values that `plain` can save.
+Record = dict[str, Any]
+
+# Each may hold a generator's state. A sampler that shares its generator with the model at more
+# batches than this cannot be run again.
+_MOST_FRESH_STARTS = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,29 +35,52 @@ class Sampling:
     # of all ranks together.
     share_from: Callable[[int], Iterable[Any]] | None = None
 
+    def epoch(self) -> int | None:
+        """What set_epoch has given the sampler, if it has such a method."""
+        epoch = getattr(self.sampler, "epoch", None)
+        return epoch if hasattr(self.sampler, "set_epoch") and isinstance(epoch, int) else None
+
     def stateful(self) -> list[Any]:
         samplers = [self.source] if self.source is self.sampler else [self.source, self.sampler]
         return list(filter(has_state, samplers))
 
 
-class Draw:
-    """Its position is saved as the generators that it began with, and a count. Resuming runs the
-    sampler again, reading no sample, and checks that it gives the same indices.
-    """
+@dataclasses.dataclass
+class SamplerMemory:
+    """What is known of a sampler from its earlier epochs."""
 
-    def __init__(self, sampling: Sampling, variables: Variables, source: Iterable[Any]) -> None:
-        self._sampling = sampling
-        self._variables = variables
-        self._source = source
-        self._batches: Iterator[Any] = iter(())
-        self._stateful = sampling.stateful()
-        self._at_open: Values = {}
-        self._at_first: Values = {}
-        self._state_after_first: str | None = None
-        # The global generators that it goes on drawing from.
+    # The variables that have turned out to be part of its position.
+    own: set[str] = dataclasses.field(default_factory=set)
+    # The records of those epochs, if it shuffles something in place, so that each depends on all
+    # before it.
+    records: list[Record] = dataclasses.field(default_factory=list)
+
+    def records_with(self, draw: "Draw") -> list[Record]:
+        matters = (self.records or draw.variables.has_shuffled) and not draw.sampling.stateful()
+        return [*self.records, draw.record()] if matters else self.records
+
+
+class Draw:
+    """It keeps a record from which redraw.py can run the sampler again, reading no sample."""
+
+    def __init__(self, sampling: Sampling, variables: Variables) -> None:
+        self.sampling = sampling
+        self.variables = variables
+        self.source = sampling.source
+        self.batches: Iterator[Any] = iter(())
+        self._opens: list[Values] = []
+        # For a batch whose draws do not follow from the last one's: the variables before it.
+        self._fresh_starts: dict[int, Values] = {}
+        self._disturbed: set[str] = set()
+        # The generators that it goes on drawing from.
         self._shared: set[str] = set()
-        self._exhausted = False
-        self._digest = 0
+        self._stateful = sampling.stateful()
+        self._state_before: str | None = None
+        self._state_after_first: str | None = None
+        self._last_is_short = False
+        self._epoch = sampling.epoch()
+        self.exhausted = False
+        self.digest = 0
         self.drawn = 0
         # Batches with lower numbers may be drawn sooner than PyTorch's loader would.
         self.harmless = 0
@@ -58,23 +88,34 @@ class Draw:
         self.untaken: dict[int, tuple[Any, int]] = {}
 
     def open(self) -> None:
-        self._variables.poll(inside=False)
-        self._at_open = self._variables.now
-        self._batches = iter(self._source)
-        self._variables.poll(inside=True)
-        self._stateful = self._sampling.stateful()
-        if self._batches is not self._source and has_state(self._batches):
-            self._stateful.append(self._batches)
-        if self._sampling.is_settled:
-            self.harmless = len(self._source) - 1  # type: ignore[arg-type]
+        self.variables.poll(inside=False)
+        if self._stateful and not self._opens:
+            self._state_before = try_states(self._stateful)
+        self._opens.append(self.variables.now)
+        self._epoch = self.sampling.epoch()
+        self.batches = iter(self.source)
+        self.variables.poll(inside=True)
+        self._stateful = self.sampling.stateful()
+        if self.batches is not self.source and has_state(self.batches):
+            self._stateful.append(self.batches)
+        if self.sampling.is_settled:
+            # A sampler that is meant to be endless may have a length that len() cannot give.
+            with contextlib.suppress(OverflowError):
+                self.harmless = len(self.source) - 1  # type: ignore[arg-type]
+
+    def disturb(self, values: Values) -> None:
+        """Sets variables, as the trainer did between two batches of the run that is repeated."""
+        self.variables.own.update(values)
+        self.variables.restore(values)
+        self._disturbed.update(values)
 
     def close(self) -> None:
         """A sampler's iterator may hold a list as long as the dataset."""
-        self._batches = self._source = iter(())
+        self.batches = self.source = iter(())
 
     def is_complete(self) -> bool:
         """Whether every batch is known to have been taken."""
-        is_last = self._exhausted or (self._sampling.is_settled and self.drawn > self.harmless)
+        is_last = self.exhausted or (self.harmless > 0 and self.drawn > self.harmless)
         return is_last and not self.untaken
 
     def pull(self, count: int = 1) -> range:
@@ -82,107 +123,67 @@ class Draw:
         first = self.drawn
         try:
             for number in range(first, first + count):
-                indices = (
-                    next(self._batches) if 0 < number < self.harmless else self._pull_watched()
-                )
-                self.untaken[number] = indices, self._digest
-                self._digest = checksum.extend(self._digest, checksum.of(indices))
+                indices = next(self.batches) if 0 < number < self.harmless else self._pull_watched()
+                self.untaken[number] = indices, self.digest
+                self.digest = checksum.extend(self.digest, checksum.of(indices))
                 self.drawn = number + 1
         except StopIteration:
-            self._exhausted = True
+            self.exhausted = True
         return range(first, self.drawn)
 
     def _pull_watched(self) -> Any:
-        if self._exhausted:
+        if self.exhausted:
             raise StopIteration
-        self._variables.poll(inside=False)
-        if self.drawn == 0:
-            self._at_first = self._variables.now
+        self._disturbed.update(self.variables.poll(inside=False))
+        before = self.variables.now
         try:
-            return next(self._batches)
+            indices = next(self.batches)
         finally:
-            changes = self._variables.poll(inside=True)
+            changes = self.variables.poll(inside=True)
             if self.drawn > 0:
                 self._shared.update(changes)
             elif self._stateful:
-                self._state_after_first = _try_states(self._stateful)
+                self._state_after_first = try_states(self._stateful)
+            starts_afresh = self.drawn == 0 or not self._disturbed.isdisjoint(changes)
+            if starts_afresh and len(self._fresh_starts) < _MOST_FRESH_STARTS:
+                self._fresh_starts[self.drawn] = before
+                self._disturbed.clear()
+        if type(indices) is not list:
+            return indices
+        if self.source is not self.sampling.sampler:
+            self._last_is_short = len(indices) < getattr(self.source, "batch_size", 0)
+        # Some samplers fill one list again and again.
+        return indices.copy()
 
-    def to_state(self, ahead: int) -> dict[str, Any]:
+    def record(self) -> Record:
+        own = self.variables.own
+        return {
+            "epoch": self._epoch,
+            "opens": [{}] if self.sampling.is_settled else [only(own, one) for one in self._opens],
+            "fresh_starts": {n: only(own, one) for n, one in self._fresh_starts.items()},
+            "drawn": self.drawn,
+            "exhausted": self.exhausted,
+        }
+
+    def to_state(self, ahead: int) -> Record:
         """Of the untaken batches, those past the first `ahead` count as not drawn, if they can."""
-        self._variables.poll(inside=False)
-        drawn, digest, untaken = self.drawn, self._digest, list(self.untaken)
+        self.variables.poll(inside=False)
+        drawn, digest, untaken = self.drawn, self.digest, list(self.untaken)
         while len(untaken) > ahead and untaken[-1] == drawn - 1 and 0 < untaken[-1] < self.harmless:
             drawn = untaken.pop()
             digest = self.untaken[drawn][1]
-        own = self._variables.own
-        lasting = own.difference(GLOBAL_NAMES) | self._shared
-        saved = {
+        lasting = self.variables.own.difference(GLOBAL_NAMES) | self._shared
+        saved = self.record() | {
             "drawn": drawn,
             "digest": digest,
             "untaken": untaken,
-            "exhausted": self._exhausted,
-            "at_open": _only(own if not self._sampling.is_settled else (), self._at_open),
-            "at_first": _only(own, self._at_first),
-            "now": _only(lasting, self._variables.now),
+            "now": only(lasting, self.variables.now),
+            "state_before": self._state_before,
         }
-        if self._stateful and drawn > 1 and (states := _try_states(self._stateful)):
-            saved["own_states"] = states
-            # One that has not changed since the first batch holds no position.
-            if states != self._state_after_first:
-                saved["requests"] = [self.untaken[number][0] for number in untaken]
+        states = try_states(self._stateful) if self._stateful and drawn > 1 else None
+        requests = [self.untaken[number][0] for number in untaken]
+        # One that has not changed since the first batch holds no position.
+        if states and states != self._state_after_first and plain.fits(requests):
+            is_over = self.exhausted or self._last_is_short
+            saved["position"] = {"states": states, "requests": requests, "is_over": is_over}
         return saved
-
-    def resume(
-        self, saved: dict[str, Any], on_taken: Callable[[int, Any], None], *, must_match: bool
-    ) -> None:
-        """Takes the place of `open`. Calls `on_taken` with the batches that it passes over."""
-        states = plain.loads(saved.get("own_states", "[]"))
-        samplers = self._sampling.stateful()
-        for sampler, state in zip(samplers, states, strict=False):
-            sampler.load_state_dict(state)
-        self._variables.own.update(saved["at_open"], saved["at_first"])
-        with self._variables.sparing_globals():
-            self._variables.restore(saved["at_open"])
-            self.open()
-            for state in states[len(samplers) :]:
-                self._stateful[-1].load_state_dict(state)
-            if "requests" in saved:
-                self.drawn, self._digest = saved["drawn"], saved["digest"]
-                self._exhausted = saved["exhausted"]
-                self.untaken = {
-                    n: (indices, 0)
-                    for n, indices in zip(saved["untaken"], saved["requests"], strict=True)
-                }
-            else:
-                self._variables.restore(saved["at_first"])
-                self._draw_again(saved, on_taken)
-        self._variables.restore(saved["now"])
-        if must_match and (self.drawn, self._digest) != (saved["drawn"], saved["digest"]):
-            raise Error(
-                "The sampler does not repeat the order that it had when the state was saved, so "
-                "going on could skip some samples and repeat others. Resume with the same sampler "
-                "and data. Give a sampler of your own a generator that nothing else draws from, "
-                "or else state_dict and load_state_dict methods. To go on regardless, pass "
-                "allow_differing_replay=True.",
-                "FAILED_PRECONDITION",
-            )
-
-    def _draw_again(self, saved: dict[str, Any], on_taken: Callable[[int, Any], None]) -> None:
-        untaken = set(saved["untaken"])
-        for number in range(saved["drawn"]):
-            if self.pull() and number not in untaken:
-                on_taken(number, self.untaken.pop(number)[0])
-        if saved["exhausted"]:
-            self.pull()
-
-
-def _only(names: Iterable[str], values: Values) -> Values:
-    return {name: values[name] for name in sorted(names) if name in values}
-
-
-def _try_states(owners: list[Any]) -> str | None:
-    """None if they are not plain values. The sampler is then run again, as one with no state is."""
-    try:
-        return plain.dumps([owner.state_dict() for owner in owners])
-    except TypeError:
-        return None

@@ -15,8 +15,6 @@ from feedline._loader.variables import Variables
 class Epoch:
     recipe: Recipe
     sampling: Sampling
-    # Of the sampler and the loader's generator.
-    sampler_variables: Variables
     # How many passes the loader had begun before.
     number: int
     in_order: bool
@@ -41,6 +39,8 @@ class Epoch:
     finished: bool = False
     # Without workers, the dataset's, which the trainer may change after a batch.
     dataset_variables: Variables | None = None
+    # They are then halfway through a batch.
+    is_making: bool = False
     # The latest state of a dataset that resumes by itself.
     dataset_state: dict[str, Any] | Error | None = None
     _key: int | None = None

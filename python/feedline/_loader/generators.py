@@ -150,6 +150,14 @@ def wrap(value: Any) -> Generator | None:
     return None
 
 
+def build(state: Any) -> Any:
+    """A new generator of the kind that has such a state."""
+    if isinstance(state, tuple):
+        return random.Random() if len(state) == 3 else sys.modules["torch"].Generator()
+    bits = getattr(np.random, state["bit_generator"])()
+    return np.random.RandomState(bits) if "has_gauss" in state else np.random.Generator(bits)
+
+
 def of_process() -> dict[str, Generator]:
     """The global ones, with PyTorch's only if it has been imported."""
     found: list[Generator] = [

@@ -19,6 +19,14 @@ def has_state(value: Any) -> bool:
     return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
+def try_states(owners: list[Any]) -> str | None:
+    """Their states as text, or None. Nobody may ever ask for one, so a failure is not raised."""
+    try:
+        return plain.dumps([owner.state_dict() for owner in owners])
+    except Exception:
+        return None
+
+
 def state_or_error(dataset: Any) -> dict[str, Any] | Error:
     """For one that resumes by itself. The error is raised only if the trainer asks for a state."""
     try:
@@ -33,7 +41,7 @@ class Maker:
     def __init__(self, recipe: Recipe, cursor: Cursor, doubt: Doubt = Doubt.NONE) -> None:
         self.recipe = recipe
         self.cursor = cursor
-        self.variables = Variables({"dataset": recipe.dataset, "collate_fn": recipe.collate_fn})
+        self.variables = Variables(recipe.roots)
         self.variables.doubt = max(self.variables.doubt, doubt)
         self._in_trainer = recipe.num_workers == 0
         # A child may have to be replaced, whatever its dataset is like.
@@ -53,12 +61,13 @@ class Maker:
         self.batches = 0
         if own_state and has_state(recipe.dataset):
             recipe.dataset.load_state_dict(own_state[0])
+        self._note_carried_state(self._note)
         owners = [recipe.dataset]
         if recipe.iterable:
             stream = self._fetcher.stream = iter(recipe.dataset)
             if stream is not recipe.dataset and has_state(stream):
                 owners.append(stream)
-                if own_state:
+                if own_state and len(own_state) > has_state(recipe.dataset):
                     stream.load_state_dict(own_state[-1])  # type: ignore[attr-defined]
             if changes := self.variables.poll(inside=True):
                 self._note["inside"] = changes
@@ -79,13 +88,14 @@ class Maker:
     def make(self, request: Request) -> tuple[Any, int | None, Note]:
         """Returns the batch, its checksum and a note, which has those of these keys that apply:
 
-        origin     all variables at the start of the pass, and the names of the dataset's own
-        outside    those that the trainer has changed since the last batch
-        own_state  the dataset's own state before this batch
-        inside     the variables that this batch has changed
-        doubt      a higher Doubt than was noted before
-        error      in place of the batch: an exception, and the name of the sample that raised it
-        ended      in place of the batch: the stream has no more
+        carried_state  a stream's own state before its pass, or else after it
+        origin         all variables at the start of the pass, and the names of its own
+        outside        those that the trainer has changed since the last batch
+        own_state      the dataset's own state before this batch
+        inside         the variables that this batch has changed
+        doubt          a higher Doubt than was noted before
+        error          in place of the batch: an exception, and the name of its sample
+        ended          in place of the batch: the stream has no more
         """
         note, self._note = self._note, {}
         variables, reseeds = self.variables, self.recipe.seeds_batches
@@ -101,6 +111,7 @@ class Maker:
                 batch = self._fetcher.fetch(request)
         except StreamEndedError:
             note["ended"] = True
+            self._note_carried_state(note)
         except Exception as error:
             note["error"] = (
                 error,
@@ -113,14 +124,17 @@ class Maker:
             note["doubt"] = self._told_doubt = variables.doubt
         return batch, checksum.of(batch) if self.checks_all or variables.doubt else None, note
 
+    def _note_carried_state(self, note: Note) -> None:
+        recipe = self.recipe
+        if recipe.iterable and has_state(recipe.dataset) and not recipe.resumes_by_itself:
+            note["carried_state"] = try_states([recipe.dataset])
+
     def _note_own_state(self, note: Note) -> None:
         began = time.perf_counter()
         if began < self._own_state_due:
             return
-        try:
-            note["own_state"] = plain.dumps([owner.state_dict() for owner in self._stateful])
-        except Exception:
-            # Nobody has asked for a state yet, and a replay can do without this one.
+        if (text := try_states(self._stateful)) is None:
             self._own_state_due = float("inf")
         else:
+            note["own_state"] = text
             self._own_state_due = began + _OWN_STATE_PAUSE * (time.perf_counter() - began)

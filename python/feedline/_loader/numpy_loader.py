@@ -11,6 +11,7 @@ import numpy as np
 from feedline._errors import InvalidArgumentError, WrongKindError
 from feedline._loader import numpy_collate
 from feedline._loader.draw import Sampling
+from feedline._loader.driver import Driver
 from feedline._loader.loading import Loading
 from feedline._loader.numpy_samplers import (
     BatchSampler,
@@ -23,6 +24,30 @@ from feedline._loader.numpy_samplers import (
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
 
+class _NumpyDriver(Driver):
+    def is_iterable(self) -> bool:
+        return _is_iterable(self.loader.dataset)
+
+    def sampling(self) -> Sampling:
+        source = (
+            self.loader.sampler if self.loader.batch_sampler is None else self.loader.batch_sampler
+        )
+        sampler = source.sampler if type(source) is BatchSampler else source
+        is_stock = type(sampler) in (SequentialSampler, RandomSampler, list, tuple, range)
+        return Sampling(source, sampler, is_stock and not self.is_iterable())
+
+    def draw_seed(self) -> int:
+        return draw_seed(self.loader.generator)
+
+    def context(self) -> Any:
+        return _context_of(self.loader.multiprocessing_context)
+
+    def prepare(self) -> None:
+        _check_workers(self.loader)
+        if self.loader.pin_memory:
+            warnings.warn("pin_memory has no effect on NumPy's arrays.", stacklevel=5)
+
+
 class DataLoader(Loading):
     """Reads a Python dataset on `num_workers` processes, and gives batches of NumPy arrays.
 
@@ -33,6 +58,7 @@ class DataLoader(Loading):
     """
 
     __module__ = "feedline"
+    _feedline_driver = _NumpyDriver
 
     def __init__(
         self,
@@ -63,9 +89,9 @@ class DataLoader(Loading):
         self.prefetch_factor = 2 if prefetch_factor is None and num_workers else prefetch_factor
         self.persistent_workers = persistent_workers
         self.multiprocessing_context = _context_of(multiprocessing_context)
-        self._check_workers()
+        _check_workers(self)
         self.generator = _generator_of(generator)
-        self._set_samplers(batch_size, bool(shuffle), sampler, batch_sampler, drop_last)
+        self._feedline_set_samplers(batch_size, bool(shuffle), sampler, batch_sampler, drop_last)
         default = (
             numpy_collate.keep if self.batch_sampler is None else numpy_collate.default_collate
         )
@@ -74,28 +100,18 @@ class DataLoader(Loading):
         self.pin_memory = pin_memory
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
-        self._set_up(seeding, allow_differing_replay, prefetch_factor)
+        self._feedline_set_up(seeding, allow_differing_replay, prefetch_factor)
 
     def __len__(self) -> int:
         """The number of batches in an epoch. An iterable dataset needs a length for this."""
-        return len(self._sampling().source)  # type: ignore[arg-type]
+        return len(self._feedline().sampling().source)  # type: ignore[arg-type]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_history" in vars(self):
+        if name in _FIXED and "_feedline_history" in vars(self):
             raise InvalidArgumentError(f"{name} cannot be changed. Make another DataLoader.")
         super().__setattr__(name, value)
 
-    def _check_workers(self) -> None:
-        for name in ("num_workers", "timeout", "prefetch_factor"):
-            if (value := getattr(self, name)) is not None and value < 0:
-                raise InvalidArgumentError(f"{name} is {value}. It cannot be negative.")
-        for name in ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout"):
-            if self.num_workers == 0 and (value := getattr(self, name)):
-                raise InvalidArgumentError(f"{name} is {value}, which needs num_workers above 0.")
-        if self.prefetch_factor == 0:
-            raise InvalidArgumentError("prefetch_factor is 0. Give 1 or more.")
-
-    def _set_samplers(
+    def _feedline_set_samplers(
         self,
         batch_size: int | None,
         shuffle: bool,
@@ -111,7 +127,7 @@ class DataLoader(Loading):
         chosen = [name for name, is_given in given.items() if is_given]
         if len(chosen) > 1:
             raise InvalidArgumentError(f"{' and '.join(chosen)} each set the order. Give only one.")
-        if chosen and self._is_iterable():
+        if chosen and _is_iterable(self.dataset):
             raise InvalidArgumentError(
                 f"{chosen[0]} needs a dataset with __len__ and __getitem__. An iterable one has "
                 "its own order."
@@ -142,38 +158,31 @@ class DataLoader(Loading):
         self.batch_size = batch_size
         self.drop_last = drop_last
 
-    def _is_iterable(self) -> bool:
-        kind = type(self.dataset)
-        data = sys.modules.get("torch.utils.data")
-        if data and issubclass(kind, data.IterableDataset):
-            return True
-        # Hugging Face's streams have __getitem__, for columns.
-        if hasattr(kind, "__getitem__") and (
-            hasattr(kind, "__len__") or not hasattr(kind, "__iter__")
-        ):
-            return False
-        if hasattr(kind, "__iter__"):
-            return True
-        raise WrongKindError.of(
-            "dataset", self.dataset, "an object with __len__ and __getitem__, or an iterable"
-        )
 
-    def _sampling(self) -> Sampling:
-        source = self.sampler if self.batch_sampler is None else self.batch_sampler
-        sampler = source.sampler if type(source) is BatchSampler else source
-        is_stock = type(sampler) in (SequentialSampler, RandomSampler, list, tuple, range)
-        return Sampling(source, sampler, is_stock and not self._is_iterable())
+def _check_workers(loader: Any) -> None:
+    for name in ("num_workers", "timeout", "prefetch_factor"):
+        if (value := getattr(loader, name)) is not None and value < 0:
+            raise InvalidArgumentError(f"{name} is {value}. It cannot be negative.")
+    for name in ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout"):
+        if loader.num_workers == 0 and (value := getattr(loader, name)):
+            raise InvalidArgumentError(f"{name} is {value}, which needs num_workers above 0.")
+    if loader.prefetch_factor == 0:
+        raise InvalidArgumentError("prefetch_factor is 0. Give 1 or more.")
 
-    def _draw_seed(self) -> int:
-        return draw_seed(self.generator)
 
-    def _context(self) -> Any:
-        return _context_of(self.multiprocessing_context)
-
-    def _prepare(self) -> None:
-        self._check_workers()
-        if self.pin_memory:
-            warnings.warn("pin_memory has no effect on NumPy's arrays.", stacklevel=4)
+def _is_iterable(dataset: Any) -> bool:
+    kind = type(dataset)
+    data = sys.modules.get("torch.utils.data")
+    if data and issubclass(kind, data.IterableDataset):
+        return True
+    # Hugging Face's streams have __getitem__, for columns.
+    if hasattr(kind, "__getitem__") and (hasattr(kind, "__len__") or not hasattr(kind, "__iter__")):
+        return False
+    if hasattr(kind, "__iter__"):
+        return True
+    raise WrongKindError.of(
+        "dataset", dataset, "an object with __len__ and __getitem__, or an iterable"
+    )
 
 
 def _generator_of(generator: Any) -> np.random.Generator | None:

@@ -5,9 +5,12 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
+
+from feedline._loader.recipe import Request
 
 _Reducer = Callable[[Any], Any]
 
@@ -24,7 +27,10 @@ class Packer:
         self._stream = io.BytesIO()
         take_array = self._arrays.append if apart else None
         self._pickler = pickle.Pickler(self._stream, protocol=5, buffer_callback=take_array)
-        reducers = _Reducers({np.ndarray: _reduce_array, np.memmap: _reduce_array})
+        # PyTorch's own reducers would put every tensor into a file of its own in /dev/shm.
+        registered = ForkingPickler(self._stream).dispatch_table.items() if apart else ()
+        reducers = _Reducers({k: r for k, r in registered if not k.__module__.startswith("torch")})
+        reducers[np.ndarray] = reducers[np.memmap] = _reduce_array
         if torch := sys.modules.get("torch"):
             reducers[torch.Tensor] = _reduce_tensor
         self._pickler.dispatch_table = reducers
@@ -39,6 +45,14 @@ class Packer:
             self._arrays.clear()
             self._stream.seek(0)
             self._stream.truncate()
+
+
+def pack_request(request: Request) -> bytes:
+    indices = request[0]
+    if type(indices[0] if type(indices) is list and indices else indices) is int:
+        return pickle.dumps(request)
+    # A plain pickle of a tensor would hold all of the one that it was cut from.
+    return bytes(Packer(apart=False).pack(request)[0])
 
 
 def unpack(parts: list[Any]) -> Any:

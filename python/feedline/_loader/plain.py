@@ -19,6 +19,14 @@ def dumps(value: Any) -> str:
     return json.dumps(_encode(value), separators=(",", ":"))
 
 
+def fits(value: Any) -> bool:
+    try:
+        _encode(value)
+    except TypeError:
+        return False
+    return True
+
+
 def loads(text: str) -> Any:
     return json.loads(text, object_hook=_decode)
 
@@ -32,6 +40,8 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if kind in (dict, collections.OrderedDict):
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if kind in (range, slice):
+        return {kind.__name__: _encode([value.start, value.stop, value.step])}
     if kind is bytes:
         return {"bytes": base64.b64encode(value).decode()}
     if kind in _COLLECTIONS.values() and getattr(value, "maxlen", None) is None:
@@ -49,6 +59,10 @@ def _decode(tagged: dict[str, Any]) -> Any:
     match name:
         case "dict":
             return dict(content)
+        case "range":
+            return range(*content)
+        case "slice":
+            return slice(*content)
         case "bytes":
             return base64.b64decode(content)
         case "array" | "scalar":

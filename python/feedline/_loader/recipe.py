@@ -2,19 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-
-class Seeds(NamedTuple):
-    """Under seeding="batch", what a batch's random numbers are a function of."""
-
-    epoch_key: int
-    position: int
-    # With a stride, each sample has its own position, which no change of ranks can alter.
-    stride: int
-
-
-# What the sampler gave for one batch, and the fields of its Seeds, if it has any.
+# What the sampler gave for one batch and, under seeding="batch", what its random numbers are a
+# function of: the epoch's key, the batch's position, and a stride. With a stride, each sample has a
+# position of its own, which no change of ranks can alter.
 Request = tuple[Any, tuple[int, int, int] | None]
 # Every request to an iterable dataset.
 NEXT: Request = None, None
@@ -37,6 +29,11 @@ class Recipe:
     uses_torch: bool
     # This process's rank, and how many there are, by which a DataPipe divides itself.
     ranks: tuple[int, int]
+
+    @property
+    def roots(self) -> dict[str, Any]:
+        """Where a survey begins."""
+        return {"dataset": self.dataset, "collate_fn": self.collate_fn}
 
     @property
     def resumes_by_itself(self) -> bool:

@@ -6,30 +6,26 @@ from typing import Any
 
 from feedline._errors import Error, WrongKindError
 from feedline._loader import plain
-from feedline._loader.draw import Sampling
+from feedline._loader.draw import Draw, Record, SamplerMemory, Sampling
 from feedline._loader.epoch import Epoch
 from feedline._loader.generators import GLOBAL_NAMES
+from feedline._loader.maker import try_states
 from feedline._loader.recipe import Recipe
-from feedline._loader.variables import Variables
+from feedline._loader.variables import only
 from feedline._state import State
 
 FORMAT = "feedline.DataLoader"
 VERSION = 1
 
-# What a State holds, once it is opened.
+_RANKS = "the rank and the number of ranks"
+
+# What a State holds, once it is opened. One from within an epoch has a "draw".
 Saved = dict[str, Any]
 
 
 def seal(saved: Saved) -> State:
     """The data is one string, which frameworks that flatten or move a state leave alone."""
-    try:
-        data = plain.dumps(saved)
-    except TypeError as error:
-        raise Error(
-            f"No state can be saved: among the sampler's indices, {error}. Use numbers, strings, "
-            "and tuples of them.",
-            "FAILED_PRECONDITION",
-        ) from None
+    data = plain.dumps(saved)
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -70,100 +66,108 @@ def unseal(state: Mapping[str, Any]) -> Saved:
 def settings_of(recipe: Recipe, sampling: Sampling, persistent: bool) -> dict[str, Any]:
     """By the names that an error gives them."""
     has_length = not recipe.iterable and hasattr(recipe.dataset, "__len__")
+    sampler = sampling.sampler
+    order = (
+        None if sampling.share_from is None else (sampler.seed, sampler.shuffle, sampler.drop_last)
+    )
     return {
         "the kind of dataset": "iterable" if recipe.iterable else "map-style",
         "seeding": "batch" if recipe.seeds_batches else "worker",
         "len(dataset)": len(recipe.dataset) if has_length else None,
+        "the DistributedSampler's seed, shuffle and drop_last": order,
         "batch_size": recipe.batch_size,
         "drop_last": recipe.drop_last,
         "num_workers": recipe.num_workers,
         "persistent_workers": persistent,
-        "the rank and the number of ranks": sampling.ranks or recipe.ranks,
+        _RANKS: sampling.ranks or recipe.ranks,
     }
 
 
 def is_own(saved: Saved, settings: dict[str, Any]) -> bool:
     """Whether it is from this rank of as many."""
-    name = "the rank and the number of ranks"
-    return bool(saved["settings"][name] == settings[name])
+    return bool(saved["settings"][_RANKS] == settings[_RANKS])
 
 
 def check_fit(saved: Saved, settings: dict[str, Any], sampling: Sampling) -> None:
-    before = saved["settings"]
-    free = {"persistent_workers"}
-    if "draw" not in saved:
-        free = set(settings) - (
-            {"num_workers"} if saved["progress"] and is_own(saved, settings) else set()
-        )
-    elif not is_own(saved, settings) and sampling.ranks is not None:
-        free.add("num_workers")
-        if sampling.ranks[1] == before["the rank and the number of ranks"][1] and saved["in_order"]:
-            free.add("the rank and the number of ranks")
-    if settings["seeding"] == "batch":
-        free.add("num_workers")
-    if saved.get("position") is not None and sampling.share_from is not None:
-        free |= {"batch_size", "the rank and the number of ranks"}
-    for name, value in settings.items():
-        if name not in free and before[name] != value:
+    for name in _binding(saved, settings, sampling):
+        if (before := saved["settings"][name]) != settings[name]:
             raise Error(
-                f"The state does not fit this loader: {name} was {before[name]!r}, and is now "
-                f"{value!r}. {_REMEDIES.get(name, 'Resume with the loader as it was.')}",
+                f"The state does not fit this loader: {name} was {before!r}, and is now "
+                f"{settings[name]!r}. {_REMEDIES.get(name, 'Resume with the loader as it was.')}",
                 "FAILED_PRECONDITION",
             )
 
 
+def _binding(saved: Saved, settings: dict[str, Any], sampling: Sampling) -> list[str]:
+    """The settings that must be as they were."""
+    takes_workers = bool(saved["progress"]) and is_own(saved, settings)
+    if "draw" not in saved:
+        return ["num_workers"] if takes_workers and saved["settings"]["num_workers"] else []
+    regroups = saved["position"] is not None and sampling.share_from is not None
+    in_step = saved["in_order"] and saved["settings"][_RANKS][1] == settings[_RANKS][1]
+    binds = {
+        "persistent_workers": False,
+        "num_workers": takes_workers,
+        "batch_size": not regroups,
+        _RANKS: not regroups and not (sampling.ranks and in_step),
+    }
+    return [name for name in settings if binds.get(name, True)]
+
+
 _REMEDIES = {
     "num_workers": "Resume with as many, or use seeding='batch' in both runs.",
-    "the rank and the number of ranks": (
+    _RANKS: (
         "Save a state on each rank and give each its own, or use a DistributedSampler, with which "
         "any one rank's state resumes any number of ranks."
     ),
 }
 
 
-def between_epochs(number: int, settings: dict[str, Any], variables: Variables) -> Saved:
+def between_epochs(
+    number: int, settings: dict[str, Any], draw: Draw, records: list[Record]
+) -> Saved:
     """Before epoch `number`. The global generators are the trainer's to save."""
-    variables.poll(inside=False)
+    draw.variables.poll(inside=False)
+    samplers = draw.sampling.stateful()
     return {
         "epoch": number,
         "settings": settings,
-        "sampler": {
-            n: variables.now[n]
-            for n in sorted(variables.own)
-            if n not in GLOBAL_NAMES and n in variables.now
-        },
+        "records": records,
+        "sampler": only(draw.variables.own.difference(GLOBAL_NAMES), draw.variables.now),
+        "sampler_state": try_states(samplers) if samplers else None,
         "progress": [],
     }
 
 
-def of_epoch(epoch: Epoch) -> Saved:
+def of_epoch(epoch: Epoch, memory: SamplerMemory) -> Saved:
     recipe = epoch.recipe
     settings = settings_of(recipe, epoch.sampling, epoch.persistent)
-    if epoch.dataset_variables is not None:
+    if (variables := epoch.dataset_variables) is not None:
         (progress,) = epoch.progress
-        epoch.dataset_variables.poll(inside=False)
-        progress.now = epoch.dataset_variables.now
-        progress.own |= epoch.dataset_variables.own
+        if not epoch.is_making:
+            variables.poll(inside=False)
+        progress.now = variables.now
+        progress.own |= variables.own
     untouched = recipe.num_workers == 0 and epoch.taken == 0 and not epoch.finished
+    followed = [] if recipe.seeds_batches else epoch.progress
     workers = {
         "base_seed": epoch.base_seed,
         "passes": epoch.passes,
-        "progress": [
-            one.to_state(with_globals=untouched)
-            for one in epoch.progress
-            if not recipe.seeds_batches
-        ],
+        "progress": [one.to_state(with_globals=untouched) for one in followed],
     }
     if epoch.finished:
-        saved = between_epochs(epoch.number + 1, settings, epoch.sampler_variables)
+        saved = between_epochs(
+            epoch.number + 1, settings, epoch.draw, memory.records_with(epoch.draw)
+        )
         return saved | (workers if epoch.persistent or recipe.num_workers == 0 else {})
     has_position = epoch.sampling.share_from is not None and epoch.in_order
     return workers | {
         "epoch": epoch.number,
         "settings": settings,
+        "records": memory.records,
+        "shuffles_in_place": memory.records_with(epoch.draw) is not memory.records,
         "in_order": epoch.in_order,
         "shared_seed": epoch.shared_seed,
-        "sampler_epoch": epoch.sampler_epoch,
         "draw": epoch.draw.to_state(epoch.ahead),
         "taken": epoch.taken,
         "turn": epoch.turn,
@@ -171,3 +175,18 @@ def of_epoch(epoch: Epoch) -> Saved:
         "start": epoch.start,
         "position": epoch.position_after(epoch.taken) if has_position else None,
     }
+
+
+def after_its_epoch(saved: Saved) -> Saved:
+    """A state from the last batch of an epoch, as one from between that epoch and the next."""
+    settings, draw = saved["settings"], saved["draw"]
+    goes_on = settings["persistent_workers"] or settings["num_workers"] == 0
+    kept = ("base_seed", "passes", "progress") if goes_on else ()
+    return {
+        "epoch": saved["epoch"] + 1,
+        "settings": settings,
+        "records": saved["records"] + [draw | {"untaken": []}] * saved["shuffles_in_place"],
+        "sampler": only(draw["now"].keys() - set(GLOBAL_NAMES), draw["now"]),
+        "sampler_state": draw["position"]["states"] if "position" in draw else None,
+        "progress": [],
+    } | {name: saved[name] for name in kept}

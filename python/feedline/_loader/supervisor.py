@@ -44,7 +44,9 @@ class Supervisor:
         """Tells a new process how to get to where the slot's worker was."""
         epoch = self.epoch
         may_replay = epoch.in_order and not epoch.recipe.seeds_batches
-        plan = epoch.progress[slot].plan(may_trust=may_trust, may_replay=may_replay)
+        plan = epoch.progress[slot].plan(
+            may_trust=may_trust, may_replay=may_replay, goes_on=epoch.persistent
+        )
         return Begin(epoch.shared_seed, plan, self.options.must_match)
 
     def wait(self, event: int | None, feed: Callable[[], None]) -> "_Batch":
@@ -61,6 +63,11 @@ class Supervisor:
                     self._replace(event)
                 if isinstance(taken := pool.take(), tuple):
                     return taken
+                if pool.awaited() is None:
+                    raise LostWorkerError(
+                        "An interrupt came just as a batch was handed over, and the batch is lost. "
+                        "loader.state_dict() still counts it as untaken, so resume from that."
+                    )
                 event, now = taken, time.monotonic()
                 # As in PyTorch, any worker's result restarts the clock. So does a replay's.
                 latest = pool.arrivals(), (awaited := pool.awaited()) and pool.locate(awaited[0])[2]
@@ -104,7 +111,7 @@ class Supervisor:
         self.options.pace.restarts += 1
         if self.options.pinner:
             self.options.pinner.forget(slot)
-        self._children.start(slot, self.begin_of(slot, may_trust=False))
+        self._children.replace(slot, self.begin_of(slot, may_trust=False))
 
     def _why_hopeless(self, slot: int, death: Death) -> str | None:
         if self.epoch.recipe.resumes_by_itself:

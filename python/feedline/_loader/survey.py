@@ -13,8 +13,9 @@ import itertools
 import site
 import sys
 import sysconfig
+import threading
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,14 @@ from feedline._loader.generators import Generator
 # Past these, the survey says that it may have missed something.
 MOST_OBJECTS = 1000
 MOST_ITEMS = 64
+MOST_LISTED = 10_000
+# Only the start of a long list or array is watched, which is enough to see a shuffle.
+_MOST_SIGNS = 32
+_SIGN_ITEMS = 8
+_SIGN_BYTES = 512
 
-_LEAVES = (type(None), int, float, complex, str, bytes, range, np.ndarray, np.generic)
+_LEAVES = (type(None), int, float, complex, str, bytes, range, np.generic)
+_SCALARS = frozenset((bool, int, float, str))
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen")
 
 
@@ -43,12 +50,37 @@ class Attributes:
         setattr(self._owner, name, value)
 
 
+class _Items:
+    """Those of a subclass of dict or list, without running its own methods."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        self._base: Any = dict if issubclass(type(owner), dict) else list
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._base is dict and not dict.__contains__(self._owner, key):
+            raise KeyError(key)
+        return self._base.__getitem__(self._owner, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._base.__setitem__(self._owner, key, value)
+
+    def __len__(self) -> int:
+        return int(self._base.__len__(self._owner))
+
+
 @dataclasses.dataclass
 class Findings:
     generators: dict[str, Generator] = dataclasses.field(default_factory=dict)
     # Each place that can be assigned to, as a container and a key.
     cells: dict[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
     containers: list[Sized] = dataclasses.field(default_factory=list)
+    # Lists of numbers or strings that are short enough to be saved.
+    lists: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    # Each gives something else once a long list or an array has been changed in place.
+    signs: list[Callable[[], Any]] = dataclasses.field(default_factory=list)
+    # The attributes of each object.
+    owners: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     # False if something may change unseen.
     complete: bool = True
 
@@ -73,7 +105,11 @@ class _Survey:
             if not issubclass(type(value), self._leaves) and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 budget -= 1
-                self._visit(path, value)
+                try:
+                    self._visit(path, value)
+                except Exception:
+                    # No dataset may fail for being looked at.
+                    self._found.complete = False
         self._found.complete &= not self._waiting
         return self._found
 
@@ -104,6 +140,12 @@ class _Survey:
             self._waiting.append((path, (value.func, value.args, value.keywords)))
         elif issubclass(kind, dict | list | tuple):
             self._visit_items(path, value)
+        elif issubclass(kind, np.ndarray):
+            if value.flags.writeable and value.flags.c_contiguous and value.size:
+                start = value.view(np.ndarray).reshape(-1)[: _SIGN_BYTES // value.itemsize + 1]
+                self._sign(start.tobytes)
+        elif kind is threading.local:
+            self._visit_object(path, value)
         elif issubclass(kind, set):
             self._found.containers.append(value)
         elif kind.__module__.partition(".")[0] in sys.stdlib_module_names - {"types", "argparse"}:
@@ -112,28 +154,42 @@ class _Survey:
         else:
             self._visit_object(path, value)
 
+    def _sign(self, sign: Callable[[], Any]) -> None:
+        if len(self._found.signs) < _MOST_SIGNS:
+            self._found.signs.append(sign)
+
     def _visit_items(self, path: str, value: Any) -> None:
-        is_dict = isinstance(value, dict)
-        if not isinstance(value, tuple):
-            self._found.containers.append(value)
-        if len(value) > MOST_ITEMS:
-            # So many are the data itself, unless they are datasets or generators.
-            first = next(iter(value.values() if is_dict else value))
-            if not _may_draw(first):
-                return
-            self._found.complete &= len(value) <= MOST_OBJECTS
-        keys = value if is_dict else range(len(value))
-        for place, key in enumerate(itertools.islice(keys, MOST_OBJECTS)):
-            inner = f"{path}[{key!r}]" if type(key) is str else f"{path}[{place}]"
-            if isinstance(value, tuple):
-                self._waiting.append((inner, value[key]))
-            else:
-                self._cell(inner, value, key)
+        kind = type(value)
+        if kind not in (dict, list, tuple):
+            self._visit_object(path, value)
+        if issubclass(kind, tuple):
+            items = list(itertools.islice(tuple.__iter__(value), MOST_OBJECTS))
+            if len(items) <= MOST_ITEMS or _may_draw(items[0]):
+                self._waiting.extend((f"{path}[{n}]", item) for n, item in enumerate(items))
+            return
+        holder: Any = value if kind in (dict, list) else _Items(value)
+        self._found.containers.append(holder)
+        size = len(holder)
+        if kind is list and 0 < size <= MOST_LISTED and _SCALARS.issuperset(map(type, value)):
+            self._found.lists[path] = value
+            return
+        every_key = dict.keys(value) if issubclass(kind, dict) else range(size)
+        keys = list(itertools.islice(every_key, MOST_OBJECTS))
+        # So many are the data itself, unless they are datasets or generators.
+        if size > MOST_ITEMS and not _may_draw(holder[keys[0]]):
+            if kind is list:
+                self._sign(lambda: list(map(id, value[:_SIGN_ITEMS])))
+            return
+        self._found.complete &= size <= MOST_OBJECTS
+        for place, key in enumerate(keys):
+            self._cell(f"{path}[{key!r}]" if type(key) is str else f"{path}[{place}]", holder, key)
 
     def _visit_object(self, path: str, value: Any) -> None:
         kind = type(value)
-        if kind.__dictoffset__:
-            attributes = object.__getattribute__(value, "__dict__")
+        if kind.__dictoffset__ or issubclass(kind, threading.local):
+            is_local = issubclass(kind, threading.local)
+            attributes = vars(value) if is_local else object.__getattribute__(value, "__dict__")
+            self._found.owners[path] = attributes
             self._found.containers.append(attributes)
             for name in list(attributes):
                 # Each of PyTorch's modules has a dozen empty tables of hooks.
@@ -149,9 +205,7 @@ class _Survey:
                         self._cell(f"{path}.{name}", Attributes(value), name)
 
     def _visit_class(self, kind: type) -> None:
-        module = sys.modules.get(kind.__module__)
-        file = getattr(module, "__file__", None)
-        if file.startswith(_LIBRARY_FOLDERS) if file else kind.__module__ != "__main__":
+        if not _is_users(sys.modules.get(kind.__module__)):
             return
         for name, member in list(vars(kind).items()):
             path = f"{kind.__qualname__}.{name}"
@@ -170,11 +224,34 @@ class _Survey:
             for name in _globals_of(code):
                 if name in function.__globals__:
                     self._cell(f"{path}:{name}", function.__globals__, name)
+                    self._visit_module(f"{path}:{name}", function.__globals__[name], code)
+
+    def _visit_module(self, path: str, module: Any, code: types.CodeType) -> None:
+        """As far as `code` may reach into it."""
+        if type(module) is types.ModuleType and _is_users(module):
+            for name in code.co_names:
+                if name in vars(module):
+                    self._cell(f"{path}.{name}", vars(module), name)
+                    inner = vars(module)[name]
+                    if (
+                        type(inner) is types.ModuleType
+                        and inner.__name__ == f"{module.__name__}.{name}"
+                    ):
+                        self._visit_module(f"{path}.{name}", inner, code)
+
+
+def _is_users(module: Any) -> bool:
+    file = getattr(module, "__file__", None)
+    if file is None:
+        return getattr(module, "__name__", None) == "__main__"
+    return not file.startswith(_LIBRARY_FOLDERS) and module.__name__.partition(".")[0] != "feedline"
 
 
 def _may_draw(value: Any) -> bool:
     kind = type(value)
-    is_plain = issubclass(kind, (*_LEAVES, dict, list, tuple)) or kind.__name__ == "Tensor"
+    is_plain = (
+        issubclass(kind, (*_LEAVES, np.ndarray, dict, list, tuple)) or kind.__name__ == "Tensor"
+    )
     return not is_plain and (
         callable(value) or hasattr(kind, "__getitem__") or generators.wrap(value) is not None
     )

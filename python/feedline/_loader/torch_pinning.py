@@ -39,7 +39,7 @@ def make_pinner() -> Pinner | None:
         return CopyingPinner()
     warnings.warn(
         "'pin_memory' argument is set as true but no accelerator is found, so nothing is pinned.",
-        stacklevel=5,
+        stacklevel=6,
     )
     return None
 

@@ -12,6 +12,7 @@ from feedline._loader.iterators import LoaderIterator, Options
 from feedline._loader.maker import Maker
 from feedline._loader.progress import Note
 from feedline._loader.recipe import NEXT, Request
+from feedline._loader.variables import only
 
 
 class TrainerIterator(LoaderIterator):
@@ -19,29 +20,40 @@ class TrainerIterator(LoaderIterator):
         super().__init__(epoch, options)
         (self._progress,) = epoch.progress
         self._maker = Maker(epoch.recipe, [0, -1, 0], self._progress.doubt)
+        variables = self._maker.variables
         # Followed only at the first next(), since frameworks make iterators that they never read.
-        self._plan = self._progress.plan(may_trust=True, may_replay=True) if resumed else None
+        self._plan = None
+        if resumed:
+            self._plan = self._progress.plan(may_trust=True, may_replay=True, goes_on=True)
         if self._plan is None:
             self._maker.begin()
+        else:
+            variables.restore(only(GLOBAL_NAMES, self._plan.values))
         if not epoch.recipe.seeds_batches:
-            epoch.dataset_variables = self._maker.variables
+            epoch.dataset_variables = variables
         weakref.finalize(self, epoch.draw.close)
 
     def __next__(self) -> Any:
         asked, cpu = time.perf_counter(), time.thread_time()
-        epoch = self.epoch
+        epoch, untaken = self.epoch, self.epoch.draw.untaken
         if self._is_fresh:
             self._recover()
             self._move_on()
-        request = self._next_request()
-        if request is None:
+        if epoch.finished or not (epoch.recipe.iterable or untaken or epoch.draw.pull()):
             epoch.finished = True
             raise StopIteration
+        number = next(iter(untaken), None)
+        request = NEXT if number is None else epoch.request(number, untaken[number][0])
+        # A signal's handler may take a state at any moment.
+        epoch.is_making = True
         batch, checksum, note = self._make(request)
         self._progress.advance(request, checksum, note)
+        epoch.is_making = False
         if "ended" in note:
             epoch.finished = True
             raise StopIteration
+        if number is not None:
+            del untaken[number]
         epoch.taken += 1
         if "error" in note:
             raise _with_sample(*note.pop("error"))
@@ -54,20 +66,10 @@ class TrainerIterator(LoaderIterator):
 
     def _recover(self) -> None:
         if self._plan is not None:
-            variables = self._maker.variables
-            with variables.sparing_globals():
+            with self._maker.variables.sparing_globals():
                 recovery.recover(self._maker, self._plan, must_match=self._options.must_match)
-            variables.restore({n: v for n, v in self._plan.values.items() if n in GLOBAL_NAMES})
             self._plan = None
-
-    def _next_request(self) -> Request | None:
-        epoch, draw = self.epoch, self.epoch.draw
-        if epoch.recipe.iterable:
-            return None if epoch.finished else NEXT
-        if not draw.untaken and not draw.pull():
-            return None
-        number = next(iter(draw.untaken))
-        return epoch.request(number, draw.untaken.pop(number)[0])
+            self._progress.whole.requests = None
 
     def _make(self, request: Request) -> tuple[Any, int | None, Note]:
         if not self.epoch.recipe.seeds_batches:

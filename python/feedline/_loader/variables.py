@@ -1,4 +1,4 @@
-"""Follows the generators and numbers that a dataset or a sampler changes as it is read."""
+"""Follows the generators and plain values that a dataset or a sampler changes as it is read."""
 
 import contextlib
 import enum
@@ -7,25 +7,36 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from feedline._loader import checksum, generators
-from feedline._loader.survey import survey
+from feedline._loader.survey import MOST_ITEMS, survey
 
-# A generator's state or a number, by its path. Such a dict is replaced, and never changed.
+# By its path: a generator's state, a number, or a list of numbers or strings. Such a dict is
+# replaced, and never changed.
 Values = dict[str, Any]
 
 _NUMBERS = (bool, int, float)
 # A survey takes a millisecond or so, and some datasets assign to an attribute for every sample.
 _MOST_SURVEYS = 4
+_GONE = object()
 
 
 class Doubt(enum.IntEnum):
-    """How far the variables may be from the whole state. The numbers are stored."""
+    """How far the generators may be from the whole state. The numbers are stored."""
 
-    # Only generators have changed.
     NONE = 0
-    # Something else has, which may matter, as a counter does, or not, as an open file does not.
-    CHANGED = 1
-    # A generator has appeared, which a new process would not have.
-    NEW_GENERATOR = 2
+    # Numbers or lists have changed too, which are followed.
+    VALUES = 1
+    # Something else has. It may matter, as an iterator does, or not, as an open file does not.
+    CHANGED = 2
+    # A generator has appeared inside a new object, which a new process would not have.
+    NEW_GENERATOR = 3
+
+
+def generators_in(values: Values) -> Values:
+    return {name: value for name, value in values.items() if isinstance(value, tuple | dict)}
+
+
+def only(names: Iterable[str], values: Values) -> Values:
+    return {name: values[name] for name in sorted(names) if name in values}
 
 
 class Variables:
@@ -36,24 +47,26 @@ class Variables:
         self._roots = roots
         self._skipped = [*skipped, *(one.source for one in self._generators.values())]
         self._surveys = 1
-        found = survey(roots, self._skipped)
+        found = self._found = survey(roots, self._skipped)
         self._generators |= found.generators
-        self._salts = {name: checksum.of(name) for name in self._generators}
-        self._containers = found.containers
+        self._salts: dict[str, int] = {}
         self._watch(found.cells)
         self.doubt = Doubt.NONE if found.complete else Doubt.CHANGED
+        # Whether a list or an array that is not among the variables has been changed in place.
+        self.has_shuffled = False
         self.now: Values = {name: one.state() for name, one in self._generators.items()}
         self.now |= {
             n: v for n, v in zip(self._cells, self._seen, strict=True) if type(v) in _NUMBERS
         }
+        self.now |= {name: items.copy() for name, items in found.lists.items()}
         # The variables that belong to the position. Other global generators are the trainer's.
         self.own = set(found.generators)
 
     def poll(self, *, inside: bool) -> Values:
         """What has changed since the last call. `inside` says that the roots' own code did it."""
         changes = {name: one.state() for name, one in self._generators.items() if one.has_changed()}
-        if self._cells_have_changed():
-            changes |= self._take_in_cells(inside)
+        if self._has_changed():
+            changes |= self._take_in(inside)
         if changes:
             self.now = self.now | changes
             if inside:
@@ -63,86 +76,146 @@ class Variables:
     def has_new_generator(self) -> bool:
         """For those who reseed, and so need no poll."""
         known = len(self._generators)
-        if self._surveys < _MOST_SURVEYS and self._cells_have_changed():
-            self._take_in_cells(inside=True)
+        if self._surveys < _MOST_SURVEYS and self._has_changed():
+            self._take_in(inside=True)
         return len(self._generators) > known
 
     def restore(self, values: Values) -> list[str]:
-        """Returns the names that it does not know."""
+        """Returns the names of the generators that have no place here."""
+        homeless = []
         for name, value in values.items():
-            if name in self._generators:
+            if isinstance(value, list):
+                self._found.lists.get(name, [])[:] = value
+            elif isinstance(value, _NUMBERS):
+                if name in self._cells:
+                    holder, key = self._cells[name]
+                    holder[key] = value
+            elif name in self._generators or self._plant(name, value):
                 self._generators[name].restore(value)
-            elif name in self._cells:
-                holder, key = self._cells[name]
-                holder[key] = value
+            else:
+                homeless.append(name)
         self.poll(inside=False)
-        return [name for name in values if name not in self._generators and name not in self._cells]
+        return homeless
 
     def seed(self, key: int) -> None:
         for name, generator in self._generators.items():
+            if name not in self._salts:
+                self._salts[name] = checksum.of(name)
             generator.seed(key ^ self._salts[name])
 
     @contextlib.contextmanager
     def sparing_globals(self) -> Iterator[None]:
         """Leaves the global generators as they were."""
         self.poll(inside=False)
-        before = {name: self.now[name] for name in generators.GLOBAL_NAMES if name in self.now}
+        before = only(generators.GLOBAL_NAMES, self.now)
         try:
             yield
         finally:
             for name, state in before.items():
                 self._generators[name].restore(state)
 
+    def _place_of(self, name: str) -> tuple[Any, Any] | None:
+        owner, _, attribute = name.rpartition(".")
+        if name not in self._cells and owner in self._found.owners and attribute.isidentifier():
+            return self._found.owners[owner], attribute
+        return self._cells.get(name)
+
+    def _plant(self, name: str, state: Any) -> bool:
+        """Makes a generator that the dataset would have made at its first sample."""
+        if (place := self._place_of(name)) is None:
+            return False
+        holder, key = place
+        holder[key] = generators.build(state)
+        planted = generators.wrap(holder[key])
+        assert planted is not None
+        self._generators[name] = planted
+        self.now = self.now | {name: state}
+        return True
+
     def _watch(self, cells: dict[str, tuple[Any, Any]]) -> None:
-        self._cells = {name: cell for name, cell in cells.items() if _holds(*cell)}
+        self._cells = {name: cell for name, cell in cells.items() if _read(*cell) is not _GONE}
         self._holders = [holder for holder, _ in self._cells.values()]
         self._keys = [key for _, key in self._cells.values()]
         self._seen: list[Any] = list(map(operator.getitem, self._holders, self._keys))
-        self._sizes = list(map(len, self._containers))
+        self._sizes = list(map(len, self._found.containers))
+        self._signs = list(map(operator.call, self._found.signs))
+        self._heads = [items[:MOST_ITEMS] for items in self._found.lists.values()]
 
-    def _cells_have_changed(self) -> bool:
+    def _has_changed(self) -> bool:
+        found = self._found
         try:
             contents = map(operator.getitem, self._holders, self._keys)
-            return list(map(len, self._containers)) != self._sizes or not all(
-                map(operator.is_, contents, self._seen)
+            return (
+                list(map(len, found.containers)) != self._sizes
+                or not all(map(operator.is_, contents, self._seen))
+                or list(map(operator.call, found.signs)) != self._signs
+                or [items[:MOST_ITEMS] for items in found.lists.values()] != self._heads
             )
-        except (LookupError, AttributeError, ValueError):
+        except Exception:
             return True
 
-    def _take_in_cells(self, inside: bool) -> Values:
+    def _take_in(self, inside: bool) -> Values:
         before = dict(zip(self._cells, self._seen, strict=True))
-        sizes = self._sizes
+        sizes, signs = self._sizes, self._signs
         self._watch(self._cells)
         changed = {n: v for n, v in zip(self._cells, self._seen, strict=True) if v is not before[n]}
-        numbers = {
-            name: value
-            for name, value in changed.items()
-            if type(value) in _NUMBERS and type(before[name]) in _NUMBERS
+        values = {
+            n: v for n, v in changed.items() if type(v) in _NUMBERS and type(before[n]) in _NUMBERS
         }
-        if inside:
-            self.doubt = max(self.doubt, Doubt.CHANGED)
-            if len(numbers) < len(changed) or sizes != self._sizes:
-                self._look_for_new_generators()
-        return numbers
+        others = changed.keys() - values.keys()
+        for name, items in self._found.lists.items():
+            # One that grows is a log or a cache, and too large to be copied for each batch.
+            if len(items) == len(self.now[name]) and items != self.now[name]:
+                values[name] = items.copy()
+        if not inside:
+            return values
+        moved = signs != self._signs or any(type(self._cells[name][0]) is list for name in others)
+        self.has_shuffled |= moved
+        if not others and not moved and sizes == self._sizes:
+            self.doubt = max(self.doubt, Doubt.VALUES)
+            return values
+        self.doubt = max(self.doubt, Doubt.CHANGED)
+        return values | self._new_generators()
 
-    def _look_for_new_generators(self) -> None:
+    def _new_generators(self) -> Values:
         if self._surveys == _MOST_SURVEYS:
-            # Only the numbers can still tell anything new.
-            self._containers = []
+            # Only the variables can still tell anything new.
+            self._found.containers = []
             self._watch({name: cell for name, cell in self._cells.items() if name in self.now})
-            return
+            return {}
         self._surveys += 1
         known = {id(one.source) for one in self._generators.values()}
-        for name, generator in survey(self._roots, self._skipped).generators.items():
-            if id(generator.source) not in known:
-                self.doubt = Doubt.NEW_GENERATOR
-                self._generators[name] = generator
-                self._salts[name] = checksum.of(name)
+        found = survey(self._roots, self._skipped).generators
+        new = {name: one for name, one in found.items() if id(one.source) not in known}
+        self._generators |= new
+        if not all(map(self._place_of, new)):
+            self.doubt = Doubt.NEW_GENERATOR
+        return {name: one.state() for name, one in new.items()}
 
 
-def _holds(holder: Any, key: Any) -> bool:
+def _read(holder: Any, key: Any) -> Any:
     try:
-        holder[key]
+        return holder[key]
     except (LookupError, AttributeError, ValueError):
-        return False
-    return True
+        return _GONE
+
+
+class Snapshot:
+    """What the attributes of `roots` were assigned at one moment."""
+
+    def __init__(self, roots: Mapping[str, Any]) -> None:
+        cells = survey(roots, ()).cells.values()
+        self._assigned = [(holder, key, holder[key]) for holder, key in cells]
+
+    @contextlib.contextmanager
+    def put_back(self) -> Iterator[None]:
+        """For the length of a fork."""
+        now = [(holder, key, _read(holder, key), old) for holder, key, old in self._assigned]
+        changed = [cell for cell in now if cell[2] is not cell[3] and cell[2] is not _GONE]
+        for holder, key, _, old in changed:
+            holder[key] = old
+        try:
+            yield
+        finally:
+            for holder, key, new, _ in changed:
+                holder[key] = new

@@ -11,7 +11,7 @@ from feedline._loader.child import Begin
 from feedline._loader.children import Children
 from feedline._loader.epoch import Epoch
 from feedline._loader.iterators import LoaderIterator, Options, Pinner
-from feedline._loader.packing import Packer, unpack
+from feedline._loader.packing import pack_request, unpack
 from feedline._loader.progress import Note
 from feedline._loader.recipe import NEXT
 from feedline._loader.supervisor import LostWorkerError, Supervisor
@@ -38,15 +38,14 @@ class WorkerIterator(LoaderIterator):
         self._supervisor = Supervisor(self._children, timeout)
         self._open = self._supervisor.open
         self._may_deepen = may_deepen
-        self._packer = Packer(apart=False)
         # A batch's number in the pool is this much above its number in the epoch.
         self._offset = 1
         self._failure: BaseException | None = None
         self._epochs = [epoch]
         self.close = weakref.finalize(self, _close, self._children, self._epochs, options.pinner)
         self._take_up(epoch, options)
-        for slot in range(epoch.recipe.num_workers):
-            self._children.start(slot, self._supervisor.begin_of(slot, may_trust=True))
+        slots = range(epoch.recipe.num_workers)
+        self._children.start_all([self._supervisor.begin_of(n, may_trust=True) for n in slots])
 
     def _take_up(self, epoch: Epoch, options: Options) -> None:
         self.epoch = self._epochs[0] = self._supervisor.epoch = epoch
@@ -173,14 +172,9 @@ class WorkerIterator(LoaderIterator):
         epoch, untaken, submit = self.epoch, self.epoch.draw.untaken, self._pool.submit
         workers = epoch.recipe.num_workers
         for number in numbers:
-            indices = untaken[number][0]
-            request = self._open[number + self._offset] = epoch.request(number, indices)
-            is_plain = type(indices) is list and indices and type(indices[0]) is int
-            # A plain pickle of a tensor would hold all of the one that it was cut from.
-            payload = pickle.dumps(request) if is_plain else self._packer.pack(request)[0]
-            submit(
-                number + self._offset, number % workers if self._is_dealt else _ANY_SLOT, payload
-            )
+            request = self._open[number + self._offset] = epoch.request(number, untaken[number][0])
+            slot = number % workers if self._is_dealt else _ANY_SLOT
+            submit(number + self._offset, slot, pack_request(request))
 
     def _feed_streams(self) -> None:
         progress = self.epoch.progress

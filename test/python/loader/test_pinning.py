@@ -6,7 +6,7 @@ import time
 import pytest
 import torch
 from feedline import _torch_internals
-from feedline._loader import torch_loader
+from feedline._loader import torch_driver
 from feedline._loader.torch_pinning import BlockPinner
 from feedline.torch import DataLoader
 from samples import kill_workers
@@ -35,7 +35,7 @@ class Device:
 def device(monkeypatch):
     device = Device()
     pinner = BlockPinner(device.register, device.pinned.pop, device.idle.wait)
-    monkeypatch.setattr(torch_loader, "make_pinner", lambda: pinner)
+    monkeypatch.setattr(torch_driver, "make_pinner", lambda: pinner)
     monkeypatch.setattr(_torch_internals, "pin_batch", lambda batch: batch)
     yield device
     # Everything is unregistered in the end.

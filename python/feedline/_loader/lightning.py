@@ -1,0 +1,51 @@
+"""Two habits of Lightning's that would lose batches at a resume. Only the call stack shows them."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from feedline._state import State
+
+_PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
+
+
+def _callers() -> Iterator[Any]:
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith(_PACKAGES):
+            yield frame.f_locals.get("self")
+        frame = frame.f_back
+
+
+def is_loading() -> bool:
+    """After a checkpoint from an epoch's last batch, it goes straight on to the next epoch."""
+    return any(type(caller).__name__ == "_FitLoop" for caller in _callers())
+
+
+def is_prefetching() -> bool:
+    """From a loader with no length, it takes each batch a step before it trains on it."""
+    return any(type(caller).__name__ == "_PrefetchDataFetcher" for caller in _callers())
+
+
+class Lagging:
+    """An iterator that keeps the loader's state from before its latest batch."""
+
+    def __init__(
+        self,
+        batches: Iterator[Any],
+        take_state: Callable[[], State],
+        keep: Callable[[State | None], None],
+    ) -> None:
+        self._batches = batches
+        self._take_state = take_state
+        self._keep = keep
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self._keep(None)
+        before = self._take_state()
+        batch = next(self._batches)
+        self._keep(before)
+        return batch
