@@ -7,6 +7,7 @@ import random
 import datasets
 import feedline
 import grain
+import lightning
 import lmdb
 import numpy as np
 import pytest
@@ -192,3 +193,46 @@ def test_a_grain_dataset_gives_what_grain_does():
     noisy = source.random_map(lambda row, rng: {"x": row["x"] + rng.random()}, seed=2)
     loader = feedline.DataLoader(noisy, 8, num_workers=2)
     assert take(loader) == [exact(batch) for batch in (noisy.batch(8)[n] for n in range(7))]
+
+
+class Counter(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(range(8))
+
+
+def ranked():
+    return DataLoader(range(8), 2, sampler=torch.utils.data.DistributedSampler(range(8), 1, 0))
+
+
+@pytest.mark.parametrize(
+    ("make", "saving", "step"),
+    [
+        (ranked, {"every_n_train_steps": 2}, 8),
+        (ranked, {}, 8),
+        (lambda: DataLoader(Counter(), 2, num_workers=1), {"every_n_train_steps": 2}, 2),
+    ],
+    ids=["at the last step", "after the epoch", "with no length"],
+)
+def test_lightning_goes_on_from_its_own_checkpoint(tmp_path, make, saving, step):
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+        def training_step(self, batch):
+            self.seen.append((self.current_epoch, batch.tolist()))
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(checkpoint=None):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            tmp_path, "{step}", save_top_k=-1, **saving
+        )
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=4, logger=False, callbacks=saver)
+        trainer.fit(model := Model(), make(), ckpt_path=checkpoint)
+        return model.seen
+
+    expected = fit()
+    assert fit(tmp_path / f"step={step}.ckpt") == expected[step:]

@@ -149,8 +149,11 @@ class Driver(abc.ABC):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         saved = state.unseal(state_dict)
-        is_under_lightning = "draw" in saved and lightning.is_loading()
+        is_under_lightning = "draw" in saved and lightning.is_loading_within_an_epoch()
         if is_under_lightning and (saved["complete"] or saved["taken"] == self._length()):
+            # It makes its first iterator before it calls set_epoch.
+            if saved["draw"]["epoch"] is not None:
+                self.sampling().sampler.set_epoch(saved["draw"]["epoch"] + 1)
             saved = state.after_its_epoch(saved)
         state.check_fit(saved, self._settings(), self.sampling())
         self._load(saved)

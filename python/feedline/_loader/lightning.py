@@ -17,9 +17,13 @@ def _callers() -> Iterator[Any]:
         frame = frame.f_back
 
 
-def is_loading() -> bool:
-    """After a checkpoint from an epoch's last batch, it goes straight on to the next epoch."""
-    return any(type(caller).__name__ == "_FitLoop" for caller in _callers())
+def is_loading_within_an_epoch() -> bool:
+    """If such a checkpoint is from the epoch's last batch, it goes on to the next epoch."""
+    for caller in _callers():
+        if type(caller).__name__ == "_FitLoop":
+            epochs = caller.epoch_progress.current
+            return bool(epochs.processed == epochs.completed)
+    return False
 
 
 def is_prefetching() -> bool:

@@ -300,6 +300,13 @@ class TestRanks:
         indices = [index for index, _ in seen]
         assert (sorted(indices[:31]), indices[31:]) == (list(range(31)), indices[:1])
 
+    def test_a_sampler_with_another_seed_is_refused(self):
+        self.read(before := self.ranks(2), 2)
+        (other,) = self.ranks(1)
+        other.sampler.seed += 1
+        with pytest.raises(feedline.Error, match="DistributedSampler's seed"):
+            other.load_state_dict(before[0].state_dict())
+
     def test_a_state_from_the_last_step_leaves_the_next_epoch_whole(self):
         (loader,) = self.ranks(1)
         take(loader, len(loader))
