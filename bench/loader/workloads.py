@@ -89,10 +89,10 @@ class TransformedPhotos(Photos):
 
 
 class Stragglers(Tokens):
-    """Each sample waits 1 ms, as for storage, and one in a hundred waits 100 ms."""
+    """Each sample waits 0.25 ms, as for storage, and one in a hundred waits 25 ms."""
 
     def __getitem__(self, index: int) -> Any:
-        time.sleep(0.1 if index % 100 == 0 else 0.001)
+        time.sleep(0.025 if index % 100 == 0 else 0.00025)
         return super().__getitem__(index)
 
 

@@ -16,6 +16,7 @@ from feedline._loader.maker import Maker, state_or_error
 from feedline._loader.packing import Packer
 from feedline._loader.progress import Note, Plan
 from feedline._loader.recipe import Recipe, Request
+from feedline._loader.stacking import Stacker
 from feedline._loader.variables import Values
 
 
@@ -60,9 +61,12 @@ class _Child:
             worker, recipe.num_workers, base_seed + worker, recipe.dataset
         )
         worker_info.become(info)
-        numpy_collate.stack_with(link.stack)
+        self._stacker = Stacker(link)
+        numpy_collate.stack_with(self._stacker.stack)
+        self._stacker.is_early = recipe.collate_fn is numpy_collate.default_collate
         if self._torch:
-            self._torch.become(info, link)
+            self._torch.become(info, link, self._stacker)
+            self._stacker.is_early |= self._torch.stacks_arrays(recipe.collate_fn)
         generators.seed_worker(base_seed, worker)
         self._packer = Packer()
         self._maker: Maker | None = None
@@ -92,7 +96,9 @@ class _Child:
                     self._torch.shard_datapipe(recipe, self._worker)
                 if recipe.worker_init_fn is not None:
                     recipe.worker_init_fn(self._worker)
-                self._maker = Maker(recipe, self._link.cursor().data.cast("q"))
+                self._maker = Maker(
+                    recipe, self._link.cursor().data.cast("q"), stacker=self._stacker
+                )
             doing = "as the pass over the dataset began"
             if order.rewind_to:
                 self._maker.variables.restore(order.rewind_to)

@@ -7,6 +7,7 @@ from typing import Any
 
 from feedline._loader import checksum
 from feedline._loader.recipe import Recipe, Request
+from feedline._loader.stacking import Stacker
 
 # The fields of a cursor, as in src/loader/cursor.h.
 SAMPLE, REPLAYED = 1, 2
@@ -20,18 +21,27 @@ class StreamEndedError(Exception):
 class Fetcher:
     """It keeps `cursor` at the sample that it is reading, so that a fault can be named."""
 
-    def __init__(self, recipe: Recipe, cursor: Cursor, seed: Callable[[int], None]) -> None:
+    def __init__(
+        self, recipe: Recipe, cursor: Cursor, seed: Callable[[int], None], stacker: Stacker | None
+    ) -> None:
         self._recipe = recipe
         self._cursor = cursor
         self._seed = seed
+        self._stacker = stacker
         self._reads_lists = not recipe.iterable and _reads_lists(recipe.dataset)
         self.stream: Iterator[Any] = iter(())
 
     def fetch(self, request: Request) -> Any:
         recipe = self._recipe
-        samples = self._from_stream() if recipe.iterable else self._by_index(*request)
-        self._cursor[SAMPLE] = -1
-        return recipe.collate_fn(samples)
+        if self._stacker and not self._stacker.is_early:
+            self._stacker = None
+        try:
+            samples = self._from_stream() if recipe.iterable else self._by_index(*request)
+            self._cursor[SAMPLE] = -1
+            return recipe.collate_fn(samples)
+        finally:
+            if self._stacker:
+                self._stacker.finish()
 
     def _by_index(self, indices: Any, seeds: tuple[int, int, int] | None) -> Any:
         dataset, cursor = self._recipe.dataset, self._cursor
@@ -44,11 +54,14 @@ class Fetcher:
         if self._reads_lists:
             return dataset.__getitems__(indices)
         samples = []
+        stacker = self._stacker if type(indices) is list else None
         for place, index in enumerate(indices):
             cursor[SAMPLE] = place
             if stride and place:
                 self._seed(checksum.of((key, position + place * stride)))
             samples.append(dataset[index])
+            if stacker:
+                stacker.take_in(samples, len(indices))
         return samples
 
     def _from_stream(self) -> Any:

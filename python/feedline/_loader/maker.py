@@ -8,6 +8,7 @@ from feedline._loader import checksum, plain
 from feedline._loader.fetching import SAMPLE, Cursor, Fetcher, StreamEndedError, name_sample
 from feedline._loader.progress import Note
 from feedline._loader.recipe import Recipe, Request
+from feedline._loader.stacking import Stacker
 from feedline._loader.variables import Doubt, Variables
 
 # A dataset's own state is taken after this many times as long as it took last.
@@ -38,7 +39,13 @@ def state_or_error(dataset: Any) -> dict[str, Any] | Error:
 class Maker:
     """It runs in a child process or, with no workers, in the trainer's."""
 
-    def __init__(self, recipe: Recipe, cursor: Cursor, doubt: Doubt = Doubt.NONE) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        cursor: Cursor,
+        doubt: Doubt = Doubt.NONE,
+        stacker: Stacker | None = None,
+    ) -> None:
         self.recipe = recipe
         self.cursor = cursor
         self.variables = Variables(recipe.roots)
@@ -46,7 +53,7 @@ class Maker:
         self._in_trainer = recipe.num_workers == 0
         # A child may have to be replaced, whatever its dataset is like.
         self.checks_all = recipe.iterable or not self._in_trainer
-        self._fetcher = Fetcher(recipe, cursor, self.variables.seed)
+        self._fetcher = Fetcher(recipe, cursor, self.variables.seed, stacker)
         self._told_doubt = Doubt.NONE
         self._note: Note = {}
         self._stateful: list[Any] = []

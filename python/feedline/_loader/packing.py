@@ -60,8 +60,13 @@ def unpack(parts: list[Any]) -> Any:
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in "biufc" or not array.dtype.isnative:
         return array.__reduce__()
+    return np.ndarray, _fields_of(array)
+
+
+def _fields_of(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+    """The arguments from which np.ndarray makes it again."""
     memory = array
     # A pickle would make the trainer's array read-only too.
     if not (array.flags.c_contiguous and array.flags.writeable):
@@ -69,7 +74,7 @@ def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
         if not (array.flags.writeable and _in_memory_order(array).flags.c_contiguous):
             array = np.array(array, order="K")
         memory = _in_memory_order(array)
-    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(memory), 0, array.strides)
+    return array.shape, array.dtype.char, pickle.PickleBuffer(memory), 0, array.strides
 
 
 def _in_memory_order(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -80,7 +85,7 @@ def _reduce_tensor(tensor: Any) -> Any:
     try:
         array = tensor.numpy()
         # NumPy gives an empty array strides of 0, which some of PyTorch's functions refuse.
-        return (_tensor, (array,)) if array.size else tensor.__reduce_ex__(5)
+        return (_tensor, (_fields_of(array),)) if array.size else tensor.__reduce_ex__(5)
     except (TypeError, RuntimeError):
         pass
     torch = sys.modules["torch"]
@@ -88,11 +93,11 @@ def _reduce_tensor(tensor: Any) -> Any:
     is_dense = tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_neg()
     if is_dense and tensor.is_floating_point() and tensor.is_cpu and not tensor.requires_grad:
         bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-        return _tensor, (bits.numpy(), tensor.dtype)
+        return _tensor, (_fields_of(bits.numpy()), tensor.dtype)
     return tensor.__reduce_ex__(5)
 
 
-def _tensor(array: np.ndarray[Any, Any], dtype: Any = None) -> Any:
-    tensor = sys.modules["torch"].from_numpy(array)
+def _tensor(fields: tuple[Any, ...], dtype: Any = None) -> Any:
+    tensor = sys.modules["torch"].from_numpy(np.ndarray(*fields))
     # A view could not be detached in place.
     return tensor if dtype is None else tensor.view(dtype).detach()

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterDataPipe, MapDataPipe, graph_settings
+from torch.utils.data import IterDataPipe, MapDataPipe, default_collate, graph_settings
 
 from feedline import _native, _torch_internals
 from feedline._loader.recipe import Recipe
+from feedline._loader.stacking import Stacker
 from feedline._loader.worker_info import WorkerInfo
 
 _Collate = Callable[..., Any]
 
 
-def become(info: WorkerInfo, link: _native.TrainerLink) -> None:
+def become(info: WorkerInfo, link: _native.TrainerLink, stacker: Stacker) -> None:
     use_one_thread()
     _torch_internals.set_worker_info(**vars(info))
     # In a worker, PyTorch's own entries would stack into new files in /dev/shm. Those that the user
@@ -26,7 +27,13 @@ def become(info: WorkerInfo, link: _native.TrainerLink) -> None:
     if table.get(torch.Tensor) is stock_for_tensors:
         table[torch.Tensor] = functools.partial(_stack_tensors, link, stock_for_tensors)
         if table.get(np.ndarray) is stock_for_arrays:
-            table[np.ndarray] = functools.partial(_stack_arrays, link, stock_for_arrays)
+            table[np.ndarray] = functools.partial(_stack_arrays, stacker, stock_for_arrays)
+
+
+def stacks_arrays(collate_fn: _Collate) -> bool:
+    """After `become`."""
+    entry = _torch_internals.collate_table()[0].get(np.ndarray)
+    return collate_fn is default_collate and getattr(entry, "func", None) is _stack_arrays
 
 
 def use_one_thread() -> None:
@@ -38,13 +45,13 @@ def use_one_thread() -> None:
 
 
 def _stack_arrays(
-    link: _native.TrainerLink,
+    stacker: Stacker,
     stock: _Collate,
     samples: Sequence[Any],
     *,
     collate_fn_map: Any = None,
 ) -> Any:
-    stacked = link.stack(samples)
+    stacked = stacker.stack(samples)
     if stacked is None or stacked.size == 0:
         return stock(samples, collate_fn_map=collate_fn_map)
     return torch.from_numpy(stacked)

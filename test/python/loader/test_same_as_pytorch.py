@@ -188,6 +188,23 @@ def test_samples_of_every_kind_are_collated_alike(batch_size):
     assert len(on_both(lambda kind: take(kind(dataset, batch_size, num_workers=2)))) > 1
 
 
+@pytest.mark.parametrize(
+    "shape", [lambda a, n: a, lambda a, n: (n, a, a.T.copy()), lambda a, n: {"a": a}]
+)
+def test_large_arrays_that_are_stacked_as_they_come(shape):
+    class Pictures(Numbers):
+        reused = np.zeros((100, 200))
+
+        def __getitem__(self, index):
+            # Some batches hold a buffer that is used again, or another type of number.
+            self.reused[:] = index
+            if index in (5, 6, 20, 21):
+                return shape(self.reused, index)
+            return shape(self.reused.astype(np.float32 if index == 14 else float), index)
+
+    on_both(lambda kind: take(kind(Pictures(30), 4, num_workers=1)))
+
+
 def test_a_collate_fn_may_return_anything_that_pickles():
     def collate(numbers):
         images = data.default_collate([picture(n) for n in numbers])
