@@ -1,7 +1,7 @@
 """A data loader for Python datasets, and readers and servers for the tf.data service.
 
-Importing this package imports neither TensorFlow nor PyTorch. docs/dataloader.md and
-docs/clients.md are its manual.
+Importing this package imports neither TensorFlow nor PyTorch. docs/python-api.md lists its names.
+docs/dataloader.md is the guide to the loader, and docs/clients.md to the readers.
 """
 
 import importlib

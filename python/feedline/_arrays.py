@@ -13,18 +13,26 @@ from numpy.typing import NDArray
 
 
 class RaggedArray(NamedTuple):
-    """Row i is values[row_splits[i]:row_splits[i + 1]]. The values may be ragged in turn."""
+    """A ragged tensor from `feedline.read`, whose rows have different lengths.
+
+    Row i is values[row_splits[i]:row_splits[i + 1]]. `values` is a NumPy array, or another
+    RaggedArray if more dimensions are ragged.
+    """
 
     values: Any
     row_splits: Any
 
     def tolist(self) -> list[Any]:
+        """Returns the rows as nested Python lists."""
         values = self.values.tolist()
         return [values[start:end] for start, end in itertools.pairwise(self.row_splits.tolist())]
 
 
 class SparseArray(NamedTuple):
-    """values[i] is at indices[i], in an array of dense_shape."""
+    """A sparse tensor from `feedline.read`, as three NumPy arrays.
+
+    It stands for an array of shape `dense_shape` that has values[i] at the position indices[i].
+    """
 
     indices: Any
     values: Any

@@ -10,23 +10,42 @@ from feedline._security import Security
 
 
 class DatasetEntry(NamedTuple):
+    """One registered dataset, as `list_datasets` describes it.
+
+    Attributes:
+        id: The id by which readers name it.
+        kind: The engine that runs it: "tensorflow", "synthetic" or "custom".
+        fingerprint: A digest that is equal for equal pipelines, whichever process built them.
+        graph_bytes: The size of its serialized graph.
+        cardinality: Its number of elements, or -1 if it is endless, or -2 if that is unknown.
+        temporary: Whether the dispatcher will free it once no trainer can read it again.
+        registrations: How often it has been registered without an id.
+        idle_seconds: How long ago it was last in use.
+    """
+
     id: str
-    # "tensorflow", "synthetic" or "custom".
     kind: str
-    # Equal for equal pipelines, whichever process traced them.
     fingerprint: str
     graph_bytes: int
-    # -1 is infinite, -2 unknown.
     cardinality: int
-    # The dispatcher frees it once no trainer can read it again.
     temporary: bool
-    # How often it has been registered without an id.
     registrations: int
     idle_seconds: float
 
 
 class JobEntry(NamedTuple):
-    # Empty for a job that has one reader and no name.
+    """One job, as `list_jobs` describes it.
+
+    Attributes:
+        name: Its `job_name`. It is empty for a job that has one reader and no name.
+        dataset_id: The dataset that it reads.
+        sharding: The name of its sharding policy, such as "DYNAMIC".
+        running_epochs: How many of its epochs are under way.
+        finished_epochs: How many have been read to their end.
+        readers: How many readers it has now.
+        idle_seconds: How long ago it was last read.
+    """
+
     name: str
     dataset_id: str
     sharding: str
@@ -48,12 +67,15 @@ def _list(service: Address, security: Security | None) -> Any:
 
 
 def list_datasets(service: Address, *, security: Security | None = None) -> list[DatasetEntry]:
-    """The registered datasets, in the order of their ids."""
+    """Returns the datasets that the dispatcher at `service` keeps, in the order of their ids."""
     return [DatasetEntry(**fields) for fields in _list(service, security)["datasets"]]
 
 
 def list_jobs(service: Address, *, security: Security | None = None) -> list[JobEntry]:
-    """The jobs that are being read, and those that the dispatcher remembers, by name."""
+    """Returns the jobs that the dispatcher at `service` keeps, in the order of their names.
+
+    Those are the jobs that are being read, and the named jobs that it still remembers.
+    """
     return [JobEntry(**fields) for fields in _list(service, security)["jobs"]]
 
 
@@ -64,10 +86,10 @@ def remove_dataset(
     force: bool = False,
     security: Security | None = None,
 ) -> None:
-    """Frees a dataset and its id.
+    """Removes a dataset from the dispatcher at `service`, and frees its id.
 
-    One that is in use, or that several programs registered, needs `force`. Epochs that are under
-    way still finish.
+    You must pass `force` if the dataset is in use, or if several programs registered it without an
+    id. Epochs that are under way still finish.
     """
     dataset = _request.id_text(dataset_id)
     _native.remove_from_catalog(*Service.of(service, security).native(), dataset, "", bool(force))
@@ -81,10 +103,10 @@ def remove_job(
     force: bool = False,
     security: Security | None = None,
 ) -> None:
-    """Frees a job's epochs, so that its name begins again from nothing.
+    """Removes a job and its epochs from the dispatcher at `service`, so that its name is new again.
 
-    `dataset_id` chooses among jobs of the same name. A job that has readers needs `force`, and they
-    then get an error.
+    Give `dataset_id` if several datasets have a job of this name. You must pass `force` if the job
+    has readers, and they then get an error.
     """
     dataset = "" if dataset_id is None else _request.id_text(dataset_id)
     if not _request.text("job_name", job_name):

@@ -15,13 +15,21 @@ DEFAULT_TIMEOUT = 900.0
 
 @dataclass(frozen=True)
 class ClusterSpec:
-    """Each job's addresses in the order of its tasks, and how many replacements there have been."""
+    """The addresses of a cluster's processes, as `cluster_spec` returns them.
+
+    Attributes:
+        jobs: For each role, such as "worker" or "ps", its tasks' addresses in index order.
+        generation: How many times a task has been replaced by one with another address.
+    """
 
     jobs: dict[str, list[str]]
     generation: int
 
     def tf_config(self, job: str, index: int) -> str:
-        """The value of TF_CONFIG for one task. It leaves out `dispatcher` and `data_worker`."""
+        """Returns the value of the variable TF_CONFIG for the task with this job and index.
+
+        It leaves out the jobs `dispatcher` and `data_worker`, which are Feedline's own.
+        """
         return _native.tf_config(self.jobs, job, operator.index(index))
 
 
@@ -44,7 +52,12 @@ def wait_for_dispatcher(
     timeout: float = DEFAULT_TIMEOUT,
     security: Security | None = None,
 ) -> str:
-    """Waits until the file leads to its own cluster's dispatcher, and returns "grpc://HOST:PORT"."""
+    """Waits for the dispatcher that writes `address_file`, and returns its "grpc://HOST:PORT".
+
+    The file need not exist yet, and one that was left by a crash is harmless. A Feedline reader
+    that is given the result refuses any other cluster at that address. Raises `feedline.Error`
+    after `timeout` seconds.
+    """
     path = os.fspath(address_file)
     if not path:
         raise InvalidArgumentError("address_file is empty. Give the dispatcher's address_file.")
@@ -63,10 +76,19 @@ def register_task(
     timeout: float = DEFAULT_TIMEOUT,
     security: Security | None = None,
 ) -> str:
-    """Tells the dispatcher where a task is, and returns that "HOST:PORT".
+    """Tells the dispatcher the address of one process of a cluster, and returns that "HOST:PORT".
 
-    The default `address` is a free port on the interface that reaches the dispatcher. Giving the
-    same address again changes nothing; another replaces the task, and raises the generation.
+    The other processes learn it from `cluster_spec`. Registering the same address again changes
+    nothing. Registering another replaces the task, and raises the cluster's generation.
+
+    Args:
+        service: The dispatcher, as "grpc://HOST:PORT".
+        job: The process's role, such as "worker" or "ps".
+        index: Its place among the tasks of that job, from 0.
+        address: What the others should dial. The default is a free port on the interface that
+            reaches the dispatcher.
+        timeout: Seconds to wait for the dispatcher.
+        security: TLS and the token. By default they come from FEEDLINE_CREDENTIALS.
     """
     dispatcher = Service.of(service, security).address
     return _native.register_task(
@@ -82,14 +104,17 @@ def cluster_spec(
     timeout: float = DEFAULT_TIMEOUT,
     security: Security | None = None,
 ) -> ClusterSpec:
-    """Waits for tasks to register. On time-out, the `Error` names those that are missing.
+    """Waits for a cluster's processes to call `register_task`, and returns their addresses.
+
+    If the time runs out, it raises a `feedline.Error` that names the missing tasks.
 
     Args:
         service: The dispatcher, as "grpc://HOST:PORT".
-        expect: How many tasks each job has. The result holds exactly these. By default it holds
-            all that have registered, once no index below one of them is missing.
-        min_generation: Also waits until there have been this many replacements.
-        timeout: Seconds to wait in all, for the dispatcher too.
+        expect: How many tasks each job has, as in {"worker": 2}. The result holds exactly these. By
+            default it holds every registered task, once no job has a gap in its indices.
+        min_generation: Also waits until tasks have been replaced this many times.
+        timeout: Seconds to wait in all, including the wait for the dispatcher.
+        security: TLS and the token. By default they come from FEEDLINE_CREDENTIALS.
     """
     dispatcher = Service.of(service, security).address
     sizes = [(job, operator.index(size)) for job, size in (expect or {}).items()]

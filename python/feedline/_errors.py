@@ -13,10 +13,12 @@ CODES = (
 
 
 class Error(Exception):
-    """A failure of the service, the pipeline or the arguments.
+    """A failure of the service, of the pipeline, or of the arguments that you gave.
 
-    `code` names a gRPC status, such as "NOT_FOUND". With "INVALID_ARGUMENT" it is a ValueError too.
-    `final` is False if the error took the place of one element, and reading may go on.
+    Attributes:
+        code: The name of a gRPC status, such as "NOT_FOUND". If it is "INVALID_ARGUMENT", the error
+            is a ValueError too.
+        final: False if the error took the place of one element, so that you may go on reading.
     """
 
     __module__ = "feedline"

@@ -12,9 +12,10 @@ from feedline._structure import Convert, builder
 
 
 class Reader:
-    """One epoch: an iterator and a context manager. Only `read` makes one.
+    """An iterator over one epoch of a registered dataset. Get one from `feedline.read`.
 
-    After a `feedline.Error`, reading may go on unless it is `final`.
+    Use it in a `with` statement, or call `close`, if you may leave the epoch early. After a
+    `feedline.Error`, you may go on reading unless the error is `final`.
     """
 
     def __init__(self, service: Service, request: Request, convert: Convert | None = None) -> None:
@@ -47,20 +48,25 @@ class Reader:
         raise StopIteration
 
     def state_dict(self) -> State:
-        """Says which records this reader has returned, and other ranks in as many steps.
+        """Returns this reader's position in the epoch, as a dict that JSON can hold.
 
-        The result holds only plain values. Its "epoch" is the number of the epoch.
+        It counts the elements that have been returned, and not those that were fetched ahead. With
+        ranks, it covers all ranks up to the same step, so any one rank's state is enough. Its key
+        "epoch" holds the number of the epoch.
         """
         return _state.to_dict(self._source.state())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from what `state_dict` returned, on any rank, cluster or run."""
+        """Makes this reader go on from a position that `state_dict` returned, in its epoch.
+
+        The state may come from any rank, and from another cluster or an earlier run.
+        """
         earlier = self._source
         self._begin(self._request._replace(state=_state.to_bytes(state)))
         earlier.close()
 
     def close(self) -> None:
-        """Leaves the job, and gives what was fetched ahead to its other readers."""
+        """Leaves the job. Elements that were fetched ahead go to the job's other readers."""
         self._open = False
         self._source.close()
 
@@ -117,24 +123,31 @@ def read(
 ) -> Reader:
     """Reads one epoch of a registered dataset, as NumPy arrays in the dataset's own structure.
 
+    It needs no TensorFlow. Call it again for each epoch.
+
     Args:
         service: The dispatcher, Feedline's or TensorFlow's, as "grpc://HOST:PORT".
         dataset_id: What `register_dataset` returned.
-        processing_mode: "distributed_epoch" gives each element once, and "parallel_epochs" once
-            from each worker. TensorFlow's ShardingPolicy, or a member's name, also works.
+        processing_mode: "distributed_epoch" gives each record once, and "parallel_epochs" gives it
+            once from each worker. TensorFlow's ShardingPolicy, or a member's name, also works.
         job_name: Readers that give the same name and `epoch` divide that epoch among them.
-        epoch: Counts from 0. In one run of a named job, an epoch can be read only once.
-        rank: With `world_size` and a `job_name`, gives all ranks equally many elements.
-        remainder: What ranks do with a last step that is short: "spread" its records over all,
-            "pad" it with repeats, "drop" it, or "keep" it for the ranks that have an element.
-        seed: Shuffles and draws follow from this and `epoch`, unless they have a seed of their own.
-        ordered: Gives an order that does not depend on the workers.
+        epoch: The number of the epoch, from 0. One run of a named job can read each only once.
+        rank: This reader's place among `world_size` ranks that share a `job_name`. All ranks then
+            get equally many elements.
+        world_size: The number of ranks.
+        remainder: What the ranks do with a last step that is short of elements. They can "spread"
+            its records over all ranks, "pad" it with repeats, "drop" it, or "keep" it for the ranks
+            that have an element.
+        seed: The seed for every shuffle and random op that has none of its own.
+        ordered: Makes the order independent of the workers. With `seed`, every run is the same.
         lanes: The most workers that an ordered epoch can use. The order depends on it.
-        consumer_index: With `num_consumers`, makes this a coordinated read.
+        consumer_index: This reader's place in a coordinated read, from 0.
+        num_consumers: Makes this a coordinated read, with that many readers.
         trainer_id: Reads through the cross-trainer cache, under this name.
         target_workers: "ANY" also reads other machines' workers that are tagged COLOCATED.
         transport: "auto", "shm", "stream" or "unary".
         buffer_bytes: The most to fetch ahead, though each worker may always send one element.
+        security: TLS and the token. By default they come from FEEDLINE_CREDENTIALS.
         connect_timeout: Seconds to wait for the dispatcher's first answer to this process.
     """
     _request.check_job(job_name, num_consumers, consumer_index)

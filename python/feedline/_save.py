@@ -115,11 +115,19 @@ def save(
     progress: bool = True,
     security: Security | None = None,
 ) -> None:
-    """As `tf.data.experimental.distributed_save`, but returns when the snapshot is complete.
+    """Has the workers run a pipeline once and save its elements. Returns when they are done.
 
-    If it fails, this raises `feedline.Error`. Interrupting the wait leaves it being written. With
-    `resume`, a snapshot of the same pipeline that is already at `path` is carried on and awaited,
-    and not refused. `dataset` may then be None, for whatever pipeline is stored there.
+    Read the snapshot with `tf.data.Dataset.load(path)`. If it fails, this raises `feedline.Error`.
+    If you interrupt the wait, the workers go on writing. See docs/snapshots.md.
+
+    Args:
+        dataset: A finite tf.data.Dataset. With `resume`, None means whatever pipeline is stored.
+        path: A new folder, which the dispatcher and the workers can all see.
+        service: The dispatcher, as "grpc://HOST:PORT". It must have a work_dir.
+        compression: "AUTO", which means Snappy, or "SNAPPY", "GZIP", "ZLIB" or None.
+        resume: If `path` already holds a snapshot of the same pipeline, carries on with it.
+        progress: Shows a progress bar on standard error.
+        security: TLS and the token. By default they come from FEEDLINE_CREDENTIALS.
     """
     from tqdm.auto import tqdm
 
@@ -144,9 +152,10 @@ def save(
 def cancel_snapshot(
     service: Address, path: str | os.PathLike[str], *, security: Security | None = None
 ) -> None:
-    """Ends a snapshot that is being written, as a failure, which frees its workers.
+    """Makes the snapshot that is being written at `path` fail, which frees its workers.
 
-    Its readers and any `save` that awaits it get an error. Its folder stays until it is deleted. It
-    is no error if the snapshot has failed already, but it is one if it is complete.
+    Its readers get an error, and so does any `save` that is waiting for it. Its folder stays until
+    you delete it. Cancelling a snapshot that has already failed does nothing. Cancelling a complete
+    one raises `feedline.Error`.
     """
     _connect(service, security).cancel(_full_path(path))

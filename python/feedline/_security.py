@@ -7,10 +7,20 @@ from feedline import _native
 
 @dataclass(frozen=True, kw_only=True)
 class Security:
-    """Whom a server admits, and what a client shows, as the flags of the same names.
+    """Says whom a server admits, and how a client proves who it is. See docs/security.md.
 
-    TLS and the token come from the folder in FEEDLINE_CREDENTIALS where they are not set here.
-    `allow_from` is a list, or one comma-separated string. docs/security.md describes them all.
+    If TLS or the token is not set here, it comes from the folder that FEEDLINE_CREDENTIALS names.
+
+    Attributes:
+        tls_cert: The path of a PEM certificate chain. A server that has one speaks only TLS.
+        tls_key: The path of that certificate's key.
+        tls_ca: The path of the authorities to trust. It makes a client use TLS.
+        tls_server_name: The name to expect in servers' certificates, in place of the dialled host.
+        mutual_tls: Makes a server refuse peers that have no certificate signed by `tls_ca`.
+        token_file: The path of a secret that every call must show.
+        allow_from: The networks, addresses or hosts that a server admits, as a list or as one
+            comma-separated string.
+        plaintext_token: Lets the token cross the network without TLS.
     """
 
     tls_cert: str | os.PathLike[str] = ""

@@ -77,7 +77,7 @@ class _Server:
             self.start()
 
     def start(self) -> None:
-        """Returns when the server is ready. A worker waits for its dispatcher."""
+        """Starts the server, and returns when it is ready. A worker waits for its dispatcher."""
         try:
             self._server.start()
         except KeyboardInterrupt:
@@ -85,6 +85,7 @@ class _Server:
             raise
 
     def stop(self) -> None:
+        """Stops the server and closes its port. It cannot be started again."""
         self._server.stop()
 
     def join(self) -> None:
@@ -93,7 +94,7 @@ class _Server:
 
     @property
     def http_url(self) -> str | None:
-        """Where it serves HTTP. None without an `http_port`, and before it has started."""
+        """The URL of the live page. None without an `http_port`, or before the server starts."""
         return self._server.http_url() or None
 
     def __enter__(self) -> Self:
@@ -112,13 +113,22 @@ class _Server:
 
 
 class DispatchServer(_Server):
-    """A dispatcher. It stops when it is garbage, and when the interpreter exits.
+    """A dispatcher inside this process, in place of TensorFlow's class of the same name.
 
-    `config` is TensorFlow's DispatcherConfig, or the proto of that name. `host` is the address to
-    listen on. Unlike TensorFlow's, the default is loopback; "0.0.0.0" is every interface. Beyond
-    loopback, `security` must say whom to admit, as `Security(allow_from="10.0.0.0/24")` does.
-    `port_range` is the first and the last port to try. The other keywords are as the flags of the
-    same names.
+    It stops when it is garbage-collected, and when the interpreter exits.
+
+    Args:
+        config: TensorFlow's DispatcherConfig, or the protobuf message of that name.
+        host: The address to listen on, or "0.0.0.0" for all. Unlike TensorFlow's, the default is
+            loopback.
+        start: Starts the server at once. Otherwise, call `start()`.
+        security: Whom to admit, as in `Security(allow_from="10.0.0.0/24")`. You must give it to
+            listen beyond loopback, unless FEEDLINE_CREDENTIALS is set.
+        http_port: Serves the live page and the metrics on this port. 0 takes any free port.
+        snapshot_root: The only folder below which snapshots may be written.
+        allow_differing_replay: Lets an epoch go on if redone work gives other records.
+        port_range: The first and the last port to try.
+        address_file: A file to which the dispatcher writes its address, for others to wait for.
     """
 
     def __init__(
@@ -152,7 +162,7 @@ class DispatchServer(_Server):
 
     @property
     def target(self) -> str:
-        """The `service` for readers."""
+        """The address to give to readers as `service`, in the form "grpc://HOST:PORT"."""
         return f"grpc://{self._address}"
 
     def _num_workers(self) -> int:
@@ -160,11 +170,20 @@ class DispatchServer(_Server):
 
 
 class WorkerServer(_Server):
-    """A worker. It stops when it is garbage, and when the interpreter exits.
+    """A worker inside this process, in place of TensorFlow's class of the same name.
 
-    `config` is TensorFlow's WorkerConfig, or the proto of that name. `host` is the address to
-    listen on, by default the one that reaches the dispatcher. The other keywords are as the flags
-    of the same names.
+    It stops when it is garbage-collected, and when the interpreter exits. Its pipelines cannot call
+    Python.
+
+    Args:
+        config: TensorFlow's WorkerConfig, or the protobuf message of that name.
+        host: The address to listen on. The default is the interface that reaches the dispatcher.
+        start: Starts the server at once. Otherwise, call `start()`.
+        security: Whom to admit, as in `Security(allow_from="10.0.0.0/24")`. You must give it to
+            listen beyond loopback, unless FEEDLINE_CREDENTIALS is set or the dispatcher has an
+            `allow_from`.
+        http_port: Serves the live page and the metrics on this port. 0 takes any free port.
+        num_cpus: The most cores that each pipeline plans to use.
     """
 
     def __init__(

@@ -113,11 +113,36 @@ def distribute(
     lanes: Any = None,
     security: Security | None = None,
 ) -> Callable[["tf.data.Dataset"], "tf.data.Dataset"]:
-    """As `tf.data.experimental.service.distribute`, through Feedline's reader.
+    """Returns a function for `Dataset.apply`, which moves the stages before it to the workers.
 
-    `data_transfer_protocol` may also be "shm", "stream" or "unary". `epoch` is the number of the
-    first iterator's epoch, and later iterators count on from it. The keywords from `rank` to
-    `lanes` are those of `feedline.read`. `tf.train.Checkpoint` saves and restores an iterator.
+    It replaces `tf.data.experimental.service.distribute`, and takes the same arguments. Each
+    iterator of the resulting dataset reads one epoch, and `tf.train.Checkpoint` can save it.
+
+    Args:
+        processing_mode: "distributed_epoch" gives each record once, and "parallel_epochs" gives it
+            once from each worker. TensorFlow's ShardingPolicy, or a member's name, also works.
+        service: The dispatcher, as "grpc://HOST:PORT".
+        job_name: Readers that give the same name divide each epoch among them.
+        consumer_index: This reader's place in a coordinated read, from 0.
+        num_consumers: Makes this a coordinated read, with that many readers.
+        max_outstanding_requests: The most elements to fetch ahead. Each worker may always send one.
+        data_transfer_protocol: The transport: "shm", "stream" or "unary". By default it is chosen
+            for each worker.
+        compression: "AUTO" compresses where that pays, "SNAPPY" always does, and None never does.
+        cross_trainer_cache: TensorFlow's CrossTrainerCache, to share elements with other trainers.
+        target_workers: "ANY" also reads other machines' workers that are tagged COLOCATED. "LOCAL"
+            hands the reading to TensorFlow's client.
+        epoch: The number of the first iterator's epoch. Later iterators count on from it.
+        rank: This reader's place among `world_size` ranks that share a `job_name`. All ranks then
+            get equally many elements.
+        world_size: The number of ranks.
+        remainder: What the ranks do with a last step that is short of elements. They can "spread"
+            its records over all ranks, "pad" it with repeats, "drop" it, or "keep" it for the ranks
+            that have an element.
+        seed: The seed for every shuffle and random op that has none of its own.
+        ordered: Makes the order independent of the workers. With `seed`, every run is the same.
+        lanes: The most workers that an ordered epoch can use. The order depends on it.
+        security: TLS and the token. By default they come from FEEDLINE_CREDENTIALS.
     """
     arguments = dict(locals())
     from feedline import _tf_dataset
@@ -147,10 +172,20 @@ def register_dataset(
     replace: bool = False,
     security: Security | None = None,
 ) -> "tf.Tensor":
-    """As `tf.data.experimental.service.register_dataset`. Any kind of reader can use the id.
+    """Stores a pipeline on the dispatcher, and returns its id as a scalar string tensor.
 
-    If `dataset_id` has another pipeline, that is an error, unless `replace` is set. Epochs that are
-    under way then finish with the old one.
+    It replaces `tf.data.experimental.service.register_dataset`. Any process can then read the id
+    with `from_dataset_id`, `read` or `feedline.torch.Dataset`. The dataset stays until you remove
+    it.
+
+    Args:
+        service: The dispatcher, as "grpc://HOST:PORT".
+        dataset: The pipeline. It cannot call Python.
+        compression: "AUTO" compresses where that pays, "SNAPPY" always does, and None never does.
+        dataset_id: The id to use. By default the dispatcher chooses one.
+        replace: Takes over an id that has another pipeline, which is otherwise an error. Epochs
+            that are under way finish with the old pipeline.
+        security: TLS and the token. By default they come from FEEDLINE_CREDENTIALS.
     """
     from feedline import _tf_dataset
 
@@ -188,9 +223,12 @@ def from_dataset_id(
     lanes: Any = None,
     security: Security | None = None,
 ) -> "tf.data.Dataset":
-    """As `tf.data.experimental.service.from_dataset_id`, through Feedline's reader.
+    """Returns a tf.data.Dataset that reads a registered dataset from the workers.
 
-    The keywords are those of `distribute`.
+    It replaces `tf.data.experimental.service.from_dataset_id`. Each iterator reads one epoch.
+    `dataset_id` is what `register_dataset` returned. `element_spec` is the structure of the
+    elements, and by default it is fetched from the dispatcher. `feedline.distribute` describes the
+    other arguments.
     """
     arguments = dict(locals())
     from feedline import _tf_dataset

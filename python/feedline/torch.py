@@ -62,19 +62,21 @@ def _to_tensor(array: Any) -> Any:
 
 
 class Dataset(IterableDataset[Any]):
-    """A registered dataset's elements, as tensors in its own structure. Each pass is an epoch.
+    """Reads a registered tf.data pipeline from Feedline's service, as PyTorch tensors.
+
+    Each loop over it is one epoch. If the pipeline makes the batches, give the DataLoader
+    `batch_size=None`.
 
     All ranks and all DataLoader workers read one job, so together they get each record once, with
-    no sampler. The ranks get equally many elements. `rank` and `world_size` are the default process
-    group's, unless they are given. With `equal_steps=False`, the group's ranks take elements as
-    they come, as any other readers of a job do. Give the DataLoader `batch_size=None` if the
-    pipeline batches.
+    no sampler. The ranks get equally many elements. `rank` and `world_size` come from the default
+    process group, unless you give them. With `equal_steps=False`, each rank instead takes elements
+    as fast as it can.
 
-    With no `job_name`, the ranks of the default process group agree on a new one, and each must
-    make its datasets in the same order. The other arguments are those of `feedline.read`.
+    Without a `job_name`, the ranks of the default process group agree on a new job, so each must
+    make its datasets in the same order. `feedline.read` describes the other arguments.
 
-    It has a length only where a pass is sure to have that many elements. Otherwise `len` raises
-    TypeError, as for any iterable dataset, and says why.
+    `len` works only where an epoch is sure to have that many elements. Otherwise it raises
+    TypeError, as it does for any iterable dataset, and says why.
     """
 
     # Tells Feedline's DataLoader to rely on state_dict alone.
@@ -114,10 +116,11 @@ class Dataset(IterableDataset[Any]):
         self._start_afresh()
 
     def set_epoch(self, epoch: int) -> None:
-        """Gives the next pass that number, and later ones count on. All ranks must call it.
+        """Sets the number of the next epoch. Later epochs count on from it. All ranks must call it.
 
-        With a `job_name`, that is the job's epoch of that number. Without one it is always a whole
-        new epoch, which also brings the ranks into step if some have made more passes.
+        With a `job_name`, the next loop reads the job's epoch of that number. Without one, it
+        always reads a whole new epoch. That also brings the ranks back into step, if some have
+        looped over the dataset more often than others.
         """
         number = _request.integer("epoch", epoch)
         self._settle()
@@ -145,9 +148,10 @@ class Dataset(IterableDataset[Any]):
         return PassIterator(self._pass)
 
     def state_dict(self) -> State:
-        """Says which records the ranks have taken so far. After a pass, it is the next one's start.
+        """Returns the ranks' position in the epoch, as a dict that JSON can hold.
 
-        Under a DataLoader with workers, use Feedline's or torchdata's, which call this there.
+        After an epoch has ended, the state stands for the start of the next. If the DataLoader has
+        workers, use Feedline's loader or torchdata's, and call the loader's `state_dict` instead.
         """
         self._settle()
         self._stateful = True
@@ -169,7 +173,10 @@ class Dataset(IterableDataset[Any]):
         return _state.at_start_of(int(notes[FIRST]) + self._epochs.passes)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next pass go on from `state`, and later ones count on. All ranks must call it."""
+        """Makes the next loop go on from a position that `state_dict` returned.
+
+        Later loops read the following epochs. All ranks must call it, and may give the same state.
+        """
         self._settle()
         self._stateful = True
         info = get_worker_info()
