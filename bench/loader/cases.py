@@ -97,6 +97,7 @@ def costs(bench: Bench) -> list[Row]:
         )
         rows.append(row(f"{name}: first batch, ms", f"{name} first_ms", Target("≤", 1.5)))
         rows.append(row("The same: memory (PSS), MiB", f"{name} pss_mib", Target("≤", 1)))
+        rows.append(row("The same, with shared memory that nobody maps", f"{name} total_mib"))
     return rows
 
 

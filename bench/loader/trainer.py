@@ -12,6 +12,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,13 +64,20 @@ def read_alone(name: str, seconds: float) -> float:
     return count / elapsed
 
 
+def processes() -> list[psutil.Process]:
+    return [psutil.Process(), *psutil.Process().children()]
+
+
 def pss_mib() -> float:
     """Of this process and its workers. Pages that they share count once."""
-    total = 0
-    for process in (psutil.Process(), *psutil.Process().children()):
-        with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().pss
-    return total / 2**20
+    return sum(process.memory_full_info().pss for process in processes()) / 2**20
+
+
+def unmapped_mib(shared_before: int) -> float:
+    """Shared memory that is held only by a descriptor, as the batches in PyTorch's queue are."""
+    rollups = (Path(f"/proc/{process.pid}/smaps_rollup").read_text() for process in processes())
+    mapped = sum(int(text.partition("Pss_Shmem:")[2].split()[0]) << 10 for text in rollups)
+    return max(psutil.virtual_memory().shared - shared_before - mapped, 0) / 2**20
 
 
 def costs(contender: str, name: str, seconds: float) -> Figures:
@@ -83,7 +91,8 @@ def costs(contender: str, name: str, seconds: float) -> Figures:
         next(first)
         waits.append(time.perf_counter() - began)
         del first
-    sizes = []
+    sizes, totals = [], []
+    shared_before = psutil.virtual_memory().shared
     with contextlib.closing(endless(epoch)) as batches:
         for _ in range(10):
             batches_per_second(batches, seconds / 10)
@@ -91,8 +100,13 @@ def costs(contender: str, name: str, seconds: float) -> Figures:
             consume(batch)
             time.sleep(0.02)
             sizes.append(pss_mib())
+            totals.append(sizes[-1] + unmapped_mib(shared_before))
             del batch
-    return {"first_ms": 1000 * statistics.median(waits), "pss_mib": statistics.mean(sizes)}
+    return {
+        "first_ms": 1000 * statistics.median(waits),
+        "pss_mib": statistics.mean(sizes),
+        "total_mib": statistics.mean(totals),
+    }
 
 
 def growth(contender: str, name: str, _seconds: float) -> Figures:

@@ -118,7 +118,8 @@ def _with_bytes(state: Any) -> Any:
 
 class _Torch(Generator):
     def _peek(self) -> Any:
-        return self.source.get_state().numpy().tobytes()
+        state = self.source.get_state()
+        return ctypes.string_at(state.data_ptr(), state.numel())
 
     def state(self) -> Any:
         # It keeps each 32-bit word in 64 bits.
