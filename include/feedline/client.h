@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -77,6 +78,11 @@ struct ReadOptions {
   int64_t lanes = 0;
   // From Reader::State. If it is not empty, the reader goes on from there, in that state's epoch.
   std::string state;
+
+  // For a caller that prefetches: the training loop's own time for each element, or zero while that
+  // is unknown. The worker-count estimate goes by it. It runs on the reader's loop, and must not
+  // block. By default the reader times its caller.
+  std::function<absl::Duration()> pace;
 };
 
 // The number of the epoch that a state belongs to. DATA_LOSS if the state is damaged.

@@ -42,6 +42,8 @@ PIPELINES = {
 }
 READERS = {
     "feedline": lambda service: feedline.distribute(DYNAMIC, service, "job"),
+    # tf.data adds a prefetch after it.
+    "unnamed": lambda service: feedline.distribute(DYNAMIC, service),
     "stock": lambda service: tf.data.experimental.service.distribute(DYNAMIC, service),
 }
 

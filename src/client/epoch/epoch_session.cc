@@ -252,7 +252,9 @@ void EpochSession::Heartbeat() {
   wire::ClientHeartbeatRequest request;
   request.set_iteration_client_id(*client_id_);
   request.set_known_edition(edition_);
-  request.set_target_processing_time_nsec(absl::ToDoubleNanoseconds(context_.inbox.TakePace()));
+  const auto& pace = context_.options.pace;
+  request.set_target_processing_time_nsec(
+      absl::ToDoubleNanoseconds(pace != nullptr ? pace() : context_.inbox.TakePace()));
   tasks_->Describe(request);
   CallOptions options = context_.runtime.Persistently();
   options.attempt_timeout = kHeartbeatTimeout;

@@ -63,16 +63,18 @@ def slow(milliseconds):
 @pytest.mark.parametrize("reader", ["stock", "feedline"])
 def test_slow_pipeline_is_input_bound_with_the_workers_that_would_keep_up(cluster, reader):
     if reader == "stock":
-        dataset = distribute(slow(120), cluster, heartbeat_ms=200)
+        dataset = distribute(slow(40), cluster, heartbeat_ms=200)
     else:
-        dataset = slow(120).apply(feedline.distribute(OFF, cluster.service))
-    with training(dataset, step_seconds=0.02):
+        dataset = slow(40).apply(feedline.distribute(OFF, cluster.service)).prefetch(2)
+    with training(dataset, step_seconds=0.005):
         job = await_verdict(cluster.address, "INPUT_BOUND", "about")
     assert (
         job["verdict"]["summary"]
         == f"input-bound: about {job['workers_needed']} workers would keep up"
     )
     assert job["time"]["producing"] > 0.8
+    # No more than its steps allow, however eagerly a prefetch asks.
+    assert job["wanted_per_second"] < 250
 
 
 def test_slow_trainer_is_trainer_bound(cluster):
