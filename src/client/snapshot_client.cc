@@ -36,13 +36,14 @@ class GrpcSnapshotClient final : public SnapshotClient {
     wire::SnapshotPath request;
     request.set_path(path);
     FL_ASSIGN_OR_RETURN(const auto status, Ask(methods::kDescribeSnapshot, request, cancel));
-    return Progress{status.state() == wire::SnapshotStatus::DONE,
-                    status.error_code(),
-                    status.splits_dealt(),
-                    status.splits_total(),
-                    status.elements(),
-                    status.bytes(),
-                    status.note()};
+    return Progress{
+        status.state() == wire::SnapshotStatus::DONE,
+        status.error_code(),
+        status.has_splits_committed() ? status.splits_committed() : status.splits_dealt(),
+        status.splits_total(),
+        status.elements(),
+        status.bytes(),
+        status.note()};
   }
 
   absl::Status Cancel(const std::string& path, const std::stop_token& cancel) override {
