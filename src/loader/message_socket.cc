@@ -1,7 +1,6 @@
 #include "loader/message_socket.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -9,12 +8,9 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
-#include <set>
 #include <utility>
 
-#include "absl/base/no_destructor.h"
 #include "absl/log/absl_check.h"
-#include "feedline/mutex.h"
 
 namespace feedline::loader {
 namespace {
@@ -41,52 +37,20 @@ absl::Status Gone() { return absl::UnavailableError("The other process has gone.
 
 }  // namespace
 
-class MessageSocket::Registry {
- public:
-  static Registry& Get() {
-    static absl::NoDestructor<Registry> registry;
-    return *registry;
-  }
-
-  Registry() {
-    pthread_atfork([] { Get().BeforeFork(); }, [] { Get().AfterFork(/*in_child=*/false); },
-                   [] { Get().AfterFork(/*in_child=*/true); });
-  }
-
-  void Add(MessageSocket* socket) {
-    MutexLock lock(mutex_);
-    all_.insert(socket);
-  }
-
-  void Remove(MessageSocket* socket) {
-    MutexLock lock(mutex_);
-    all_.erase(socket);
-  }
-
- private:
-  void BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS { mutex_.lock(); }
-
-  void AfterFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    for (MessageSocket* socket : all_) {
-      if (in_child && socket->fd_ >= 0) close(std::exchange(socket->fd_, -1));
-    }
-    mutex_.unlock();
-  }
-
-  Mutex mutex_;
-  std::set<MessageSocket*> all_ ABSL_GUARDED_BY(mutex_);
-};
-
 MessageSocket::MessageSocket(int fd) : fd_(fd) {
   fcntl(fd_, F_SETFD, FD_CLOEXEC);
   // Python's default timeout makes a socket non-blocking.
   fcntl(fd_, F_SETFL, 0);
-  Registry::Get().Add(this);
+  ForkRegistry<MessageSocket>::Get().Add(this);
 }
 
 MessageSocket::~MessageSocket() {
-  Registry::Get().Remove(this);
+  ForkRegistry<MessageSocket>::Get().Remove(this);
   if (fd_ >= 0) close(fd_);
+}
+
+void MessageSocket::AfterFork(bool in_child) {
+  if (in_child && fd_ >= 0) close(std::exchange(fd_, -1));
 }
 
 void MessageSocket::Queue(const google::protobuf::MessageLite& message) {

@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "google/protobuf/message_lite.h"
 #include "transfer/transports/descriptor_socket.h"
+#include "transfer/transports/fork_registry.h"
 
 namespace feedline::loader {
 
@@ -45,8 +46,10 @@ class MessageSocket {
   std::optional<Descriptor> PopDescriptor();
 
  private:
-  class Registry;
+  friend class ForkRegistry<MessageSocket>;
 
+  void BeforeFork() {}
+  void AfterFork(bool in_child);
   absl::Status Send(bool wait, const Descriptor* descriptor);
 
   int fd_;

@@ -1,68 +1,30 @@
 #include "transfer/transports/shared_loans.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 #include <string_view>
 #include <tuple>
 #include <utility>
 
-#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
 
 namespace feedline::shm {
 
-// All the Loans of this process. A fork holds every one's lock from beginning to end.
-class Loans::Registry {
- public:
-  static Registry& Get() {
-    static absl::NoDestructor<Registry> registry;
-    return *registry;
-  }
+Loans::Loans(Region region) : region_(std::move(region)) { ForkRegistry<Loans>::Get().Add(this); }
 
-  Registry() {
-    pthread_atfork([] { Get().BeforeFork(); }, [] { Get().AfterFork(/*in_child=*/false); },
-                   [] { Get().AfterFork(/*in_child=*/true); });
-  }
+Loans::~Loans() { ForkRegistry<Loans>::Get().Remove(this); }
 
-  void Add(Loans* loans) {
-    MutexLock lock(mutex_);
-    all_.insert(loans);
-  }
+void Loans::BeforeFork() {
+  mutex_.lock();
+  if (shared_) UpdateTwin();
+}
 
-  void Remove(Loans* loans) {
-    MutexLock lock(mutex_);
-    all_.erase(loans);
-  }
-
- private:
-  // The analysis cannot follow a varying set of locks from one function to the other.
-  void BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    mutex_.lock();
-    for (Loans* loans : all_) {
-      loans->mutex_.lock();
-      if (loans->shared_) loans->UpdateTwin();
-    }
-  }
-
-  void AfterFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    for (Loans* loans : all_) {
-      if (in_child && loans->shared_) loans->BecomeTwin();
-      loans->mutex_.unlock();
-    }
-    mutex_.unlock();
-  }
-
-  Mutex mutex_;
-  std::set<Loans*> all_ ABSL_GUARDED_BY(mutex_);
-};
-
-Loans::Loans(Region region) : region_(std::move(region)) { Registry::Get().Add(this); }
-
-Loans::~Loans() { Registry::Get().Remove(this); }
+void Loans::AfterFork(bool in_child) {
+  if (in_child && shared_) BecomeTwin();
+  mutex_.unlock();
+}
 
 absl::StatusOr<absl::Cord> Loans::Lend(const wire::SharedBlock& block) {
   const size_t offset = block.offset();

@@ -9,6 +9,7 @@
 #include "absl/strings/cord.h"
 #include "feedline/mutex.h"
 #include "feedline/wire/stream.pb.h"
+#include "transfer/transports/fork_registry.h"
 #include "transfer/transports/shared_region.h"
 
 namespace feedline::shm {
@@ -38,7 +39,7 @@ class Loans : public std::enable_shared_from_this<Loans> {
   void Disconnect();
 
  private:
-  class Registry;
+  friend class ForkRegistry<Loans>;
 
   struct Loan {
     size_t size = 0;
@@ -47,6 +48,10 @@ class Loans : public std::enable_shared_from_this<Loans> {
 
   size_t region_bytes() const { return region_.get_deleter().bytes; }
   void Return(size_t offset);
+
+  // A fork holds the lock from beginning to end.
+  void BeforeFork() ABSL_NO_THREAD_SAFETY_ANALYSIS;
+  void AfterFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
   void Discard(size_t offset, size_t size) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void UpdateTwin() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
