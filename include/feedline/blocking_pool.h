@@ -16,7 +16,7 @@ class BlockingPool {
  public:
   struct Options {
     std::string name = "fl-pool";
-    // Past this, jobs wait in arrival order.
+    // The most threads to run. Further jobs wait, in the order of their arrival.
     size_t max_threads = 4096;
     size_t max_threads_per_group = 1024;
     absl::Duration idle_timeout = absl::Seconds(10);
@@ -28,10 +28,11 @@ class BlockingPool {
   // Stops the pool, without a time limit unless Stop was called first.
   ~BlockingPool();
 
-  // After Stop, destroys `job` unrun.
+  // Runs `job` on one of the pool's threads. After Stop, it destroys `job` without running it.
   void Run(Callback job);
 
-  // The same, but jobs of one group wait for each other past its share of the threads.
+  // Like Run, but the jobs of one `group` may use only a share of the threads. Beyond that share,
+  // they wait for each other.
   void RunInGroup(const std::string& group, Callback job);
 
   // Runs `step` for 0 to `count` - 1, on the calling thread and on up to `helpers` of the pool's.

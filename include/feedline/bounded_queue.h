@@ -27,7 +27,7 @@ namespace feedline {
 template <typename T>
 class BoundedQueue {
  public:
-  // Gets an item, or the reason that there will be none.
+  // A callback that gets an item, or the reason that there will be none.
   using Reader = absl::AnyInvocable<void(absl::StatusOr<T>) &&>;
   // Names a parked reader.
   using WaiterId = uint64_t;
@@ -39,7 +39,7 @@ class BoundedQueue {
     // Set from reaching the limit until draining to half of it.
     bool full = false;
     bool closed = false;
-    // Some reader has been given the end.
+    // Whether some reader has been told that the queue has ended.
     bool end_was_read = false;
     size_t max_bytes = 0;
   };
@@ -104,7 +104,8 @@ class BoundedQueue {
     return std::nullopt;
   }
 
-  // Takes items until they come to `max_bytes` or number `max_items`, and never waits.
+  // Removes and returns the items that are ready, until they add up to `max_bytes` or there are
+  // `max_items` of them. It never waits.
   std::vector<T> PopReady(size_t max_bytes, size_t max_items) {
     std::vector<T> taken;
     MutexLock lock(mutex_);
@@ -130,7 +131,7 @@ class BoundedQueue {
     if (due != nullptr) std::move(due)();
   }
 
-  // What readers get after the last item. OK while the queue is open.
+  // Returns the status that readers get after the last item. It is OK while the queue is open.
   absl::Status end() const {
     MutexLock lock(mutex_);
     return end_;
@@ -144,7 +145,7 @@ class BoundedQueue {
     if (found) std::move(found.mapped()->reader)(std::move(reason));
   }
 
-  // The same for every parked reader.
+  // Gives every parked reader the error `reason` in place of an item.
   void WithdrawAll(const absl::Status& reason) {
     MutexLock lock(mutex_);
     const auto parked = std::exchange(parked_, {});
@@ -152,17 +153,18 @@ class BoundedQueue {
     for (const auto& [waiter, waiting] : parked) std::move(waiting->reader)(reason);
   }
 
-  // Readers get the items that remain, and then `end`, with OUT_OF_RANGE in place of OK.
+  // Ends the queue. Readers get the items that remain, and then `end`. If `end` is OK, they get
+  // OUT_OF_RANGE.
   void Close(const absl::Status& end = absl::OkStatus()) {
     End(end.ok() ? absl::OutOfRangeError("The queue has ended.") : end, /*drop_items=*/false);
   }
 
-  // Drops the items, and gives every reader `end`, with CANCELLED in place of OK.
+  // Ends the queue and drops its items. Every reader gets `end`, or CANCELLED if `end` is OK.
   void Abort(const absl::Status& end) {
     End(end.ok() ? absl::CancelledError("The queue was aborted.") : end, /*drop_items=*/true);
   }
 
-  // Takes effect at the next Push or Pop.
+  // Changes the queue's limit. It takes effect at the next Push or Pop.
   void SetMaxBytes(size_t max_bytes) {
     MutexLock lock(mutex_);
     max_bytes_ = max_bytes;

@@ -21,8 +21,9 @@ namespace internal {
 
 class CallState;
 
-// A pointer that a move copies. Arguments are evaluated in any order, so in
-// `F(call.deadline(), [call = std::move(call)] {})` the handle may be asked after it has moved.
+// A shared pointer that is copied, and not emptied, when it is moved. Arguments are evaluated in
+// any order, so in `F(call.deadline(), [call = std::move(call)] {})` the call may be asked for its
+// deadline after it has been moved.
 template <typename T>
 class LastingPointer {
  public:
@@ -38,11 +39,11 @@ class LastingPointer {
 
 }  // namespace internal
 
-// A key is of lower-case letters, digits and "-_.". A value is printable ASCII, or any bytes if its
-// key ends in "-bin".
+// The metadata of a call. A key consists of lower-case letters, digits and "-_.". A value is
+// printable ASCII, or any bytes if its key ends in "-bin".
 using CallMetadata = std::multimap<std::string, std::string, std::less<>>;
 
-// What a caller's connection has proved.
+// What a caller has proved about itself through its connection.
 struct Authentication {
   bool uses_tls = false;
   // The names in the caller's certificate. They are verified only if the server's credentials
@@ -52,8 +53,8 @@ struct Authentication {
   CallMetadata properties;
 };
 
-// What a server knows of a call of any kind. Thread-safe. The answers outlast the call's
-// cancellation, but not Call::Finish or Call::Fail.
+// What a server knows about an incoming call of any kind. Thread-safe. Its methods still work after
+// the call is cancelled, but not after Call::Finish or Call::Fail.
 class IncomingCall {
  public:
   // Signalled, on any thread, when nobody is waiting for the answer any more: the client has left,
@@ -61,20 +62,23 @@ class IncomingCall {
   std::stop_token cancellation() const;
   bool cancelled() const { return cancellation().stop_requested(); }
 
-  // By absl::Now. It is absl::InfiniteFuture if the client set none.
+  // The client's deadline, on the clock of absl::Now. It is absl::InfiniteFuture if the client set
+  // none.
   absl::Time deadline() const;
 
-  // What the client sent, and the first value under one key.
+  // The metadata that the client sent. The overload that takes a key returns that key's first
+  // value.
   CallMetadata metadata() const;
   std::optional<std::string> metadata(std::string_view key) const;
 
-  // As gRPC writes it, such as "ipv4:127.0.0.1:40312". It may be empty if the caller left at
-  // once.
+  // The caller's address as gRPC writes it, such as "ipv4:127.0.0.1:40312". It may be empty if the
+  // caller left at once.
   const std::string& peer() const;
   Authentication authentication() const;
 
-  // These go before the first response, and with the status. They fail if the entry is malformed,
-  // comes too late, or would take the total past 6 KiB and 2 KiB, which every client accepts.
+  // Add metadata for the client. Initial metadata is sent before the first response, and trailing
+  // metadata with the status. They fail if the entry is malformed or comes too late. They also fail
+  // if the totals would pass 6 KiB and 2 KiB respectively, which every client accepts.
   absl::Status AddInitialMetadata(std::string_view key, std::string_view value) const;
   absl::Status AddTrailingMetadata(std::string_view key, std::string_view value) const;
 
@@ -85,20 +89,23 @@ class IncomingCall {
   internal::LastingPointer<internal::CallState> state_;
 };
 
-// The duty to give a call its one response. Move it to any thread, and keep it as long as needed.
+// A handle through which a call gets its one response. You may move it to any thread, and keep it
+// for as long as you need.
 //
-// The call finishes exactly once, with whichever comes first: Finish or Fail; the destruction of
-// this handle, which answers CANCELLED; or cancellation. So no path leaves a client hanging, and
-// whatever comes second does nothing.
+// The call finishes exactly once, with whichever of these comes first: Finish or Fail; the
+// destruction of this handle, which answers CANCELLED; or cancellation. Whatever comes second does
+// nothing. So no path leaves a client hanging.
 class UntypedCall : public IncomingCall {
  public:
   explicit UntypedCall(const std::shared_ptr<internal::CallState>& state)
       : IncomingCall(state), duty_(state) {}
 
-  // The payloads of `error` reach the client as its details. If it is OK, the client gets INTERNAL.
+  // Answers the call with `error`, whose payloads reach the client as its details. If `error` is
+  // OK, the client gets INTERNAL.
   void Fail(const absl::Status& error) &&;
 
-  // Sends an encoded response without copying it. The second leaves `response` empty.
+  // Answers the call with a response that is already serialized, without copying it. The second
+  // overload leaves `response` empty.
   void FinishEncoded(const absl::Cord& response) &&;
   void FinishEncoded(grpc::ByteBuffer& response) &&;
 
@@ -120,7 +127,7 @@ class UntypedCall : public IncomingCall {
       if (state_ != nullptr) Drop();
     }
 
-    // Null after the first time.
+    // Returns the call's state the first time, and null after that.
     std::shared_ptr<internal::CallState> Take() { return std::move(state_); }
 
    private:

@@ -12,14 +12,15 @@ class Channel;
 
 namespace feedline {
 
-// Internal.
+// The implementation of a Channel, which is not part of the API.
 class Route;
 
-// The way to one server, for outbound calls. Copies share it. Thread-safe.
+// A connection to one server, for outbound calls. Copies share the connection. Thread-safe.
 using Channel = std::shared_ptr<const Route>;
 
-// A channel to "host:port" with a connection of its own, which it opens on first use and reopens
-// when it breaks. Like any client of Feedline's, it follows FEEDLINE_CREDENTIALS.
+// Returns a channel to "host:port". It has a connection of its own, which it opens on first use and
+// reopens when it breaks. If `security` leaves TLS or the token unset, they come from
+// FEEDLINE_CREDENTIALS.
 absl::StatusOr<Channel> NewChannel(const std::string& address, const Security& security = {});
 
 // Makes calls on a channel of your own, with its credentials and settings and none of Feedline's.

@@ -16,13 +16,14 @@ namespace feedline {
 // Where workers run. Clients use it to choose which workers to read from.
 enum class DeploymentMode : uint8_t { kUnspecified, kColocated, kRemote, kHybrid };
 
-// TensorFlow's DispatcherConfig, field for field, and then Feedline's own settings. As there, 0
-// means the default. docs/command-line.md describes each field.
+// The settings of a dispatcher. It has the fields of TensorFlow's DispatcherConfig, and then
+// Feedline's own. As in TensorFlow, 0 selects the default. docs/command-line.md describes each
+// field.
 struct DispatcherConfig {
   int port = 0;
   std::string protocol = "grpc";
   std::string work_dir;
-  // A work_dir turns it on.
+  // Whether to keep a journal. Setting work_dir also turns this on.
   bool fault_tolerant_mode = false;
   int64_t job_gc_check_interval_ms = 0;
   int64_t job_gc_timeout_ms = 0;
@@ -33,7 +34,8 @@ struct DispatcherConfig {
   bool gc_dynamic_sharding_jobs = false;
   int64_t worker_max_concurrent_snapshots = 0;
 
-  // The address to listen on. Empty means loopback. Beyond that, `security` must say whom to admit.
+  // The address to listen on. Empty means loopback. For any other address, `security` must say whom
+  // to admit.
   std::string host;
   // The number of event-loop threads.
   int loops = 0;
@@ -47,16 +49,17 @@ struct DispatcherConfig {
   std::string snapshot_root;
   // If set, serves metrics, health and a live page over HTTP on this port. 0 is any free one.
   std::optional<int> http_port;
-  // If set, it takes the first free port from `port` to this one.
+  // If set, the dispatcher takes the first free port from `port` up to this one.
   int last_port = 0;
-  // If set, this file gets the dispatcher's "host:port", atomically, once that answers. It is
-  // removed at the end, except with a work_dir, where the next run takes the same port if it can.
-  // The cluster's id stays beside it, in the same name with ".id".
+  // If set, the dispatcher writes its "host:port" to this file, atomically, once it is ready. It
+  // removes the file when it stops. With a work_dir the file stays, and the next run takes the same
+  // port if it can. The cluster's id is kept in a second file, whose name adds ".id".
   std::string address_file;
   Security security;
-  // Lets an epoch go on when a unit gives other records as it is redone, which may lose or repeat
-  // some. The status counts such units. Also lets an epoch that cannot be redone, such as one with
-  // TensorFlow's workers, go on after a fault that may have lost records.
+  // Lets an epoch go on when a redone unit gives other records than the first time. Records may
+  // then be lost or repeated, and the status counts such units. It also lets an epoch that cannot
+  // be redone, such as one with TensorFlow's workers, go on after a fault that may have lost
+  // records.
   bool allow_differing_replay = false;
 };
 
@@ -67,8 +70,8 @@ class DispatcherServer : public virtual Server {
   virtual int NumWorkers() const = 0;
 };
 
-// Checks `config`, and returns a server that has not started. It has read
-// its work_dir, if it has one, and keeps that locked until it stops.
+// Checks `config`, and returns a dispatcher that has not started. If there is a work_dir, the
+// dispatcher has already read it, and keeps it locked until it stops.
 absl::StatusOr<std::unique_ptr<DispatcherServer>> NewDispatcherServer(
     const DispatcherConfig& config, const Environment& environment = {});
 

@@ -10,14 +10,15 @@
 
 namespace feedline {
 
-// What a program lends to a dispatcher or a worker that runs inside it. The server makes for itself
-// whatever is left unset. docs/embedding.md has examples.
+// The resources that a program can give to a dispatcher or a worker that runs inside it. The server
+// makes its own for whatever is left unset. docs/embedding.md has examples.
 struct Environment {
-  // Runs the pipelines. Null is NewDefaultEngine(). A dispatcher uses it to split datasets.
+  // The engine that runs the pipelines. If it is null, the server uses NewDefaultEngine(). A
+  // dispatcher uses it to divide datasets.
   std::shared_ptr<Engine> engine;
 
-  // Times heartbeats, leases and idle jobs. Null is the clock of `loop`, or else the system's. It
-  // must outlive the server.
+  // The clock for heartbeats and time-outs. If it is null, the server uses the clock of `loop`, or
+  // else the system's. It must outlive the server.
   Clock* clock = nullptr;
 
   // Runs the server's callbacks, in place of loop threads of its own. Several servers may share it.

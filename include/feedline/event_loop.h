@@ -22,11 +22,12 @@ class EventLoop {
  public:
   class Timer;
 
-  // Starts a thread of this name, with a libuv loop of its own.
+  // Makes a loop that runs on a new thread of this name, with a libuv loop of its own.
   explicit EventLoop(std::string name, Clock& clock = SystemClock());
 
-  // Runs on `loop`, and starts no thread. Create it on the thread that calls uv_run. It keeps
-  // uv_run going until Stop, after which `loop` must run once more before it is closed.
+  // Makes a loop that runs on your libuv `loop`, and starts no thread. Create it on the thread that
+  // calls uv_run. It keeps uv_run going until Stop. After Stop, run `loop` once more before you
+  // close it.
   explicit EventLoop(uv_loop_s* loop, Clock& clock = SystemClock());
 
   EventLoop(const EventLoop&) = delete;
@@ -40,19 +41,19 @@ class EventLoop {
   // Runs `callback` once `delay` has passed, rounded up to a millisecond.
   void PostAfter(absl::Duration delay, Callback callback);
 
-  // As PostAfter, unless the timer is destroyed first.
+  // Like PostAfter, but destroying the returned timer cancels the callback.
   [[nodiscard]] Timer StartTimer(absl::Duration delay, Callback callback);
 
-  // Posts `callback` and waits until it has run or been dropped. On the loop's own thread, it takes
-  // that turn there and then.
+  // Posts `callback`, and waits until it has run or been dropped. If you call it on the loop's own
+  // thread, it runs the loop's pending callbacks itself.
   void RunAndWait(Callback callback);
 
-  // Runs what is already posted and drops the timers. A loop that has a thread of its own joins it,
-  // and so cannot be stopped from there.
+  // Runs what is already posted, and drops the timers. If the loop has a thread of its own, Stop
+  // joins that thread, so you must not call it from there.
   void Stop();
 
-  // For libuv handles of the caller's own. Use it on the loop's thread. If the libuv loop is this
-  // object's own, close them before Stop.
+  // Returns the libuv loop, so that you can add handles of your own. Use it only on the loop's
+  // thread. If this object made the libuv loop, close your handles before Stop.
   uv_loop_s* uv_loop();
 
   // Whether this is the loop's thread.
@@ -64,7 +65,7 @@ class EventLoop {
  private:
   friend class LoopSharing;
   class Core;
-  // The deadline, then the order of creation.
+  // Orders timers by their deadline, and then by when they were created.
   using TimerKey = std::pair<absl::Time, uint64_t>;
 
   EventLoop(Clock& clock, std::shared_ptr<Core> shared);
@@ -73,12 +74,13 @@ class EventLoop {
   Clock& clock_;
   const std::shared_ptr<Core> core_;
   const bool is_guest_ = false;
-  // Under the core's lock.
+  // Guarded by the core's lock.
   bool stopped_ = false;
 };
 
-// Cancels its callback when destroyed or overwritten. On the loop's thread that is exact; from
-// another, the callback may already be running. It must not outlive the loop.
+// A pending callback from StartTimer, which is cancelled when the timer is destroyed or
+// overwritten. If that happens on the loop's thread, the callback is sure not to run. On another
+// thread, it may already be running. A timer must not outlive its loop.
 class EventLoop::Timer {
  public:
   Timer() = default;

@@ -14,23 +14,23 @@ namespace feedline {
 // A fixed set of loops, over which state is sharded by id. Thread-safe.
 class LoopGroup {
  public:
-  // Has `size` loops, but at least one. With a `host` they start no threads, and take their turns
-  // on that loop, by its clock.
+  // Makes `size` loops, or one if `size` is 0. If you give a `host`, they start no threads. They
+  // then run their callbacks on that loop, and use its clock.
   LoopGroup(const std::string& name, size_t size, Clock& clock = SystemClock(),
             EventLoop* host = nullptr);
 
   size_t size() const { return loops_.size(); }
 
-  // The home of state that is not sharded.
+  // Returns the loop for state that is not sharded.
   EventLoop& control() { return *loops_.front(); }
 
-  // The same id always maps to the same loop.
+  // Returns the loop that owns `id`. The same id always gives the same loop.
   EventLoop& For(int64_t id) { return *loops_[static_cast<uint64_t>(id) % loops_.size()]; }
 
   // Blocks until each loop has run all that was posted to it before this call.
   void AwaitPosted();
 
-  // Stops each loop, but not a host.
+  // Stops each loop of the group. It does not stop a host loop.
   void Stop();
 
  private:

@@ -11,11 +11,11 @@
 
 namespace feedline {
 
-// Shares one byte limit between many streams, so that none can starve another. Thread-safe.
+// Shares one limit in bytes among many streams, so that none can starve another. Thread-safe.
 //
-// Speculative work may fill half of the limit and work that somebody waits for all of it. An
-// account that holds nothing may always take one reservation for such work, of any size. Transports
-// may fill a quarter, which does not come out of speculative work's half.
+// Work that is done ahead of need may fill half of the limit. Work that somebody is waiting for may
+// fill all of it, and an account that holds nothing may always reserve once for such work, whatever
+// the size. Transports may fill a quarter, which does not come out of the first half.
 class MemoryBudget {
  public:
   class Account;
@@ -26,7 +26,7 @@ class MemoryBudget {
   size_t limit() const { return limit_; }
   size_t used() const;
 
-  // Whether speculative work would be granted `bytes` just now.
+  // Whether work that is done ahead of need would be granted `bytes` just now.
   bool HasRoomAhead(size_t bytes) const;
 
  private:
@@ -37,7 +37,7 @@ class MemoryBudget {
   const size_t limit_;
   mutable Mutex mutex_;
   size_t used_ ABSL_GUARDED_BY(mutex_) = 0;
-  // A part of used_.
+  // The part of used_ that transports hold.
   size_t in_transports_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<Callback> waiting_ ABSL_GUARDED_BY(mutex_);
 };
@@ -52,10 +52,11 @@ class MemoryBudget::Account : public std::enable_shared_from_this<Account> {
 
   std::optional<Reservation> ReserveSpeculatively(size_t bytes);
 
-  // On refusal, runs `retry` when bytes are next released, on the thread that releases them.
+  // Reserves bytes for work that somebody is waiting for. If it refuses, it runs `retry` when bytes
+  // are next released, on the thread that releases them.
   std::optional<Reservation> ReserveOnDemand(size_t bytes, Callback retry);
 
-  // Goes past the limit if it must, for work that has waited too long.
+  // Reserves bytes even if that goes past the limit. It is for work that has waited too long.
   Reservation Overdraw(size_t bytes);
 
  private:
@@ -82,7 +83,8 @@ class MemoryBudget::Reservation {
   }
   ~Reservation() { Resize(0); }
 
-  // Corrects an estimate. It never fails, since the memory is in use already.
+  // Changes the reservation to `bytes`, to correct an estimate. It never fails, since the memory is
+  // already in use.
   void Resize(size_t bytes);
 
  private:

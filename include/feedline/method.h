@@ -16,28 +16,29 @@ namespace grpc {
 class ByteBuffer;
 }  // namespace grpc
 
-// A method ties a path to its messages. It takes the place of generated service code, and a
-// generated peer cannot tell the difference. Either message type is a protobuf message, or
-// absl::Cord for raw bytes.
+// Declarations of gRPC methods. Each ties a path to its request and response types, in place of
+// generated service code. Peers that use generated code cannot tell the difference. A message type
+// is a protobuf message, or absl::Cord for raw bytes.
 namespace feedline {
 
 inline constexpr size_t kDefaultMaxRequestBytes = size_t{16} << 20U;
 
-// One request, and one response.
+// A unary method, which has one request and one response.
 template <typename RequestType, typename ResponseType>
 struct Method {
   using Request = RequestType;
   using Response = ResponseType;
 
-  // "/package.Service/Method", in static storage.
+  // The method's path, as "/package.Service/Method". It must be in static storage.
   const char* path;
-  // A longer request is refused unparsed, since parsing can multiply its size.
+  // A longer request is refused without being parsed, since parsing can multiply its size.
   size_t max_request_bytes = kDefaultMaxRequestBytes;
 };
 
-// What the peers of a streaming method can make this process hold.
+// Limits on how much memory the peers of a streaming method can make this process hold.
 struct StreamLimits {
-  // A write that finds this much waiting on its stream ends the stream with RESOURCE_EXHAUSTED.
+  // If this many bytes are already waiting to be sent, a further write ends the stream with
+  // RESOURCE_EXHAUSTED.
   size_t max_unsent_bytes = size_t{16} << 20U;
   // After End, a peer that takes no message for this long has its stream aborted.
   absl::Duration end_timeout = absl::Seconds(30);
@@ -45,28 +46,31 @@ struct StreamLimits {
   size_t max_streams = 100'000;
 };
 
+// Which directions of a method carry a stream of messages.
 enum class MethodKind : uint8_t { kUnary, kClientStreaming, kServerStreaming, kBidiStreaming };
 
+// A method that streams in one direction or both. Declare one through the three aliases below.
 template <typename RequestType, typename ResponseType, MethodKind kKind>
 struct StreamingMethod {
   using Request = RequestType;
   using Response = ResponseType;
 
-  // These two are as in Method. A longer request ends its stream with INVALID_ARGUMENT.
+  // `path` and `max_request_bytes` mean the same as in Method. A longer request ends its stream
+  // with INVALID_ARGUMENT.
   const char* path;
   size_t max_request_bytes = kDefaultMaxRequestBytes;
   StreamLimits limits = {};
 };
 
-// Many requests, and one response.
+// A method that has many requests and one response.
 template <typename Request, typename Response>
 using ClientStreamingMethod = StreamingMethod<Request, Response, MethodKind::kClientStreaming>;
 
-// One request, and many responses.
+// A method that has one request and many responses.
 template <typename Request, typename Response>
 using ServerStreamingMethod = StreamingMethod<Request, Response, MethodKind::kServerStreaming>;
 
-// Many of each.
+// A method that has many requests and many responses.
 template <typename Request, typename Response>
 using BidiStreamingMethod = StreamingMethod<Request, Response, MethodKind::kBidiStreaming>;
 

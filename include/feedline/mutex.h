@@ -10,9 +10,11 @@
 // into the prebuilt Abseil.
 namespace feedline {
 
+// A std::mutex that the analysis knows about. Lock it with MutexLock.
 class ABSL_LOCKABLE Mutex : public std::mutex {};
 
-// Unlock it only in the function that made it, since the analysis cannot follow it into another.
+// Holds a Mutex for a scope. Unlock it only in the function that made it, since the analysis cannot
+// follow it into another.
 class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
  public:
   explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : unique_lock(mutex) {}
@@ -22,15 +24,17 @@ class ABSL_SCOPED_LOCKABLE MutexLock : public std::unique_lock<std::mutex> {
   void unlock() ABSL_UNLOCK_FUNCTION() { unique_lock::unlock(); }
 };
 
-// For a table that many threads look into, and that seldom changes.
+// A reader-writer lock, for a table that many threads read and that seldom changes.
 class ABSL_LOCKABLE SharedMutex : public std::shared_mutex {};
 
+// Holds a SharedMutex for a scope, together with other readers.
 class ABSL_SCOPED_LOCKABLE ReadLock : std::shared_lock<std::shared_mutex> {
  public:
   explicit ReadLock(SharedMutex& mutex) ABSL_SHARED_LOCK_FUNCTION(mutex) : shared_lock(mutex) {}
   ~ReadLock() ABSL_UNLOCK_FUNCTION() = default;
 };
 
+// Holds a SharedMutex for a scope, alone.
 class ABSL_SCOPED_LOCKABLE WriteLock : public std::unique_lock<std::shared_mutex> {
  public:
   explicit WriteLock(SharedMutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : unique_lock(mutex) {}

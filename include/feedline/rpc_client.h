@@ -19,30 +19,34 @@
 #include "feedline/mutex.h"
 #include "feedline/stream.h"
 
-// Outbound calls. An error's details arrive as the payloads of its status.
+// Calls to other gRPC servers. The details of a server's error arrive as the payloads of its
+// status.
 namespace feedline {
 
-// Whether another try may succeed: UNAVAILABLE, ABORTED or CANCELLED.
+// Whether a call that failed with `status` may succeed if it is tried again. That is so for
+// UNAVAILABLE, ABORTED and CANCELLED.
 bool IsRetryable(const absl::Status& status);
 
-// A stream is never retried, and follows only `cancel`, `deadline` and `metadata`.
+// The options of an outbound call. A stream is never retried, so it uses only `cancel`, `deadline`
+// and `metadata`.
 struct CallOptions {
   // An attempt that takes longer fails as UNAVAILABLE. Set it only if the method is safe to repeat.
   absl::Duration attempt_timeout = absl::InfiniteDuration();
   // How long after the first failure to keep retrying. Pauses double from 10 ms up to a second.
   absl::Duration retry_for = absl::ZeroDuration();
-  // Ends the call promptly with CANCELLED.
+  // Signalling this token ends the call promptly with CANCELLED.
   std::stop_token cancel = {};
-  // Told of each failure that will be retried.
+  // Called with each failure that will be retried.
   std::function<void(const absl::Status&)> on_retry = nullptr;
-  // By absl::Now. The server is told of it, and it ends the retries with DEADLINE_EXCEEDED.
+  // The deadline, on the clock of absl::Now. The server is told of it. When it passes, the retries
+  // end with DEADLINE_EXCEEDED.
   absl::Time deadline = absl::InfiniteFuture();
-  // A malformed entry fails the call with INVALID_ARGUMENT.
+  // Metadata to send. A malformed entry fails the call with INVALID_ARGUMENT.
   CallMetadata metadata = {};
 };
 
-// Options that carry on the deadline and the cancellation of `caller`, but not its metadata, which
-// may hold its secrets.
+// Returns options that pass on the deadline and the cancellation of `caller`. They leave out its
+// metadata, which may hold its secrets.
 inline CallOptions OnBehalfOf(const IncomingCall& caller) {
   return {.cancel = caller.cancellation(), .deadline = caller.deadline()};
 }
@@ -55,8 +59,8 @@ class RpcClient {
   explicit RpcClient(EventLoop& loop) : loop_(loop) {}
   ~RpcClient() { Close(); }
 
-  // `done` takes an absl::StatusOr<Response>. It runs exactly once, on any thread, perhaps this
-  // one.
+  // Makes a call without blocking. `done` takes an absl::StatusOr<Response>. It runs exactly once,
+  // on any thread, which may be this one.
   template <typename Request, typename Response, typename Done>
   void Send(const Channel& channel, Method<Request, Response> method, const Request& request,
             CallOptions options, Done done) {
@@ -70,7 +74,8 @@ class RpcClient {
         });
   }
 
-  // The same, for a thread that may block: neither a loop nor one of gRPC's.
+  // Makes a call and waits for its result. Do not use it on an event loop, or on one of gRPC's
+  // threads.
   template <typename Request, typename Response>
   absl::StatusOr<Response> SendAndWait(const Channel& channel, Method<Request, Response> method,
                                        const Request& request, CallOptions options) {
@@ -80,8 +85,8 @@ class RpcClient {
     return result.get();
   }
 
-  // Gives the calls under way `grace` to end, cancels the rest, and returns once every `done` has
-  // run. Later calls fail with CANCELLED.
+  // Gives the calls that are under way the time `grace` to end, and cancels the rest. It returns
+  // once every `done` has run. Later calls fail with CANCELLED.
   void Close(absl::Duration grace = absl::ZeroDuration());
 
  private:
@@ -100,8 +105,9 @@ class RpcClient {
   size_t calls_under_way_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// A client's end of a stream. Read `responses` to the end, since that is how it learns that the
-// stream is over: with OUT_OF_RANGE if the server ended it with OK. Destroying both cancels it.
+// A client's end of a stream. Read `responses` until it gives a status, since that is how you learn
+// that the stream is over. The status is OUT_OF_RANGE if the server ended the stream with OK.
+// Destroying both the reader and the writer cancels the stream.
 template <typename Request, typename Response>
 struct OutboundStream {
   StreamWriter<Request> requests;
@@ -112,7 +118,7 @@ namespace internal {
 
 struct OpenedStream {
   std::shared_ptr<StreamEnd> end;
-  // Aborts the stream on release.
+  // Aborts the stream when the last copy is destroyed.
   StreamHold hold;
 };
 

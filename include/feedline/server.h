@@ -10,29 +10,30 @@ class ServerBuilder;
 
 namespace feedline {
 
-// A program's own gRPC server, on which a Feedline server is a guest.
+// Lets a Feedline server run on your program's own gRPC server.
 //
 // Create the Feedline server before BuildAndStart, start it after that, and destroy it after the
-// gRPC server. Outside Start and Stop, its methods answer UNAVAILABLE. TLS, message limits, health
-// and reflection are the host's. Feedline's methods admit only those whom its Security does.
+// gRPC server. Before Start and after Stop, its methods answer UNAVAILABLE. You provide TLS,
+// message limits, health and reflection. Feedline's methods still admit only those whom its
+// Security admits.
 struct HostServer {
-  // Gets the services, and is not changed in any other way.
+  // Feedline adds its services to this builder, and changes nothing else in it.
   grpc::ServerBuilder* builder = nullptr;
-  // What AddListeningPort got as `selected_port`. Start reads it.
+  // The pointer that you gave to AddListeningPort as `selected_port`. Start reads the port from it.
   const int* port = nullptr;
-  // Also adds the status and profiler services. If a dispatcher and a worker share a builder, only
-  // one of them can.
+  // Whether to add the status and profiler services too. If a dispatcher and a worker share a
+  // builder, only one of them may add those.
   bool serves_admin = true;
 };
 
 // The life cycle that every Feedline server shares. A server runs once: it starts, serves and
 // stops.
 //
-// All methods are thread-safe and may be called in any order, any number of times, but not from
-// one of the server's own threads. Destroying a server stops it.
+// All methods are thread-safe and may be called in any order, any number of times, but not from one
+// of the server's own threads. Destroying a server stops it.
 //
-// They may be called on the thread of Environment::loop. One that waits there runs that EventLoop's
-// callbacks meanwhile, but no other libuv handle's.
+// You may call them on the thread of Environment::loop. While a method waits there, it runs that
+// EventLoop's callbacks, but your other libuv handles are not served.
 class Server {
  public:
   Server() = default;
@@ -40,9 +41,9 @@ class Server {
   Server& operator=(const Server&) = delete;
   virtual ~Server() = default;
 
-  // Binds the port, unless that is a host's, and returns when the server is ready. A second call
-  // repeats the first one's result. Returns CANCELLED if Stop interrupts it, and
-  // FAILED_PRECONDITION after Stop.
+  // Starts the server, and returns when it is ready. It binds a port, unless it runs on your gRPC
+  // server. A second call returns the first one's result. Returns CANCELLED if Stop interrupts it,
+  // and FAILED_PRECONDITION after Stop.
   virtual absl::Status Start() = 0;
 
   // Fails waiting calls with a code that clients retry, closes its own port and ends the threads.
@@ -56,7 +57,7 @@ class Server {
   // The port that Start bound, or 0 if it has bound none.
   virtual int BoundPort() const = 0;
 
-  // The same as "host:port", or empty.
+  // The bound address as "host:port", or an empty string if there is none.
   virtual std::string BoundAddress() const = 0;
 
   // Where the metrics and the page are served, as "http://host:port" or "https://host:port". Empty

@@ -23,7 +23,7 @@ class Service;
 
 namespace feedline {
 
-// Internal.
+// The implementation of a Service, which is not part of the API.
 class MethodTable;
 
 namespace internal {
@@ -35,9 +35,10 @@ struct AcceptedStream {
   absl::Cord request;
 };
 
-// A method and its handler, in bytes.
+// A method together with its handler, which takes and gives serialized messages.
 struct BoundMethod {
-  // A function, since descriptors are built lazily. Null for raw bytes.
+  // Returns a message type's descriptor, or is null for raw bytes. It is a function because
+  // descriptors are built lazily.
   using Describe = const google::protobuf::Descriptor* (*)();
   using UnaryHandler = std::function<void(const grpc::ByteBuffer&, UntypedCall)>;
   using StreamHandler = std::function<void(const AcceptedStream&)>;
@@ -125,19 +126,21 @@ class Service {
     Add(internal::Bind(method, std::move(handler)));
   }
 
-  // The same for a method that `generated` has too, whose other methods stay as they are. Register
-  // `generated` as before. Fails if it has no method of that path and kind.
+  // Like Handle, but takes the method over from `generated`, whose other methods stay as they are.
+  // Register `generated` with the builder as before. Fails if it has no method of that path and
+  // kind.
   template <typename AnyMethod, typename Handler>
   absl::Status TakeOver(grpc::Service& generated, AnyMethod method, Handler handler) {
     return Replace(generated, internal::Bind(method, std::move(handler)));
   }
 
-  // For grpc::ServerBuilder::RegisterService. It has the methods that were given to Handle.
+  // Returns the service to pass to grpc::ServerBuilder::RegisterService. It has the methods that
+  // were given to Handle.
   grpc::Service* grpc_service();
 
-  // Refuses later calls with UNAVAILABLE, waits for the handlers that are running, and cancels the
-  // calls and streams that are open, even those that are still delivering after End. The gRPC
-  // server may go on. Thread-safe, but not for a handler.
+  // Refuses later calls with UNAVAILABLE, and waits for the handlers that are running. It then
+  // cancels all open calls and streams, even those that are still delivering after End. The gRPC
+  // server may keep running. Thread-safe, but do not call it from a handler.
   void Close();
 
  private:

@@ -22,10 +22,10 @@
 namespace feedline {
 namespace internal {
 
-// What keeps a stream's unsent messages few: its max_unsent_bytes, or the writer's own count.
+// Says what limits a stream's unsent messages: its max_unsent_bytes, or the writer's own count.
 enum class BoundBy : uint8_t { kLimit, kWriter };
 
-// One end of a stream, in bytes. The contracts are those of the handles below.
+// One end of a stream of serialized messages. Its methods have the contracts of the handles below.
 class StreamEnd {
  public:
   using OnMessage = absl::AnyInvocable<void(absl::StatusOr<absl::Cord>) &&>;
@@ -34,10 +34,11 @@ class StreamEnd {
   virtual ~StreamEnd() = default;
 
   virtual void Read(OnMessage on_message) = 0;
-  // Ends the stream over a message that does not parse. Returns what its reader is to be told.
+  // Ends the stream because a message does not parse. Returns the status that its reader should
+  // get.
   virtual absl::Status Reject(const absl::Status& fault) = 0;
 
-  // A message that is an error ends the stream.
+  // Writes `message`. If that is an error, it ends the stream instead.
   virtual bool Write(absl::StatusOr<absl::Cord> message, Callback on_sent, BoundBy bound) = 0;
   virtual void End(const absl::Status& status) = 0;
   virtual void Abort(const absl::Status& error) = 0;
@@ -49,25 +50,26 @@ class StreamEnd {
   virtual void SendInitialMetadata() = 0;
 };
 
-// The handles' hold on a stream, which acts when the last of them has gone.
+// Shared by all the handles of a stream. Its deleter runs when the last of them has been destroyed.
 using StreamHold = std::shared_ptr<const void>;
 
-// Aborts the stream on release, unless it has been ended. It keeps `inner` until then.
+// Returns a hold that aborts the stream when it is released, unless the stream has been ended. It
+// keeps `inner` alive until then.
 StreamHold HoldForWriting(std::shared_ptr<StreamEnd> end, StreamHold inner = nullptr);
 
 }  // namespace internal
 
-// Takes the messages that the peer sends. After the last comes a status: OUT_OF_RANGE if the peer
-// finished sending, and otherwise what went wrong. So an upload that was cut short never looks
-// whole. A message that does not parse ends the stream.
+// Reads the messages that the peer sends. After the last message comes a status. That is
+// OUT_OF_RANGE if the peer finished sending, and otherwise says what went wrong, so an upload that
+// was cut short never looks complete. A message that does not parse ends the stream.
 template <typename Message>
 class StreamReader {
  public:
   StreamReader(std::shared_ptr<internal::StreamEnd> end, internal::StreamHold hold)
       : end_(std::move(end)), hold_(std::move(hold)) {}
 
-  // `on_message` runs once, with an absl::StatusOr<Message>. The peer can send only as fast as it
-  // is read. While one Read is under way, another gets FAILED_PRECONDITION.
+  // Reads one message. `on_message` runs once, with an absl::StatusOr<Message>. The peer can send
+  // only as fast as you read. While one Read is under way, another gets FAILED_PRECONDITION.
   template <std::invocable<absl::StatusOr<Message>> OnMessage>
   void Read(OnMessage on_message) const {
     end_->Read([end = end_, on_message = std::move(on_message)](
@@ -79,8 +81,9 @@ class StreamReader {
     });
   }
 
-  // Runs `on_message` with each message in turn, and then with the status. The next is read when it
-  // returns, so one that only passes messages to another thread should pace itself with Read.
+  // Runs `on_message` with each message in turn, and then with the status. The next message is read
+  // as soon as `on_message` returns. So if it only passes messages to another thread, use Read
+  // instead, or they may pile up.
   template <std::invocable<absl::StatusOr<Message>> OnMessage>
   void ReadEach(OnMessage on_message) const {
     Read([self = *this,
@@ -98,8 +101,9 @@ class StreamReader {
 
 // Sends messages to the peer, in order, within the method's StreamLimits.
 //
-// The stream ends exactly once: by End, by Abort, by cancellation, or when the last copy of this
-// handle is destroyed before any of those, which aborts it. So none can hold up a stopping server.
+// The stream ends exactly once: by End, by Abort, or by cancellation. If the last copy of this
+// handle is destroyed before any of those, the stream is aborted. So a forgotten stream cannot hold
+// up a server that is stopping.
 template <typename Message>
 class StreamWriter {
  public:
@@ -112,18 +116,19 @@ class StreamWriter {
     return end_->Write(internal::Serialize(message), std::move(on_sent), internal::BoundBy::kLimit);
   }
 
-  // The same for a message that is serialized already, so that many streams can share its bytes.
+  // Like Write, for a message that is already serialized, so that many streams can share its bytes.
   bool WriteEncoded(absl::Cord message, Callback on_sent = nullptr) const {
     return end_->Write(internal::Serialize(std::move(message)), std::move(on_sent),
                        internal::BoundBy::kLimit);
   }
 
-  // Writes the items of `queue` as fast as the peer takes them, and then ends the stream as the
-  // queue ended. If the stream is over first, it aborts the queue. The pipe keeps both, and must be
-  // the queue's only reader.
+  // Writes the items of `queue` as fast as the peer takes them, and then ends the stream with the
+  // queue's status. If the stream ends first, it aborts the queue. The pipe keeps the queue and the
+  // stream alive, and must be the queue's only reader.
   //
-  // An item is a Message, or an absl::Cord that holds one. For any other, `to_message` gives one of
-  // those; the item is kept until it has been sent, and with it any Reservation that it holds.
+  // An item may be a Message, or an absl::Cord that holds a serialized one. For any other type,
+  // give a `to_message` that returns one of those. The item is kept until it has been sent, and so
+  // is any Reservation that it holds.
   template <typename Item, typename ToMessage = std::identity>
   void PipeFrom(std::shared_ptr<BoundedQueue<Item>> queue, ToMessage to_message = {}) const {
     OnEnd([queue](const absl::Status& outcome) { queue->Abort(outcome); });
@@ -131,20 +136,23 @@ class StreamWriter {
     std::make_shared<Pipe<Item, ToMessage>>(*this, std::move(queue), std::move(to_message))->Pull();
   }
 
-  // Delivers all that was written, and then `status`, with its payloads as details. A client has no
-  // status to send: with OK it tells the server that it has finished, and with an error it aborts.
+  // Delivers all that was written, and then `status`, with its payloads as details. A client cannot
+  // send a status. On a client, OK tells the server that the client has finished sending, and an
+  // error aborts the stream.
   void End(const absl::Status& status = absl::OkStatus()) const { end_->End(status); }
 
-  // Drops what is unsent, even after End. A client gets `error`, but CANCELLED if a message was on
-  // its way, since it may never take the rest. It never gets OK.
+  // Ends the stream at once and drops the unsent messages, even after End. The client gets `error`.
+  // If a message was on its way, it gets CANCELLED instead, since it might never read that message.
+  // It never gets OK.
   void Abort(const absl::Status& error) const { end_->Abort(error); }
 
-  // Whether it is too late to write.
+  // Whether the stream has ended, so that it is too late to write.
   bool ended() const { return end_->ended(); }
 
-  // Runs `on_end` once the stream is over for any reason, with the status that was sent or the
-  // reason that none was. It runs on one of gRPC's threads, and never inside another call of this
-  // class, so those may be made under a lock that it takes. If the stream is over, it runs at once.
+  // Runs `on_end` once the stream is over for any reason. It gets the status that was sent, or the
+  // reason that none was. It runs on one of gRPC's threads, and never inside another method of this
+  // class, so you may call those under a lock that `on_end` takes. If the stream is already over,
+  // it runs at once.
   void OnEnd(absl::AnyInvocable<void(const absl::Status&) &&> on_end) const {
     end_->OnEnd(std::move(on_end));
   }
@@ -169,12 +177,14 @@ class StreamingCall : public IncomingCall, public StreamWriter<Response> {
       : IncomingCall(std::move(state)),
         StreamWriter<Response>(end, internal::HoldForWriting(end)) {}
 
-  // Sends it now, and not with the first response. That tells a client that its call was taken.
+  // Sends the initial metadata now, and not with the first response. That tells a client that its
+  // call was accepted.
   void SendInitialMetadata() const { this->stream_end()->SendInitialMetadata(); }
 };
 
-// Keeps a few messages ahead of the stream, so that the stream can tell when another follows and
-// have them share packets. Its waiting read and its unsent messages own it.
+// Moves items from a queue into a stream. It stays a few messages ahead of the stream, so that the
+// stream can tell when another message follows, and let them share packets. It is kept alive by its
+// waiting read and by its unsent messages.
 template <typename Message>
 template <typename Item, typename ToMessage>
 class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Item, ToMessage>> {
@@ -182,7 +192,8 @@ class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Ite
   Pipe(StreamWriter writer, std::shared_ptr<BoundedQueue<Item>> queue, ToMessage to_message)
       : writer_(std::move(writer)), queue_(std::move(queue)), to_message_(std::move(to_message)) {}
 
-  // One read at a time, from here until its message is written, keeps the order.
+  // Takes the next item from the queue. Only one read is under way, from here until its message is
+  // written, which keeps the order.
   void Pull() {
     queue_->Pop({}, [self = this->shared_from_this()](absl::StatusOr<Item> item) {
       if (item.ok()) {
@@ -213,7 +224,8 @@ class StreamWriter<Message>::Pipe : public std::enable_shared_from_this<Pipe<Ite
       Count(1, bytes);
   }
 
-  // A message was written, which ends its read, or was sent. Either may be counted first.
+  // Counts a message that was written, which ends its read, or one that was sent. A message's two
+  // events may be counted in either order.
   void Count(int messages, int64_t bytes) {
     MutexLock lock(mutex_);
     unsent_messages_ += messages;

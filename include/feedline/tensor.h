@@ -28,14 +28,16 @@ inline constexpr int kUint64 = 23;
 // One tensor that a reader has received. It stays valid for as long as it is kept, whatever becomes
 // of the reader and the worker. Copies share its bytes.
 struct Tensor {
-  // See dtypes.
+  // A value of TensorFlow's DataType. The namespace dtypes has the common ones.
   int dtype = 0;
   absl::InlinedVector<int64_t, 4> shape;
-  // As in TensorFlow's TensorProto.tensor_content. For numbers that is the row-major buffer. For
-  // strings and variants it is every value's length as a varint, and then the values.
+  // The tensor's bytes, as in TensorFlow's TensorProto.tensor_content. For numbers, that is the
+  // row-major buffer. For strings and variants, it is every value's length as a varint, and then
+  // the values.
   absl::Cord data;
-  // If set, `data` is one block at this address, aligned to 64 bytes, that belongs to this tensor
-  // alone. It may then be changed in place, or lent to a framework while `data` is kept.
+  // If this is set, `data` is one contiguous block at this address. It is aligned to 64 bytes, and
+  // belongs to this tensor alone. You may then change it in place, or lend it to a framework for as
+  // long as you keep `data`.
   char* block = nullptr;
 };
 

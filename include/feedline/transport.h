@@ -26,18 +26,19 @@ class Transport {
    public:
     virtual ~Sender() = default;
 
-    // For Receiver::OnGreeting.
+    // Returns a message that the stream passes to Receiver::OnGreeting.
     virtual std::string Greeting() { return ""; }
 
-    // Returns what Receiver::Receive needs to find the payload, or nullopt to leave this one to the
-    // stream. Called only after the receiver has accepted the greeting, for one payload at a time.
+    // Sends `payload`, and returns the locator that Receiver::Receive needs to find it. Return
+    // nullopt to have the gRPC stream carry this payload instead. It is called only after the
+    // receiver has accepted the greeting, and for one payload at a time.
     virtual std::optional<std::string> Send(const absl::Cord& payload) = 0;
 
-    // Gets each of Receiver::TakeNote's results. An error ends the connection.
+    // Called with each note from Receiver::TakeNote. Returning an error ends the connection.
     virtual absl::Status OnNote(std::string_view /*note*/) { return absl::OkStatus(); }
 
-    // Called every few seconds while it has bytes reserved, on a thread that may block. Frees
-    // memory that has lain unused, and returns how many of those bytes are to count no longer.
+    // Frees memory that has lain unused, and returns how many reserved bytes that gives back. It is
+    // called every few seconds while the sender has bytes reserved, on a thread that may block.
     virtual size_t Trim() { return 0; }
   };
 
@@ -46,25 +47,28 @@ class Transport {
    public:
     virtual ~Receiver() = default;
 
-    // For NewSender.
+    // Returns a message that the stream passes to NewSender on the worker.
     virtual std::string Request() { return ""; }
 
     virtual absl::Status OnGreeting(std::string_view /*greeting*/) { return absl::OkStatus(); }
 
-    // Returns the payload, in memory that the reader may change, and keep for as long as it likes.
+    // Returns the payload that `locator` names. The reader may change its memory, and keep it for
+    // as long as it likes.
     virtual absl::StatusOr<absl::Cord> Receive(std::string_view locator) = 0;
 
-    // Asked whenever the reader acknowledges. Empty means that there is nothing to say.
+    // Returns a note for Sender::OnNote, or an empty string if there is nothing to say. It is
+    // called whenever the reader acknowledges elements.
     virtual std::string TakeNote() { return ""; }
   };
 
-  // Counts bytes against the worker's memory limit until Trim gives them back or the sender
-  // goes. Returns false if they do not fit.
+  // Counts bytes against the worker's memory limit, until Trim gives them back or the sender is
+  // destroyed. Returns false if they do not fit.
   using Reserve = std::function<bool(size_t bytes)>;
 
   virtual ~Transport() = default;
 
-  // An error from either says why the transport cannot serve this connection.
+  // NewSender and NewReceiver make the two ends for one connection. An error from either says why
+  // the transport cannot serve that connection.
   virtual absl::StatusOr<std::unique_ptr<Sender>> NewSender(std::string_view request,
                                                             Reserve reserve) = 0;
   virtual absl::StatusOr<std::unique_ptr<Receiver>> NewReceiver() = 0;

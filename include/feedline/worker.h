@@ -13,8 +13,8 @@
 
 namespace feedline {
 
-// TensorFlow's WorkerConfig, field for field, and then Feedline's own settings. As there, 0 means
-// the default. docs/command-line.md describes each field.
+// The settings of a worker. It has the fields of TensorFlow's WorkerConfig, and then Feedline's
+// own. As in TensorFlow, 0 selects the default. docs/command-line.md describes each field.
 struct WorkerConfig {
   int port = 0;
   std::string protocol = "grpc";
@@ -39,8 +39,8 @@ struct WorkerConfig {
   int64_t memory_limit = 0;
   // Shared libraries with custom ops or file systems, which are loaded into TensorFlow for good.
   std::vector<std::string> op_library;
-  // The longest that Drain may take; with 0 it only stops. If unset it is 25 s, and Drain does not
-  // wait for trainers once none is connected.
+  // The longest that Drain may take. With 0, Drain stops the worker at once. If it is unset, the
+  // limit is 25 s, and Drain also stops waiting once no trainer is connected.
   std::optional<int64_t> drain_timeout_ms;
   // The cores that pipelines may use. The default is all of the container's, or the machine's.
   int num_cpus = 0;
@@ -56,12 +56,13 @@ class WorkerServer : public virtual Server {
   // How many tasks the worker holds, started or not.
   virtual int NumTasks() const = 0;
 
-  // Takes no more work, serves what it holds for up to drain_timeout_ms, tells the dispatcher that
-  // it is leaving, and then does as Stop. Stop, from another thread, cuts it short.
+  // Stops the worker gently. It takes no more work, and serves the elements that it holds for up to
+  // drain_timeout_ms. It then tells the dispatcher that it is leaving, and stops. Calling Stop from
+  // another thread cuts the drain short.
   virtual void Drain() = 0;
 };
 
-// Checks `config`, and returns a server that has not started.
+// Checks `config`, and returns a worker that has not started.
 absl::StatusOr<std::unique_ptr<WorkerServer>> NewWorkerServer(const WorkerConfig& config,
                                                               const Environment& environment = {});
 

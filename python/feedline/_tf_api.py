@@ -1,4 +1,4 @@
-"""TensorFlow's three functions, with its arguments. They import it only when they are called."""
+"""Replacements for the functions of tf.data.experimental.service, with the same arguments."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -39,7 +39,10 @@ def _request_for(
     lanes: Any,
     **_others: Any,
 ) -> Request | None:
-    """All but the dataset's id. None for TensorFlow's in-process workers, which only it reaches."""
+    """Builds the request, except for the dataset's id.
+
+    Returns None for workers inside the trainer's process, which only TensorFlow's client can read.
+    """
     from feedline._tf_dataset import integer_or_tensor, text_or_tensor
 
     _request.check_job(job_name, num_consumers, consumer_index)

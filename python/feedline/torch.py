@@ -53,7 +53,7 @@ _alive: "weakref.WeakSet[Dataset]" = weakref.WeakSet()
 
 
 def _to_tensor(array: Any) -> Any:
-    """Without a copy. Strings stay as they are."""
+    """Wraps a NumPy array as a tensor without copying it. Strings stay as they are."""
     if not isinstance(array, np.ndarray) or array.dtype == object:
         return array
     if array.dtype.type.__module__ == "numpy":
@@ -200,7 +200,7 @@ class Dataset(IterableDataset[Any]):
         )
 
     def _open(self, passes: int) -> _read.Reader | None:
-        """None in a loader's worker that leaves the reading to the first."""
+        """Opens a reader, or returns None in a loader's worker if only the first one may read."""
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         request = self._with_ranks()
@@ -307,7 +307,7 @@ class Dataset(IterableDataset[Any]):
         _alive.add(self)
 
     def _settle(self) -> None:
-        """A rank's part. As late as can be, since its process group may start after the dataset."""
+        """Finds this process's rank and job. The process group may start after the dataset."""
         if get_worker_info():
             return
         self._dispatched = _accelerate.division() == "dispatches"
@@ -350,7 +350,7 @@ def _in_group() -> bool:
 
 
 def _has_other_ranks() -> bool:
-    """A launcher says so before the process group has started."""
+    """Before the process group has started, it goes by the launcher's variables."""
     if _in_group():
         return torch.distributed.get_world_size() > 1
     return any(os.environ.get(name, "1").strip() != "1" for name in ("WORLD_SIZE", "SLURM_NTASKS"))

@@ -22,7 +22,8 @@ void AddOutputFlags(CLI::App& command, BenchOutput& output);
 
 absl::StatusOr<std::vector<LoadResult>> ReadSavedResults(const std::vector<std::string>& files);
 
-// Reads the baselines and tries the report's path, so that a slip there costs no run.
+// Reads the baselines and checks that the report can be written, so that a mistake in those flags
+// shows before the run and not after it.
 absl::StatusOr<Standards> PrepareOutput(const BenchOutput& output, bool for_sweep);
 
 // Prints the result and writes its report, and then fails if it misses the standards.

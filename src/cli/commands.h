@@ -14,12 +14,12 @@ namespace feedline {
 struct Command {
   // Runs until it is done or the token is signalled.
   std::function<absl::Status(const std::stop_token&)> run;
-  // A signal is its ordinary end, and gives status 0 whatever `run` returns. Any other command owes
-  // a result, and a script must not go on without it.
+  // Whether a signal is this command's ordinary end. If so, it gives status 0 whatever `run`
+  // returns. Any other command must produce a result, and a script must not go on without it.
   bool runs_until_signalled = false;
 };
 
-// An error is one line for the user.
+// Returns the command that the arguments name. An error's message is one line for the user.
 absl::StatusOr<Command> ParseCommandLine(int argc, const char* const* argv);
 
 // Each adds subcommands to `app`. The one that is named sets `chosen`, once its flags are parsed.

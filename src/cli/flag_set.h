@@ -33,7 +33,7 @@ class FlagSet {
     return AddAction(name, placeholder, parse, assign, help);
   }
 
-  // The same, for a value that `assign` puts in its place.
+  // Adds a flag whose parsed value is stored by calling `assign`.
   template <typename Parser, typename Assign>
   CLI::Option* AddAction(const std::string& name, const char* placeholder, const Parser& parse,
                          const Assign& assign, const std::string& help) {
@@ -91,7 +91,7 @@ class FlagSet {
     return Add(name, placeholder, field, trim, help);
   }
 
-  // For names in which letter case means nothing.
+  // Adds a flag whose value is a name in which letter case is ignored.
   CLI::Option* Keyword(const std::string& name, std::string& field, const std::string& help) {
     return Text(name, "NAME", field, help)->transform(CLI::ignore_case);
   }

@@ -39,7 +39,8 @@ absl::StatusOr<bool> ParseBool(std::string_view text);
 absl::StatusOr<size_t> ParseChoice(std::string_view text, const std::vector<std::string>& names,
                                    std::string_view optional_prefix = "");
 
-// For a value whose absence has a meaning, which an unset shell variable must not choose.
+// Refuses empty text. Use it where leaving a flag out has a meaning, so that an unset shell
+// variable cannot choose that by accident.
 absl::StatusOr<std::string_view> ParseNonEmpty(std::string_view text);
 
 // "FIRST-LAST", both included.

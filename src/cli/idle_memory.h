@@ -2,8 +2,9 @@
 
 namespace feedline {
 
-// Starts a thread that gives the system the memory that tcmalloc holds free and has not needed for
-// a while. Left to itself, tcmalloc does so only as more is freed, and so never in an idle server.
+// Starts a thread that returns memory to the system, if tcmalloc holds it free and has not needed
+// it for a while. By itself, tcmalloc returns memory only when more is freed, so an idle server
+// would never do so.
 void ReturnIdleMemoryFromNowOn();
 
 }  // namespace feedline

@@ -20,7 +20,8 @@ absl::Status ServeDispatcher(const DispatcherConfig& config, const std::stop_tok
 absl::Status ServeWorker(const WorkerConfig& config, const std::stop_token& stop,
                          const std::function<void()>& on_started = nullptr);
 
-// Gives `worker` what AddServerFlags has set in `dispatcher`, but for the ports.
+// Copies the settings that AddServerFlags has put in `dispatcher` to `worker`, except for the
+// ports.
 void CopyServerFlags(const DispatcherConfig& dispatcher, WorkerConfig& worker);
 
 }  // namespace feedline

@@ -11,12 +11,13 @@ namespace feedline {
 
 void AddSecurityFlags(CLI::App& command, Security& security, bool server);
 
-// For a DispatcherConfig or a WorkerConfig. The last two go into the help.
+// Adds the flags that both servers have, for a DispatcherConfig or a WorkerConfig. The last two
+// arguments are text for the help.
 template <typename Config>
 void AddServerFlags(CLI::App& command, Config& config, const std::string& default_host,
                     const std::string& memory_help);
 
-// After AddServerFlags.
+// Adds the dispatcher's own flags. Call it after AddServerFlags.
 void AddDispatcherFlags(CLI::App& command, DispatcherConfig& config);
 
 // Requires either the flag called `names` or --dispatcher_address_file.

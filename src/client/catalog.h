@@ -17,7 +17,7 @@ class Catalog;
 // Datasets are in the order of their ids, and jobs in that of their names.
 absl::StatusOr<wire::Catalog> ListCatalog(const ClientConfig& config,
                                           const std::stop_token& cancel);
-// With the proto's own field names.
+// Returns the catalog as JSON, with the proto's own field names.
 absl::StatusOr<std::string> ListCatalogAsJson(const ClientConfig& config,
                                               const std::stop_token& cancel);
 

@@ -12,7 +12,8 @@ namespace feedline {
 absl::StatusOr<std::unique_ptr<Client>> NewClient(const ClientConfig& config,
                                                   ClientRuntime::Options options);
 
-// Client::Read, for the load tester. `watcher` is not called once the reader has been closed.
+// Like Client::Read, but tells `watcher` of each arrival, for the load tester. `watcher` is not
+// called once the reader has been closed.
 absl::StatusOr<std::unique_ptr<Reader>> NewReader(std::shared_ptr<ClientRuntime> runtime,
                                                   ReadOptions options, LinkWatcher watcher);
 

@@ -26,7 +26,7 @@ class GrpcSnapshotClient final : public SnapshotClient {
     request.mutable_metadata()->set_element_spec(order.element_spec);
     request.mutable_metadata()->set_compression(order.compression);
     request.set_resume(order.resume);
-    // This also tells the dispatcher that what follows is no retry.
+    // Asking for the version also tells the dispatcher that the next request is not a retry.
     FL_RETURN_IF_ERROR(Ask(methods::kGetVersion, {}, cancel).status());
     return Ask(methods::kSnapshot, request, cancel, absl::InfiniteDuration()).status();
   }

@@ -11,8 +11,8 @@
 
 namespace feedline {
 
-// Asks a dispatcher for a snapshot, how far it has come, and to cancel it. Thread-safe. Its calls
-// block, and keep trying a dispatcher that is down for the time-out.
+// Asks a dispatcher to begin a snapshot, to report its progress, or to cancel it. Thread-safe. Its
+// calls block. If the dispatcher is down, they keep trying until the time-out.
 class SnapshotClient {
  public:
   struct Order {
@@ -42,7 +42,7 @@ class SnapshotClient {
 
   virtual absl::Status Begin(Order order, const std::stop_token& cancel) = 0;
 
-  // UNIMPLEMENTED from TensorFlow's dispatcher.
+  // Returns the snapshot's progress. TensorFlow's dispatcher answers UNIMPLEMENTED.
   virtual absl::StatusOr<Progress> Describe(const std::string& path,
                                             const std::stop_token& cancel) = 0;
 

@@ -18,8 +18,8 @@ namespace feedline {
 
 struct RendezvousOptions {
   std::string dispatcher_address;
-  // In place of the address. It is read again until a dispatcher of its own cluster answers, so
-  // an old one is harmless.
+  // An address file to use in place of the address. It is read again until a dispatcher of its own
+  // cluster answers, so a stale file is harmless.
   std::string dispatcher_address_file;
   Security security;
   absl::Duration timeout = absl::InfiniteDuration();

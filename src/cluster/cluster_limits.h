@@ -5,7 +5,7 @@
 
 #include "absl/time/time.h"
 
-// The sizes of a cluster spec and of the rendezvous. docs/deployment.md lists them for users.
+// The sizes of a cluster spec and of the rendezvous. docs/limits.md lists them for users.
 namespace feedline::limits {
 
 inline constexpr size_t kClusterJobs = 256;
@@ -15,7 +15,8 @@ inline constexpr size_t kClusterTasks = 1'000'000;
 // A job's name, or a host.
 inline constexpr size_t kClusterNameBytes = 255;
 inline constexpr size_t kClusterFileBytes = size_t{64} << 20U;
-// Waiting calls that ask the same count as one. Each registration looks at them all.
+// The most different queries that may be waiting. Calls that ask for the same thing count as one.
+// Every registration has to look at all of them.
 inline constexpr size_t kClusterQueries = 1024;
 inline constexpr absl::Duration kClusterWait = absl::Minutes(10);
 

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "reactor/net/address.h"
 
-// The names in a cluster, read as people type them. What comes out is in one canonical form.
+// Parses the names in a cluster spec as people type them, and returns them in one canonical form.
 namespace feedline {
 
 // The two jobs that are Feedline's own. Any other is TensorFlow's.
@@ -43,7 +43,8 @@ absl::StatusOr<ClusterTaskId> CheckTaskId(const ClusterTaskId& task);
 // Errors name `task`.
 absl::StatusOr<HostPort> ParseTaskAddress(const ClusterTaskId& task, std::string_view text);
 
-// These two leave out a job of no tasks, as a template gives for `ps`, unless all are so.
+// These two leave out any job that has no tasks, as a template may give for `ps`, unless no job has
+// any.
 absl::StatusOr<JobSizes> CheckJobSizes(const std::vector<std::pair<std::string, int64_t>>& sizes);
 
 // Refuses a repeated job, a bad or repeated address, and a second dispatcher.

@@ -6,6 +6,7 @@
 #include "feedline/wire/cluster.pb.h"
 #include "feedline/wire/common.pb.h"
 
+// The gRPC methods of the rendezvous, which proto/feedline/wire/cluster.proto describes.
 namespace feedline::methods {
 
 inline constexpr size_t kMaxClusterRequestBytes = size_t{128} << 10U;

@@ -8,8 +8,8 @@
 
 namespace feedline {
 
-// The same status, but for `context` and a colon before its message. It goes first, since a long
-// message is cut short on its way to a trainer.
+// Returns `status` with `context` and a colon before its message. The context goes first, since a
+// long message is cut short on its way to a trainer.
 inline absl::Status Explained(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
   absl::Status explained(status.code(), absl::StrCat(context, ": ", status.message()));

@@ -15,18 +15,21 @@ namespace feedline {
 
 enum class Durability : uint8_t { kCached, kSynced };
 
-// Used by one thread at a time. One that is destroyed unclosed keeps any part of its bytes.
+// A file that is being written. Used by one thread at a time. If it is destroyed before Close, any
+// part of its bytes may remain.
 class WritableFile {
  public:
   virtual ~WritableFile() = default;
 
   virtual absl::Status Append(std::string_view bytes) = 0;
 
-  // Synced bytes survive a power cut. The file's name does once its folder is synced too.
+  // Closes the file. Synced bytes survive a power cut. The file's name survives only once its
+  // folder has been synced too.
   virtual absl::Status Close(Durability durability) = 0;
 };
 
-// Thread-safe. A path that is missing gives NOT_FOUND, and errors name the path.
+// The operations on one file system. Thread-safe. A missing path gives NOT_FOUND, and every error
+// names its path.
 class Files {
  public:
   virtual ~Files() = default;
@@ -56,10 +59,10 @@ class Files {
 // Whether `path` has no scheme, or file://.
 bool IsLocalPath(std::string_view path);
 
-// Such a path without its scheme.
+// Returns a local path without its file:// scheme.
 std::string PlainPath(std::string_view path);
 
-// Serves such paths. TensorFlow's own local files cannot, since they never sync.
+// Returns the file system for local paths. TensorFlow's own will not do, since it never syncs.
 std::shared_ptr<Files> LocalFiles();
 
 // An engine that brings its own file systems.

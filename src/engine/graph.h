@@ -29,9 +29,9 @@ struct PreparedGraph : DatasetTraits {
   absl::Status portability;
 };
 
-// Readies a client's serialized GraphDef for any worker: drops device placements, and makes lookup
-// tables outlive the building of the dataset. Equal graphs give equal bytes. Takes time in
-// proportion to the graph's size.
+// Prepares a client's serialized GraphDef to run on any worker. It drops device placements, and
+// makes lookup tables outlive the building of the dataset. Equal graphs give equal bytes. Takes
+// time in proportion to the graph's size.
 absl::StatusOr<PreparedGraph> PrepareGraph(std::string_view graph);
 
 // The traits that PrepareGraph gave. Bytes that are no graph count as a constant that holds them.

@@ -34,7 +34,7 @@ absl::StatusOr<void*> LoadModule() {
   // TensorFlow brings in Abseil's log flags, whose defaults would replace the host's settings.
   const absl::LogSeverityAtLeast least = absl::MinLogLevel();
   const bool prefixed = absl::ShouldPrependLogPrefix();
-  // Abseil tells this one only to whoever sets it.
+  // Abseil reveals this setting only by returning it from its setter.
   const int verbosity = absl::SetGlobalVLogLevel(0);
   const absl::LogSeverityAtLeast threshold = absl::StderrThreshold();
   // Never closed: TensorFlow registers itself throughout the process.

@@ -8,7 +8,7 @@ namespace feedline {
 // blocks for some tenths of a second. Thread-safe.
 absl::StatusOr<void*> FindInTensorFlowModule(const char* symbol);
 
-// Whether that has loaded the module. Does not block.
+// Whether FindInTensorFlowModule has loaded the module yet. Does not block.
 bool TensorFlowModuleIsLoaded();
 
 }  // namespace feedline

@@ -13,8 +13,9 @@
 
 namespace feedline {
 
-// A pipeline that reads the units which its supply deals, and ends when that has no more. It gives
-// the records that meet a passing error back to the supply, so Next never returns such an error.
+// A pipeline that reads the units which its supply deals, and ends when the supply has no more. If
+// records meet a passing error, it gives them back to the supply, so Next never returns such an
+// error.
 class UnitPipeline : public Pipeline {
  public:
   // The records in the element that Next last returned, or those that its error stands for.
@@ -24,16 +25,17 @@ class UnitPipeline : public Pipeline {
 // What a task needs to run its part of an epoch.
 struct UnitTask {
   UnitPlan plan;
-  // From 0. Draws that have a seed follow from that seed and this.
+  // The epoch's number, from 0. Draws that have a seed depend on that seed and on this.
   int64_t epoch = 0;
-  // The same for all the epoch's tasks, and random. Draws that have no seed follow from this.
+  // A random number that all the epoch's tasks share. Draws that have no seed depend on it.
   uint64_t entropy = 0;
   // Differs among the epoch's tasks or lanes. Draws that belong to no record follow from it.
   uint64_t salt = 0;
   std::shared_ptr<UnitSupply> supply;
   // A static shard's index. Shards must shuffle alike, but their other draws should differ.
   int64_t shard = 0;
-  // The readers' own. It takes the place of the seeds that random generators were made with.
+  // The seed that the readers gave, if any. It replaces the seeds that random generators were made
+  // with.
   std::optional<int64_t> seed;
 };
 
@@ -47,15 +49,17 @@ struct PlanRequest {
   std::optional<StaticShard> shard;
   // As in the PipelineSpec of that shard.
   bool skip_compression = false;
-  // The plan is for lanes, and so must keep LaneRules.
+  // Whether the plan is for lanes, and so must follow LaneRules.
   bool lanes = false;
-  // The plan must be the same on any machine.
+  // Whether the plan must come out the same on any machine.
   bool portable = false;
-  // Those of the plan under which a state was saved. The same choices must be made again.
+  // The `details` of the plan under which a state was saved. The new plan must make the same
+  // choices.
   std::string_view earlier_details;
 };
 
-// An engine that can divide some pipelines into units implements this too.
+// The interface that an engine also implements if it can divide pipelines into units. Units give it
+// exactly-once epochs, ranks and resuming.
 class UnitEngine {
  public:
   // Returns nullopt for a graph that it cannot divide into units.

@@ -4,6 +4,7 @@
 #include "feedline/wire/snapshot_status.pb.h"
 #include "transfer/methods.h"
 
+// The gRPC methods for snapshots: first TensorFlow's, and then Feedline's own.
 namespace feedline::methods {
 
 inline constexpr Method<wire::SnapshotRequest, wire::Empty> kSnapshot{

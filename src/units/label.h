@@ -4,7 +4,8 @@
 
 #include "absl/container/inlined_vector.h"
 
-// docs/architecture.md explains units, records and labels.
+// Labels, which say which records an element holds. docs/architecture.md explains units, records
+// and labels.
 namespace feedline {
 
 // Consecutive records of one unit.

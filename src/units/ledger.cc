@@ -12,8 +12,8 @@
 namespace feedline {
 namespace {
 
-// A task that gets this many reports further than the last one did has passed the place of its
-// death. One or two would not show it, since a task dies between reports.
+// A task that gets this many reports further than the unit's previous task has passed the place
+// where that task died. One or two reports would not prove it, since a task dies between reports.
 constexpr int64_t kAdvancesThatClearStrikes = 3;
 constexpr int kMostClaimedWords = 1 << 22;
 

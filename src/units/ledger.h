@@ -16,14 +16,15 @@
 
 namespace feedline {
 
-// Knows where each record of one epoch is: undealt, in a unit that a task holds, waiting to be
-// dealt again, or accounted for. It keeps only open units, so it does not grow with the dataset.
+// Tracks each record of one epoch. A record is undealt, in a unit that a task holds, waiting to be
+// dealt again, or accounted for. The ledger keeps only the open units, so it does not grow with the
+// dataset.
 //
-// A state machine with no I/O, clock or lock. No reply may reach a task until the changes that were
-// made with it are durable.
+// A state machine with no I/O, clock or lock. No reply may reach a task until the changes that came
+// with it are durable.
 class UnitLedger {
  public:
-  // So many workers in a row may die at the same record before the epoch fails.
+  // The epoch fails once this many workers in a row have died at the same record.
   static constexpr int64_t kMostStrikes = 3;
   static constexpr size_t kMostOpenUnits = size_t{1} << 20U;
 
@@ -38,10 +39,11 @@ class UnitLedger {
   absl::StatusOr<wire::UnitReply> Report(int64_t task_id, const wire::UnitReport& report,
                                          int64_t sharers);
 
-  // The task is gone, and readers may have taken records that it did not report. Its units wait for
-  // Release. Returns false if there is nothing to wait for.
+  // Call it when a task is gone, and readers may have taken records that it did not report. The
+  // task's units are not dealt again until Release. Returns false if there is nothing to wait for.
   bool Revoke(int64_t task_id, bool crashed);
-  // A reader's claim. One on a task that is still running counts if that task is ever revoked.
+  // Applies a reader's claim of the records that it took. A claim on a task that is still running
+  // takes effect if that task is ever revoked.
   absl::Status Claim(const wire::RecordClaim& claim);
   // Forgets a task, and deals again what is left of its units. Returns how many units that is.
   int64_t Release(int64_t task_id);
@@ -117,8 +119,9 @@ class UnitLedger {
   // The open units that no task holds.
   std::set<int64_t> waiting_;
   std::map<int64_t, Holder> holders_;
-  // A batch group is the laps whose records may share a batch. Its members are the tasks that may
-  // hold a remainder of it. The last member makes the group's short batches.
+  // The number of members of each batch group. A batch group is the set of laps whose records may
+  // share a batch. Its members are the tasks that may hold a remainder from those laps. The last
+  // member makes the group's short batches.
   std::map<int64_t, int64_t> group_members_;
   // For a plan with `one_worker`: the task that has units, or 0.
   int64_t sole_task_ = 0;

@@ -1,8 +1,9 @@
 // The part of UnitLedger that decides what a task does next.
 //
-// A task that has run out of units may hold a remainder. It first takes any other task's remainder,
-// and then gives back what still fills no batch, unless it is its group's last member. So the
-// remainders gather on ever fewer tasks, and only one makes short batches.
+// A task that has run out of units may hold a remainder. It first takes any remainder that another
+// task has given back. It then gives back whatever still does not fill a batch, unless it is the
+// last member of its batch group. So the remainders gather on ever fewer tasks, and only one task
+// makes short batches.
 
 #include <algorithm>
 #include <utility>

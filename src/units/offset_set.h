@@ -7,8 +7,8 @@
 
 namespace feedline {
 
-// A set of offsets in a unit, or of other numbers from 0. Its size follows the number of gaps, not
-// of offsets.
+// A set of offsets in a unit, or of other numbers from 0. Its memory grows with the number of gaps,
+// and not with the number of offsets.
 class OffsetSet {
  public:
   // From each range's first offset to its end. No two ranges touch.

@@ -20,11 +20,11 @@ struct UnitPlan {
   struct Input {
     // The number of the source's positions in a lap, or kUnknownSize or kEndlessSize.
     int64_t size = kUnknownSize;
-    // If the source is one pass over and over, and that pass has a known size: that size. Else 0.
+    // If the source repeats one pass of known size, this is that size. Otherwise it is 0.
     int64_t pass_size = 0;
     // With fewer positions than this, a unit mixes its records less than the pipeline does locally.
     int64_t least_positions = 1;
-    // And so it does with fewer records than this.
+    // With fewer records than this, a unit also mixes them less than the pipeline does locally.
     int64_t least_records = 0;
     // A unit whose size is a multiple of this fills whole batches.
     int64_t step = 1;
@@ -55,7 +55,7 @@ struct UnitPlan {
   bool drops_remainder = false;
   // A digest of the seeds and sizes that decide which record has which name.
   uint64_t layout = 0;
-  // Functions that draw random numbers have a part in that too.
+  // Whether functions that draw random numbers also help to decide which record has which name.
   bool records_draw = false;
 };
 

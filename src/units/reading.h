@@ -5,7 +5,8 @@
 #include "absl/status/status.h"
 #include "feedline/wire/units.pb.h"
 
-// What follows from the way in which Feedline's readers say that they read an epoch.
+// Functions of a Reading, in which one of Feedline's readers says how it reads an epoch: its ranks,
+// order, seed and state.
 namespace feedline {
 
 inline constexpr int64_t kMostRanks = 100'000;
@@ -15,12 +16,14 @@ inline bool UsesLanes(const wire::Reading& reading) {
   return reading.world_size() > 1 || reading.ordered();
 }
 
-// Such a reader takes elements first come, and builds its state from the tasks' news.
+// Whether the reader has the epoch to itself, with no fixed order. Such a reader takes elements
+// first come, and builds its state from the tasks' news.
 inline bool IsAlone(const wire::Reading& reading) {
   return reading.world_size() == 1 && !reading.ordered();
 }
 
-// Otherwise splits will do, where there are TensorFlow's workers.
+// Whether the reading needs units. If it does not, the epoch may run on splits when there are
+// TensorFlow's workers.
 inline bool NeedsUnits(const wire::Reading& reading) {
   return UsesLanes(reading) || reading.has_seed() || reading.has_state_checksum();
 }

@@ -15,8 +15,8 @@
 
 namespace feedline {
 
-// The tail must now hold no record: it makes short batches of its remainder if `flush` is set, and
-// otherwise gives that back.
+// Tells the tail to empty itself. If `flush` is set, it makes short batches of its remainder.
+// Otherwise it gives the remainder back.
 struct TailBreak {
   bool flush = false;
 };
@@ -104,8 +104,9 @@ class RecordStream {
     return std::ranges::find(inputs_, false, &Input::empty) - inputs_.begin();
   }
 
-  // An input gets units again when another task dies, and the inputs beside it may never end. They
-  // take turns, so that each unit costs at most one more wish.
+  // An input that was empty can get units again when another task dies, and the other inputs may
+  // never end. So the empty inputs are retried in turn, which costs at most one more wish for each
+  // unit.
   void RetryAnEmptyInput() {
     if (empty_inputs_ == 0) return;
     do {

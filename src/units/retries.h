@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 
-// The rules for a pipeline's passing errors, which are those that trainers would retry. The records
-// that meet one are made again.
+// The rules for a pipeline's passing errors. Those are the errors that may go away, and that
+// trainers would retry. The records that meet one are made again.
 namespace feedline {
 
 inline bool IsPassing(const absl::Status& error) {

@@ -25,8 +25,8 @@ struct Unit {
   uint32_t skip_checksum = 0;
   // How often its records have met a passing error.
   int64_t failures = 0;
-  // That of all its records. If it is set, it is checked in place of `skip_checksum`, and so the
-  // unit is read through before it gives any record.
+  // The checksum of all the unit's records. If it is set, it is checked in place of
+  // `skip_checksum`, so the whole unit is read before it gives any record.
   std::optional<uint32_t> checksum;
 };
 
@@ -60,8 +60,8 @@ struct UnitAnswer {
     kUnit,
     // The input has nothing at present. For a wish that names none, the task should end.
     kNothing,
-    // The task must empty its tail, and ask again. It gives the remainder back, or else makes the
-    // short batches of it that the pipeline makes locally.
+    // The task must empty its tail, and then ask again. With kGiveBack, it gives its remainder
+    // back. With kFlush, it makes the same short batches of it that the pipeline makes locally.
     kGiveBack,
     kFlush,
   };
@@ -70,7 +70,8 @@ struct UnitAnswer {
   Unit unit;
 };
 
-// A lane must give the same elements from whichever of them it is begun.
+// What a pipeline must do to run a lane. A lane must give the same elements, whichever of them it
+// is begun from.
 struct LaneRules {
   // How many records the lane has given before.
   int64_t records = 0;
@@ -82,8 +83,8 @@ struct LaneRules {
   uint64_t salt = 0;
 };
 
-// Gives a pipeline its units: one task's side of its epoch's ledger, or one lane. Thread-safe. Only
-// Ask and Rest block.
+// Gives a pipeline its units. It is either a task's connection to its epoch's ledger, or one lane.
+// Thread-safe. Only Ask and Rest block.
 class UnitSupply {
  public:
   virtual ~UnitSupply() = default;
@@ -109,7 +110,8 @@ class UnitSupply {
   // The pipeline drops these records, as it would locally.
   virtual void Drop(const Label& records) = 0;
 
-  // The skipped records are not those that were delivered. Returns whether to go on regardless.
+  // Reports that a unit's skipped records differ from those that were delivered. Returns whether to
+  // go on regardless.
   virtual bool ReportMismatch(int64_t unit) = 0;
 
   // Ends the epoch with an error for all its readers.

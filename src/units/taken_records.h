@@ -22,9 +22,9 @@ struct PlacedRun {
 };
 
 // The records of one epoch that a trainer has taken, or that the pipeline has dropped. Its size
-// follows the number of open units, and not the dataset's.
+// grows with the number of open units, and not with the dataset.
 //
-// Every unit that it is told of must fit the plan, as Fits says.
+// Every unit that is passed to it must fit the plan, which Fits checks.
 class TakenRecords {
  public:
   // A unit that may have more records than those taken.
@@ -56,7 +56,8 @@ class TakenRecords {
   static std::optional<TakenRecords> Decode(const UnitPlan& plan,
                                             const wire::TakenRecords& message);
   wire::TakenRecords Encode() const;
-  // The other open units will seem to be wholly taken.
+  // Encodes the records, with only the open units that `keeps_open_unit` accepts. The other open
+  // units will appear to be wholly taken.
   wire::TakenRecords Encode(absl::FunctionRef<bool(const UnitPlace&)> keeps_open_unit) const;
 
   bool Fits(const UnitPlace& unit) const;
@@ -70,7 +71,7 @@ class TakenRecords {
   // Whatever is left of these laps counts as dropped.
   void EndLaps(int64_t first, int64_t end);
   void EndEpoch();
-  // Locally, an endless repeat ends if its first pass gives nothing. This does the same.
+  // Ends an endless repeat whose first pass gave no records, as tf.data does locally.
   void EndBarrenRepeats(const UnitPlan& plan);
 
   // kEndlessSize if there is no last lap.

@@ -12,7 +12,7 @@
 
 namespace feedline {
 
-// Names a unit in a way that holds on any cluster, as its id does not.
+// Names a unit by its place in the source. Unlike a unit's id, that name is valid on any cluster.
 struct UnitPlace {
   static UnitPlace Of(const Unit& unit) { return {unit.lap, unit.input, unit.begin, unit.end}; }
   Unit ToUnit() const { return {.lap = lap, .input = input, .begin = begin, .end = end}; }
@@ -31,7 +31,8 @@ struct UnitPlace {
   int64_t end = 0;
 };
 
-// Compares the checksums that two readings of a source have where their units meet.
+// Checks that different workers saw the same source. Where two units meet, it compares the
+// checksums that their two readings of the source had at that position.
 class SourceAudit {
  public:
   // Takes each unit's summary once.

@@ -47,8 +47,8 @@ struct NamedRecord {
   RecordRun name;
 };
 
-// Reads the records of one unit that are still wanted. It gives none until it has checked that
-// those which it skips are the ones that were delivered.
+// Reads those records of one unit that have not been delivered yet. Before it gives any, it checks
+// that the records which it skips are the ones that were delivered.
 template <typename Record>
 class UnitReader {
  public:
@@ -167,7 +167,8 @@ class UnitReader {
   int64_t offset_ = 0;
   uint32_t checksum_ = 0;
   uint32_t skipped_checksum_ = 0;
-  // The wanted records that lie among the skipped ones. A dead worker once held them all at once.
+  // The wanted records that lie between skipped ones, which wait here until the check is done. They
+  // are few, since a worker held them all at once before it died.
   std::deque<NamedRecord<Record>> held_;
 };
 

@@ -17,13 +17,14 @@
 
 namespace feedline {
 
-// Where elements wait between a reader's loop and its trainer. Each source has a queue, and queues
-// take turns. It has no limit of its own: sources fetch only as their queues drain.
+// Holds the elements that a reader has fetched until its trainer takes them. Each link has a queue,
+// and the trainer takes from the queues in turn. The inbox has no limit of its own, because links
+// fetch only as their queues drain.
 //
 // Thread-safe. Callbacks run outside the lock, on the thread that caused them.
 class Inbox {
  public:
-  // The inbox's lock guards each queue's members.
+  // One link's queue of elements. The inbox's lock guards its members.
   class LinkQueue {
    public:
     // `on_taken` runs at the first take after each Report, and again, as urgent, when enough has
@@ -37,7 +38,7 @@ class Inbox {
 
     const std::function<void(bool)> on_taken_;
     std::deque<std::vector<ReceivedElement>> batches_;
-    // In the first batch.
+    // The index of the next element in the first batch.
     size_t next_ = 0;
     int64_t taken_ = 0;
     size_t bytes_until_urgent_ = 0;
@@ -47,7 +48,7 @@ class Inbox {
 
   explicit Inbox(Clock& clock) : clock_(clock) {}
 
-  // The trainer's side: as Reader's Next, WhenReady and Failed.
+  // The trainer calls these three. They implement Reader's Next, WhenReady and Failed.
   absl::StatusOr<Reader::Step> Take(Tensors& element, absl::Duration timeout);
   void WhenReady(Callback ready);
   bool failed() const { return failed_; }
@@ -58,7 +59,8 @@ class Inbox {
   void Push(const std::shared_ptr<LinkQueue>& queue, std::vector<ReceivedElement> elements);
   void Push(const std::shared_ptr<LinkQueue>& queue, ReceivedElement received);
 
-  // Returns how many have ever been taken from the queue. The next `urgent_bytes` are enough.
+  // Returns how many elements have ever been taken from the queue. Once `urgent_bytes` more have
+  // been taken, the queue's `on_taken` runs as urgent.
   int64_t Report(LinkQueue& queue, size_t urgent_bytes = 0);
 
   // While a queue is withheld, the trainer gets nothing from it.
@@ -70,7 +72,8 @@ class Inbox {
   // Once the queues are empty, the trainer gets `outcome`, or the end if that is OK. The first
   // outcome stands.
   void Finish(const absl::Status& outcome);
-  // Drops everything, and gives the trainer `outcome` unless it had come to another.
+  // Drops every element, and gives the trainer `outcome`, unless it has already had a final
+  // outcome.
   void Abort(const absl::Status& outcome);
 
   // Runs `starved` once, when the trainer finds nothing, or now if it is waiting. It takes the
@@ -82,7 +85,8 @@ class Inbox {
   // Whether the trainer is waiting for an element.
   bool starved() const;
 
-  // The trainer's own time for each element since the last call, or zero if it took none.
+  // Returns the trainer's own time for each element since the last call, without its waits, or zero
+  // if it took none.
   absl::Duration TakePace();
 
  private:
@@ -110,7 +114,8 @@ class Inbox {
   uint64_t starvations_ ABSL_GUARDED_BY(mutex_) = 0;
   // Infinite unless the trainer has found nothing, and nothing has come since.
   absl::Time starved_since_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
-  // The start of the pace's interval, moved on by the time spent starved.
+  // The start of the interval that TakePace measures. It is moved forward by any time that the
+  // trainer spends waiting.
   absl::Time pace_start_ ABSL_GUARDED_BY(mutex_) = clock_.Now();
   int64_t pace_elements_ ABSL_GUARDED_BY(mutex_) = 0;
 };

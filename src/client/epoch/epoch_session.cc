@@ -159,7 +159,7 @@ void EpochSession::JoinEpoch(int64_t job_id) {
       EpochRequestFor(context_.options, context_.runtime.trainer(), job_id);
   *request.mutable_reading() = reading_;
   if (context_.start.has_resumption()) *request.mutable_resumption() = context_.start.resumption();
-  // Ranks keep that to themselves.
+  // Ranks track the taken records themselves, so the dispatcher is not sent them.
   if (UsesLanes(reading_) && request.has_resumption()) request.mutable_resumption()->clear_taken();
   if (reading_.ordered() && reading_.lanes() == 0)
     request.mutable_reading()->set_lanes(context_.start.ordered_lanes());

@@ -16,7 +16,8 @@ wire::GetOrCreateJobRequest JobRequestFor(const ReadOptions& options,
 wire::GetOrCreateIterationRequest EpochRequestFor(const ReadOptions& options,
                                                   const TrainerIdentity& trainer, int64_t job_id);
 
-// As the dispatcher is told. The options have been checked.
+// Returns the way of reading that these options ask for, as the dispatcher is told it. The options
+// must have been checked.
 wire::Reading ReadingFor(const ReadOptions& options);
 
 // One reader's dealings with the dispatcher: it joins an epoch, follows its tasks from the
@@ -25,10 +26,12 @@ class EpochSession {
  public:
   explicit EpochSession(const ReaderContext& context);
 
-  // Gives back what it can, and releases the epoch. Keeps `hold` until that is done.
+  // Gives back the elements that it can, and releases the epoch. It keeps `hold` until that is
+  // done.
   void Leave(Scope::Hold hold);
 
-  // For a reader whose trainer has taken something. `ended` says that it has had the epoch's end.
+  // Returns the reader's state, once its trainer has taken something. `ended` says that the trainer
+  // has been told of the epoch's end.
   absl::StatusOr<stored::ReaderState> Save(bool ended);
 
  private:
@@ -47,7 +50,8 @@ class EpochSession {
   void OnNews(const wire::ClientHeartbeatResponse& news);
   void OnDispatcherLost();
   void OnIdle();
-  // Now and then, says why the trainer gets nothing, or gives up.
+  // Checks now and then whether the trainer is getting nothing. If so, it logs why, or ends the
+  // epoch with an error.
   void WatchForStall();
   void Fail(const absl::Status& error);
   void Release();
@@ -63,15 +67,18 @@ class EpochSession {
   bool leaving_ = false;
   Scope::Hold hold_;
 
-  // Zero with TensorFlow's dispatcher, which must be polled.
+  // The version of the task list that this reader knows. It is zero with TensorFlow's dispatcher,
+  // which must be polled.
   int64_t edition_ = 0;
-  // The epoch is unguarded, and has had tasks.
+  // Whether the epoch is unguarded (see IsUnguarded) and has had tasks, so that losing the
+  // dispatcher may lose records.
   bool watching_dispatcher_ = false;
   bool pausing_ = false;
   Backoff idle_pause_;
   EventLoop::Timer pause_;
   EventLoop::Timer stall_watch_;
-  // Since when the trainer has been seen to wait with no task, and for a worker never reached.
+  // Since when the trainer has been waiting with no task to read, and since when it has been
+  // waiting for a worker that it has never reached.
   absl::Time taskless_since_ = absl::InfiniteFuture();
   absl::Time unreached_since_ = absl::InfiniteFuture();
   // The heartbeat under way.

@@ -8,8 +8,8 @@
 
 namespace feedline {
 
-// Decides when one task has held up all the other lanes for long enough to lose its own. A state
-// machine with no clock or lock.
+// Decides when one slow task has held up all the other lanes for so long that its lanes should move
+// to other tasks. A state machine with no clock or lock.
 class SlowTaskWatch {
  public:
   static constexpr absl::Duration kTick = absl::Milliseconds(250);
@@ -23,7 +23,7 @@ class SlowTaskWatch {
     since_complaint_ += kTick;
     if (since_complaint_ > std::max(kMemory, 4 * patience_)) patience_ = kFirstPatience;
     if (culprit == 0 || (culprit != suspect_ && blame_ > kTick)) {
-      // Among equal workers, each is the last some of the time.
+      // Even among equally fast workers, each is sometimes the last, so the blame fades again.
       blame_ = std::max(blame_ - 2 * kTick, absl::ZeroDuration());
       return false;
     }

@@ -14,8 +14,8 @@
 
 namespace feedline {
 
-// Holds a rank's elements from the time that they have a step until the trainer takes them. They
-// arrive in any order, and enter the inbox in that of their steps. Used only on the client's loop.
+// Holds a rank's elements from when their steps are known until the trainer takes them. They arrive
+// in any order, and enter the inbox in the order of their steps. Used only on the client's loop.
 class StepBuffer {
  public:
   // `on_taken` is as for Inbox::LinkQueue.
@@ -41,7 +41,7 @@ class StepBuffer {
       bytes_ -= slots_.back().share.bytes;
   }
 
-  // For a step that is expected.
+  // Stores the element of a step that is expected.
   void Fill(int64_t step, ReceivedElement element) {
     // A rank misses a step only at the end of a lap, so the first guess is nearly always right.
     auto place = std::min<size_t>(step - slots_.front().share.step, slots_.size() - 1);

@@ -10,8 +10,8 @@
 
 namespace feedline {
 
-// Reads an epoch's tasks into the inbox, and finishes that at the end. Used only on the client's
-// loop.
+// Reads an epoch's tasks into the inbox, and finishes the inbox when the epoch ends. Each way of
+// sharing a job has its own subclass. Used only on the client's loop.
 class TaskSet {
  public:
   virtual ~TaskSet() = default;
@@ -27,13 +27,14 @@ class TaskSet {
   // Whether only news from the dispatcher can bring another element or the end.
   virtual bool idle() const = 0;
 
-  // The address of a worker that this reader has never reached, if it waits for no other. Else
-  // empty.
+  // If the reader is waiting only for a worker that it has never reached, returns that worker's
+  // address. Otherwise returns an empty string.
   virtual std::string UnreachedWorker() const = 0;
 
   // As Link::Leave, but it does not wait long for a worker that is out of reach.
   virtual void Leave(const Scope::Hold& /*hold*/) {}
-  // Call it last, once Leave has let go of its hold.
+  // Adds the reader's last claims or report to `release`. Call it last, once Leave has let go of
+  // its hold.
   virtual void DescribeParting(wire::IterationClientId& /*release*/) {}
 
   // Fills in what the trainer has taken, unless that is nothing. Only after Begin.
@@ -72,8 +73,9 @@ inline std::string GrpcAddressOf(const wire::TaskInfo& task) {
   return address;
 }
 
-// Whether the epoch can lose records without its dispatcher saying so. Only Feedline's numbers its
-// `news`. A cache owes no trainer any particular element.
+// Whether the epoch could lose records without its dispatcher saying so, so that the reader must
+// watch for that itself. That is the case under TensorFlow's dispatcher, which does not number its
+// `news`. A cross-trainer cache is exempt, since it promises no trainer any particular element.
 inline bool IsUnguarded(const wire::ClientHeartbeatResponse& news, const ReadOptions& options) {
   return news.edition() == 0 && options.sharding == ShardingPolicy::kDynamic &&
          options.trainer_id.empty();

@@ -8,13 +8,13 @@
 namespace feedline {
 
 // Decides how many bytes a reader lets one worker send ahead. A state machine with no clock or
-// lock; `starvations` is how often the trainer has found nothing so far.
+// lock. In its methods, `starvations` is how often the trainer has found no element so far.
 //
-// It starts at one element, so that one reader does not swallow a small shared epoch, and it grows
-// only when it is the reason that the trainer waited.
+// The window starts at one element, so that one reader does not take all of a small shared epoch.
+// It grows only when it is the reason that the trainer waited.
 class CreditWindow {
  public:
-  // Within the link's share of the reader's buffer.
+  // Returns the window, capped at `share`, which is this link's part of the reader's buffer.
   size_t bytes(size_t share) const { return std::clamp<size_t>(share, 1, bytes_); }
   size_t element_bytes() const { return element_bytes_; }
 
@@ -28,7 +28,7 @@ class CreditWindow {
     return true;
   }
 
-  // Every few seconds.
+  // Call it every few seconds. It shrinks the window if the trainer has not waited.
   void OnTick(uint64_t starvations) {
     if (std::exchange(starvations_at_tick_, starvations) == starvations)
       bytes_ = std::max<size_t>(bytes_ / 2, 1);

@@ -10,8 +10,9 @@
 
 namespace feedline {
 
-// Keeps the labels of one link's elements until the worker has reported them, so that the reader
-// can say what it took if the worker dies first. Elements have their numbers in the stream.
+// Keeps the labels of one link's elements until the worker has reported them to the dispatcher. If
+// the worker dies first, the reader can then say which records it took. Elements are identified by
+// their numbers in the stream.
 class LabelBook {
  public:
   // Whether the task has ever sent a label, as only a task of units does.
@@ -33,8 +34,9 @@ class LabelBook {
     return true;
   }
 
-  // The trainer has taken the elements below `end`. Call it for each acknowledgement: a report
-  // ends where one does, so the labels in between can be merged. Returns those.
+  // Records that the trainer has taken the elements numbered below `end`, and returns their merged
+  // labels. Call it for each acknowledgement. A worker's report always ends where an
+  // acknowledgement does, so the labels between two acknowledgements can be merged.
   Label Take(int64_t end) {
     Label merged;
     for (; next_ < end && !untaken_.empty(); ++next_) {
@@ -49,8 +51,8 @@ class LabelBook {
     return merged;
   }
 
-  // Drops the labels of what was never taken, and numbers later elements from `first`. A report of
-  // any of those covers all that went before.
+  // Drops the labels of the elements that were never taken, and numbers later elements from
+  // `first`. A report that covers any of those later elements also covers all the earlier ones.
   void Restart(int64_t first) {
     untaken_.clear();
     at_ = 0;
@@ -58,7 +60,8 @@ class LabelBook {
     for (Taken& taken : taken_) taken.end = first + 1;
   }
 
-  // Runs from different acknowledgements stay apart.
+  // Returns the records that were taken and not yet reported. Runs from different acknowledgements
+  // are not merged.
   Label Unreported() const {
     Label runs;
     for (const Taken& taken : taken_) runs.insert(runs.end(), taken.runs.begin(), taken.runs.end());
@@ -72,7 +75,8 @@ class LabelBook {
   };
 
   bool in_use_ = false;
-  // As frames brought them. Element number next_ begins at word at_ of the first.
+  // The labels of the elements that have not been taken, grouped as the frames brought them.
+  // Element number next_ begins at word at_ of the first group.
   std::deque<RunWords> untaken_;
   size_t at_ = 0;
   int64_t next_ = 0;

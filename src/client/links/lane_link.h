@@ -11,11 +11,11 @@
 
 namespace feedline {
 
-// A rank's side of one lane of one leg, on whichever task runs that. It passes the lane's marks to
-// the sequence, and fetches the rank's own elements. Used only on the client's loop.
+// A rank's link to one lane of one leg, on whichever task runs that lane. It passes the lane's
+// marks to the sequence, and fetches the rank's own elements. Used only on the client's loop.
 class LaneLink final : WorkerStream::Listener {
  public:
-  // So many workers in a row may die at the same element before the epoch fails.
+  // The epoch fails once this many workers in a row have died at the same element.
   static constexpr int kMostStrikes = 3;
 
   // None of these may destroy the link.
@@ -32,10 +32,10 @@ class LaneLink final : WorkerStream::Listener {
 
   LaneLink(const ReaderContext& context, Sequence& sequence, int64_t lane, Owner& owner);
 
-  // 0 while it has none.
+  // The task that runs the lane, or 0 while there is none.
   int64_t task_id() const { return task_.has_value() ? task_->task_id : 0; }
   std::string address() const { return task_.has_value() ? task_->address : ""; }
-  // `died` says that the dispatcher no longer lists the last task.
+  // Moves the lane to `task`. `died` says that the dispatcher no longer lists the previous task.
   void MoveTo(std::optional<TaskRoute> task, bool died);
 
   // These two take effect at the next Flush.
@@ -44,21 +44,23 @@ class LaneLink final : WorkerStream::Listener {
   // Tells the worker what has changed. `waiting` says that the trainer waits for this lane.
   void Flush(bool waiting);
 
-  // Tells the worker that the rank needs nothing more. Until `left`, it has yet to answer.
+  // Tells the worker that the rank needs nothing more. `left` becomes true once the worker has
+  // answered.
   void Leave();
   bool left() const { return leaving_ && stream_ == nullptr; }
 
   bool has_wants() const { return !wants_.empty(); }
   // Whether it waits for anything from its worker.
   bool is_needed() const { return has_wants() || needs_marks(); }
-  // The worker has made all that it may, and waits for the ranks.
+  // Whether the worker has made as many elements as it may, and is waiting for the ranks.
   bool limited() const { return limited_; }
-  // It has said so lately. It repeats that while the rank waits, unless it has frozen since.
+  // Whether the worker has said lately that it is limited. It repeats that for as long as the rank
+  // waits, unless it has frozen.
   bool still_limited() const {
     return limited_ && context_.loop().Now() - heard_at_ < absl::Seconds(2);
   }
   bool reached() const { return reached_ || (task_.has_value() && task_->connected()); }
-  // It rises with each mark and element.
+  // A count that rises with each mark and element that arrives.
   int64_t progress() const { return progress_; }
   // How long the lane's first mark took.
   absl::Duration start_time() const { return start_time_; }
@@ -101,7 +103,7 @@ class LaneLink final : WorkerStream::Listener {
   bool reached_ = false;
   bool limited_ = false;
   absl::Time heard_at_;
-  // The lane was being made when its worker was last heard from.
+  // Whether the worker was running this lane when it was last heard from.
   bool at_work_ = false;
   int strikes_ = 0;
   int64_t progress_ = 0;

@@ -14,13 +14,13 @@ namespace feedline {
 // the client's loop. What it has put in the inbox stays there when it is destroyed.
 class Link {
  public:
-  // These may not destroy the link.
+  // How a link calls its owner. These callbacks must not destroy the link.
   struct Owner {
-    // Among how many links the reader's buffer is divided.
+    // Returns the number of links that share the reader's buffer.
     std::function<size_t()> sharers;
-    // The link will fetch no more: OK at the task's end.
+    // Called when the link will fetch no more. The status is OK if the task has ended.
     std::function<void(absl::Status)> on_ended;
-    // The link has paused until Resume.
+    // Called when the link has paused. It stays paused until Resume.
     std::function<void()> on_dormant;
     // Null unless the reader keeps a state.
     RecordBook* records = nullptr;
@@ -28,8 +28,8 @@ class Link {
 
   virtual ~Link() = default;
 
-  // While the dispatcher does not list the task, the link begins no call. One that is under way
-  // goes on, since the worker may be only presumed dead.
+  // Says whether the dispatcher lists the task. While it does not, the link begins no call. A call
+  // that is under way goes on, since the worker may have been wrongly presumed dead.
   virtual void SetListed(bool listed) = 0;
 
   // Whether the worker has ever answered, or is connected now.
@@ -38,25 +38,26 @@ class Link {
   // Enters all that the trainer has taken in the owner's records.
   virtual void CatchUp() {}
 
-  // The trainer has found nothing.
+  // Wakes a paused link, because the trainer has found no element.
   virtual void Resume() {}
 
   // The epoch is over. Keeps `hold` for as long as an element may still be on its way.
   virtual void Finish(const Scope::Hold& /*hold*/) {}
 
-  // For a link that is about to be destroyed. If its task has units, this drops what the trainer
-  // has not taken, and returns what it has taken and the task may not have reported.
+  // Call it before destroying the link. If the task has units, this drops the elements that the
+  // trainer has not taken. It returns the records that the trainer has taken and that the task may
+  // not have reported.
   virtual Label Surrender() { return {}; }
 
   // The reader is closing. Keeps `hold` until the worker has taken back what it can.
   virtual void Leave(const Scope::Hold& /*hold*/) {}
 };
 
-// Ends with UNIMPLEMENTED if the worker has no streams.
+// Returns a link that reads over a stream. It ends with UNIMPLEMENTED if the worker has no streams.
 std::unique_ptr<Link> MakeStreamLink(const ReaderContext& context, TaskRoute task,
                                      Link::Owner owner);
 
-// By GetElement, which every worker serves. It can give nothing back.
+// Returns a link that reads by GetElement, which every worker serves. It cannot give elements back.
 std::unique_ptr<Link> MakeUnaryLink(const ReaderContext& context, TaskRoute task,
                                     Link::Owner owner);
 

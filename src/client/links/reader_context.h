@@ -23,7 +23,7 @@ struct LinkWatcher {
   std::function<void(const absl::Status&)> on_retry;
 };
 
-// What every part of one reader works with. It outlives them.
+// The options and objects that all parts of one reader share. It outlives those parts.
 struct ReaderContext {
   EventLoop& loop() const { return *runtime.loop(); }
 
@@ -35,9 +35,10 @@ struct ReaderContext {
   const stored::ReaderState start;
 };
 
-// Where one task is read.
+// The id of one task, and the way to its worker.
 struct TaskRoute {
-  // The connection to a worker that may be gone for good is let go, and made again if need be.
+  // While the task is not listed, its worker may be gone for good, so this drops the connection. It
+  // reconnects if the task is listed again.
   void SetListed(bool listed, ClientRuntime& runtime) {
     if (listed != (channel != nullptr)) channel = listed ? runtime.WorkerChannel(address) : nullptr;
   }
@@ -46,7 +47,8 @@ struct TaskRoute {
   int64_t task_id = 0;
   std::string address;
   Channel channel;
-  // What the worker holds is lost with it, and the dispatcher will not say so. The link then must.
+  // Whether records would be lost with this worker without the dispatcher saying so. The link must
+  // then report the loss itself.
   bool unguarded = false;
 };
 
@@ -56,7 +58,7 @@ inline TaskRoute Unshared(TaskRoute task, const ClientRuntime& runtime) {
   return task;
 }
 
-// For an unguarded task whose worker went away before the task's end.
+// Returns the error for an unguarded task whose worker went away before the task's end.
 inline absl::Status VanishedError(const TaskRoute& task) {
   return absl::DataLossError(absl::StrCat(
       "The worker at ", task.address,

@@ -10,16 +10,18 @@
 
 namespace feedline {
 
-// Keeps track of what an epoch's only reader has taken first come, from the labels and news that
-// its links get.
+// Builds the state of a reader that has an epoch to itself, and reads it first come. It learns
+// which records were taken from the labels, and from the news about units, that the reader's links
+// receive.
 //
-// News can be lost with a worker. A unit then stays open, though nothing is left of it, and so is
-// read once more after a resumption.
+// Such news can be lost when a worker dies. A finished unit then stays open in the state, and is
+// read once more after resuming, although no record of it is left to deliver.
 class RecordBook {
  public:
   explicit RecordBook(TakenRecords taken) : taken_(std::move(taken)) {}
 
-  // Null once the trainer may have taken an element that no label accounts for.
+  // Returns the records that have been taken. It returns null once the trainer may have taken an
+  // element that no label accounts for.
   const TakenRecords* taken() const { return spoiled_ ? nullptr : &taken_; }
   void Spoil() { spoiled_ = true; }
 

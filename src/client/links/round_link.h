@@ -14,7 +14,7 @@ namespace feedline {
 // reached, it votes to drop the task, as TensorFlow's consumers do. Used only on the client's loop.
 class RoundLink final : WorkerStream::Listener {
  public:
-  // No element means a skip. It may not destroy the link.
+  // Gets the outcome of a round, in which no element means a skip. It must not destroy the link.
   using Done = std::function<void(absl::StatusOr<std::optional<ReceivedElement>>)>;
 
   RoundLink(const ReaderContext& context, TaskRoute task);

@@ -142,7 +142,8 @@ class StreamLink final : public Link, WorkerStream::Listener {
       context_.inbox.Withhold(queue_, false);
       return;
     }
-    // That worker has dealt them to others. Those of a worker that has died are nobody else's.
+    // The worker has dealt those elements to other readers. If it had died instead, nobody else
+    // would have them.
     if (same_worker || labels_.in_use()) context_.inbox.Clear(queue_);
     // The worker has judged what was taken before this stream. The dispatcher judges labels.
     const int64_t used = CountTaken() - acknowledged_at_opening_;

@@ -11,8 +11,8 @@
 
 namespace feedline {
 
-// The reader's end of a stream from one task: a connection, and the transport agreed on it. Used
-// only on the client's loop. Destroying it breaks the connection.
+// The reader's end of a stream from one task. It holds a connection, and the transport that both
+// ends have agreed on. Used only on the client's loop. Destroying it breaks the connection.
 class WorkerStream {
  public:
   // Each method runs in a turn of its own, and may destroy the stream.
@@ -22,9 +22,11 @@ class WorkerStream {
     virtual void OnOpened(const wire::StreamResponse::Opened& /*opened*/) {}
     virtual void OnFrame(const wire::StreamResponse& frame,
                          std::vector<ReceivedElement> elements) = 0;
-    // OK if the worker ended the stream with that. UNIMPLEMENTED means that GetElement will do.
+    // The stream has ended. `status` is OK if the worker ended it normally. UNIMPLEMENTED means
+    // that the reader should use GetElement instead.
     virtual void OnEnded(const absl::Status& status) = 0;
-    // At least this often something must be sent, or a dead connection would never be noticed.
+    // Called regularly. The listener must then send something, or a dead connection would never be
+    // noticed.
     virtual void OnTick() = 0;
   };
 
@@ -34,7 +36,7 @@ class WorkerStream {
   WorkerStream(const ReaderContext& context, const TaskRoute& task, uint64_t reader_id,
                int64_t received, wire::StreamRequest first, Listener& listener);
 
-  // Adds what the transport has to say.
+  // Sends `request`, together with any note that the transport has for the worker.
   void Send(wire::StreamRequest request);
 
  private:

@@ -11,14 +11,16 @@
 
 namespace feedline {
 
-// Keeps an Attend call open at the dispatcher, which shows that this trainer still runs and holds
-// its temporary datasets. Thread-safe. Close `rpc` and stop the loop before destroying it.
+// Keeps an Attend call open at the dispatcher. That call shows that this trainer is still running,
+// and keeps its temporary datasets registered. Thread-safe. Close `rpc` and stop the loop before
+// destroying it.
 class Attendant {
  public:
   Attendant(std::shared_ptr<EventLoop> loop, RpcClient& rpc, Channel dispatcher, uint64_t trainer)
       : loop_(std::move(loop)), rpc_(rpc), dispatcher_(std::move(dispatcher)), trainer_(trainer) {}
 
-  // Opens the call, unless one is open. TensorFlow's dispatcher refuses it, and that is the end.
+  // Opens the call, unless one is open. If the dispatcher refuses it, as TensorFlow's does, it is
+  // not tried again.
   void Start();
 
   // As Client::Hold.

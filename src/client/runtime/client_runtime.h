@@ -21,7 +21,8 @@
 
 namespace feedline {
 
-// What a client's readers share. Destroy it off its loop, when they are gone.
+// The loop, the connections and the RPC client that a client's readers share. Destroy it on another
+// thread than its loop's, after the readers are gone.
 class ClientRuntime {
  public:
   struct Options {
@@ -29,7 +30,7 @@ class ClientRuntime {
     // The load tester's readers take several connections to each worker in turn, as trainers on
     // many machines would.
     size_t connections_per_worker = 1;
-    // If set, the runtime's loop takes its turns in this one.
+    // If set, the runtime's loop runs its callbacks on this loop, and starts no thread.
     EventLoop* host_loop = nullptr;
     // Opens a connection to the worker at an address. The channel is WorkerChannel's.
     std::function<std::unique_ptr<ConnectionToWorker>(const std::string&, const Channel&)> dial =
@@ -75,9 +76,11 @@ class ClientRuntime {
   // Says, now and then, that `peer` does not answer.
   void LogRetry(std::string_view peer, const absl::Status& failure) const;
 
-  // Connections outlive their epoch, so that the next begins at once. Only on the loop.
+  // Returns the shared channel to a worker. Connections outlive their epoch, so that the next epoch
+  // begins at once. Call it only on the loop.
   Channel WorkerChannel(const std::string& address);
-  // Nobody else dials this one again once its connection has closed.
+  // Returns a channel that no other link uses, so nobody else reconnects it once its connection has
+  // closed.
   Channel UnsharedChannel(const std::string& address) const {
     return credentials_.Connect(address);
   }
@@ -136,7 +139,7 @@ class Scope {
     runtime_.rpc().Send(channel, method, request, std::move(options), Bind(done));
   }
 
-  // Something happens when the last copy of a hold is dropped.
+  // A shared token. Whoever made it is told when the last copy has been dropped.
   using Hold = std::shared_ptr<const void>;
 
   template <typename Function>

@@ -19,7 +19,7 @@
 namespace feedline {
 namespace {
 
-// They take about twelve, and each connection one or two more.
+// gRPC and a loop take about twelve descriptors, and each connection takes one or two more.
 constexpr size_t kSpareDescriptors = 24;
 
 // Now, if the kernel does not say.

@@ -31,6 +31,7 @@ struct SyntheticDataset {
   double compressibility = 0;
 };
 
+// Runs SyntheticDatasets, for the load tester and for tests that need no TensorFlow.
 class SyntheticEngine final : public Engine, public UnitEngine {
  public:
   absl::StatusOr<std::unique_ptr<Pipeline>> Build(PipelineSpec spec) override;

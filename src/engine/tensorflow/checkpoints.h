@@ -74,9 +74,10 @@ class SourceAsProvider final : public tensorflow::data::SplitProvider {
   std::atomic<bool> saved_ = false;
 };
 
-// An iterator saves only the sources that it is reading just then. One that a shuffle has drained,
-// or that a concatenation has yet to reach, would start over in the next repetition. So one more
-// block, which TensorFlow ignores, holds the place of every source under these keys.
+// Names the checkpoint keys that hold the place of source `index`. An iterator saves only the
+// sources that it is reading at that moment. A source that a shuffle has drained, or that a
+// concatenation has not reached yet, would then start over in the next repetition. So we add one
+// more block to the checkpoint, which TensorFlow ignores, with the place of every source.
 inline SourceAsProvider::KeyMaker KeysOfSource(size_t index) {
   return [index](const std::string& name) {
     return tensorflow::data::FullName("FeedlineSources", absl::StrCat(name, "_", index));

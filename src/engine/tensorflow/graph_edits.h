@@ -18,11 +18,13 @@ absl::StatusOr<tensorflow::GraphDef> ParseDatasetGraph(std::string_view bytes);
 // Returns whether there was one.
 bool BypassCompressionMap(tensorflow::GraphDef& graph);
 
-// Caps autotuning at `ram_budget`, and stops tf.data from appending a prefetch, which would only
-// double the task's queue. A lower budget, or a choice on prefetching, that the user made stands.
+// Limits the memory and the threads that a pipeline uses. It caps autotuning at `ram_budget`. It
+// also stops tf.data from appending a prefetch, which would only duplicate the task's queue. If the
+// user set a lower budget or made a choice on prefetching, that is kept. A snapshot's pipeline
+// keeps the prefetch, since its name is in every key of a checkpoint.
+//
 // If `cpus` is positive, it caps the autotuner's cores and the pipeline's threads in the same way.
-// Otherwise, unless the user has sized a private pool, ops are left to the dataset's runner.
-// A snapshot's pipeline keeps that prefetch, since its name is in every key of a checkpoint.
+// Otherwise ops run on the dataset's runner, unless the user has sized a private pool.
 void LimitResources(tensorflow::GraphDef& graph, int64_t ram_budget, int cpus, bool for_snapshot);
 
 // The pause of the graph's SleepDataset, or the mean if it has several, or zero.

@@ -8,7 +8,7 @@
 #include "tensorflow/core/data/standalone.h"
 #include "xla/tsl/profiler/backends/cpu/traceme_recorder.h"
 
-// All that the engine uses of what TensorFlow keeps private, each with the reason.
+// Every use that the engine makes of TensorFlow's private parts, each with its reason.
 // test/python/test_internals.py checks the assumptions that the compiler cannot.
 namespace feedline::tf_internals {
 

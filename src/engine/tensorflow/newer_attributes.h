@@ -14,8 +14,9 @@ struct NewerAttribute {
   std::string_view default_value;
 };
 
-// All those of TensorFlow 2.22.1, but for ops that run only on a TPU. With a newer trainer,
-// test/python/scenarios/test_newer_trainers.py names any that are missing.
+// The attributes that were added up to TensorFlow 2.22.1, except those of ops that run only on a
+// TPU. Under a newer trainer, test/python/scenarios/test_newer_trainers.py names any that are
+// missing.
 inline constexpr auto kNewerAttributes = std::to_array<NewerAttribute>({
     {"BatchFunction", "enable_batching_task_lazy_cancellation", "false"},
     {"BatchFunction", "enable_priority_aware_batch_scheduler", "false"},

@@ -9,9 +9,9 @@
 
 namespace feedline {
 
-// Runs one pipeline's ops, in place of the thread for each core that TensorFlow would give it for
-// life. It is TensorFlow's own pool, but made on demand and dropped after some idle seconds.
-// Pipelines do not share one, since an op that is stuck would starve the others. Thread-safe.
+// Runs one pipeline's ops. TensorFlow would give each pipeline a thread for every core, for its
+// whole life. This uses the same kind of pool, but makes it on demand and drops it after some idle
+// seconds. Pipelines do not share a pool, since one stuck op would starve the others. Thread-safe.
 class OpThreads {
  public:
   OpThreads();
@@ -21,7 +21,7 @@ class OpThreads {
 
   void Schedule(std::function<void()> op);
 
-  // Returns when no op is left. Not from an op.
+  // Waits until no op is left. Do not call it from an op.
   void Drain();
 
  private:

@@ -12,9 +12,10 @@ namespace feedline {
 
 // Works out how long a pipeline's asynchronous stages take for each of its elements, from the times
 // that tf.data records for its autotuner. Those stages work ahead, so a reader that is slower than
-// they are cannot time them. For one thread at a time.
+// they are cannot time them directly. Used by one thread at a time.
 //
-// tf.data's own figure exists only once its tuner has run, and may then be a minute old.
+// tf.data's own estimate will not do. It exists only once the autotuner has run, and may then be a
+// minute old.
 class PaceModel {
  public:
   struct Options {
@@ -26,7 +27,8 @@ class PaceModel {
 
   explicit PaceModel(Options options) : options_(options) {}
 
-  // Zero if the pipeline has no such stage. Each call lowers the weight of what came before.
+  // Returns the time for one element, or zero if the pipeline has no asynchronous stage. Each call
+  // lowers the weight of the earlier readings.
   absl::Duration Update(const tensorflow::data::model::Node& root);
 
  private:

@@ -6,8 +6,8 @@
 
 namespace feedline {
 
-// Adds the way out to those of TensorFlow's errors that a pipeline meets only because a server runs
-// it. `role` is "worker" or "dispatcher". Any other status passes unchanged.
+// Adds a remedy to those of TensorFlow's errors that a pipeline meets only because it runs on a
+// server. `role` is "worker" or "dispatcher". Any other status is returned unchanged.
 absl::Status WithRemedy(const absl::Status& status, std::string_view role);
 
 }  // namespace feedline

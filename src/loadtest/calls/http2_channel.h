@@ -13,7 +13,8 @@
 
 namespace feedline {
 
-// A gRPC call that can be sent again and again. It counts its response, and keeps only the start.
+// A gRPC call that can be sent many times. It counts the bytes of its response, and keeps only the
+// first few.
 struct CountedCall {
   // In static storage.
   std::string_view path;
@@ -30,7 +31,7 @@ struct CountedCall {
   size_t response_bytes = 0;
   // The response's first bytes, up to kept_bytes.
   std::string response_start;
-  // The channel's own.
+  // The remaining fields are for the channel's own use.
   int32_t stream_id = 0;
 };
 
@@ -45,8 +46,9 @@ struct Http2Server {
   std::string tls_name;
 };
 
-// Makes gRPC calls over one connection, speaking HTTP/2 through nghttp2. gRPC's own
-// client costs nearly as much CPU for each call as a fast server does, and would measure itself.
+// Makes gRPC calls over one connection, by speaking HTTP/2 through nghttp2. gRPC's own client uses
+// nearly as much CPU for each call as a fast server does, so a load test with it would largely
+// measure the client.
 //
 // Created, used and destroyed on `loop`. It connects when first used, and again after a failure.
 class Http2Channel {
@@ -54,7 +56,7 @@ class Http2Channel {
   Http2Channel(EventLoop& loop, Http2Server server);
   Http2Channel(const Http2Channel&) = delete;
   Http2Channel& operator=(const Http2Channel&) = delete;
-  // Drops the calls in flight without a word to them.
+  // Drops the calls in flight, without running their callbacks.
   ~Http2Channel();
 
   // `call` must outlive its on_done or this channel.
@@ -63,8 +65,8 @@ class Http2Channel {
   // Sends another request on a two-way stream, unless that has ended.
   void Write(const CountedCall& call, std::string_view request);
 
-  // Drops a call without a word to it, if it is in flight; the server hears with the next write.
-  // Not from a callback of any call.
+  // Drops `call` if it is in flight, without running its callback. The server hears of that with
+  // the next write. Do not call it from the callback of any call.
   void Cancel(const CountedCall& call);
 
  private:

@@ -34,20 +34,21 @@ struct EpochNews {
 // A name for a job that the dispatcher may collect once nobody reads it.
 std::string TemporaryJobName();
 
-// A trainer's dealings with a dispatcher. Use it on one thread at a time. Methods block, and once
-// the dispatcher has answered they wait out its absence, until `stop` is signalled.
+// Makes the calls that a trainer makes to a dispatcher, for the load tester. Use it on one thread
+// at a time. Its methods block. Once the dispatcher has answered, they wait for it whenever it is
+// away, until `stop` is signalled.
 class JobSession {
  public:
   // `tls` is that of `credentials`.
   JobSession(const HostPort& dispatcher, Credentials credentials, TlsContext tls);
   ~JobSession() { Leave(); }
 
-  // Registers a graph under `dataset_id`, which must tell it from every other.
+  // Registers a graph under `dataset_id`, which must not be the id of any other graph.
   absl::Status Register(const std::string& dataset_id, std::string graph, bool compressed,
                         int64_t cardinality, const std::stop_token& stop);
 
-  // Returns its cardinality. Ask before joining a job: TensorFlow's dispatcher accepts one on an
-  // unknown dataset, and then fails its workers.
+  // Returns the dataset's cardinality. Call it before joining a job, because TensorFlow's
+  // dispatcher accepts a job on an unknown dataset, and then fails its workers.
   absl::StatusOr<int64_t> SizeOfDataset(const std::string& dataset_id, const std::stop_token& stop);
 
   absl::StatusOr<int> CountWorkers(const std::stop_token& stop);

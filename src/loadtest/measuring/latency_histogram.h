@@ -12,8 +12,8 @@ struct hdr_histogram;  // NOLINT(readability-identifier-naming): HdrHistogram's.
 
 namespace feedline {
 
-// An HdrHistogram of durations up to 30 days, in nanoseconds. What it reports is never too short,
-// and at most 1% too long. It takes 46 KB, but nothing while it is empty.
+// An HdrHistogram of durations up to 30 days, in nanoseconds. The values that it reports are never
+// too short, and at most 1% too long. It takes 46 KB once it holds a value.
 class LatencyHistogram {
  public:
   // Reads the result of Encode, or of any other HdrHistogram library.

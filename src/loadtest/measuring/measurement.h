@@ -33,9 +33,10 @@ struct Measurement {
   // to the end of the later one.
   void Merge(const Measurement& other, absl::Duration offset = absl::ZeroDuration());
 
-  // In a closed loop a reader that waits asks for nothing more, so a stall of any length is a
-  // single sample. This adds to `latency` the requests that each wait held back, had its reader
-  // kept the mean pace. Call it once, for all of a tester's readers together.
+  // Corrects `latency` for stalls. In a closed loop, a reader that is waiting asks for nothing
+  // more, so a stall of any length gives only one sample. This adds the requests that each reader
+  // would have made during its waits, had it kept the mean pace. Call it once, for all of a
+  // tester's readers together.
   void AddOmittedRequests();
 
   double rate() const { return PerSecond(elements, length); }

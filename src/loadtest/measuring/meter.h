@@ -17,12 +17,12 @@
 
 namespace feedline {
 
-// Says when each of one thread's readers is to ask for an element, and measures the answers. A
-// state machine with no I/O, clock or lock. An event counts if its own time lies in the window, so
-// it does not matter when anybody looks.
+// Says when each of one thread's readers should ask for an element, and measures the answers. A
+// state machine with no I/O, clock or lock. An event counts if its own time lies in the window,
+// whenever it is reported.
 //
-// In a closed loop a reader's next request is due when its last has been answered. In an open loop
-// they are due by a Schedule, and the answers go to them in order.
+// In a closed loop, a reader's next request is due when its last has been answered. In an open
+// loop, requests are due by a Schedule, and each answer goes to the oldest open request.
 class Meter {
  public:
   // Further workers are counted together, as kOtherWorkers.
@@ -64,7 +64,8 @@ class Meter {
   // window ends with the last reader.
   void OnReaderEnded(size_t reader, const absl::Status& outcome, absl::Time now);
 
-  // It does not know which workers are being asked.
+  // Returns how the readers stand now. The meter does not know which workers are being asked, so
+  // that part is left empty.
   Pulse TakePulse() const;
 
   // Ends the window, if it has not ended yet.

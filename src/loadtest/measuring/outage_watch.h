@@ -20,14 +20,16 @@ struct Outage {
   absl::Duration length;
 };
 
-// Finds the times in which the service, or one worker, was asked and gave no answer. A server that
-// has yet to give its first is starting, and not out. A state machine with no I/O, clock or lock.
+// Finds the times in which the service, or one worker, was asked for elements and gave no answer. A
+// server that has not answered at all yet counts as starting, and not as having an outage. A state
+// machine with no I/O, clock or lock.
 class OutageWatch {
  public:
   static constexpr absl::Duration kDefaultLimit = absl::Seconds(2);
   // Any more are not listed.
   static constexpr size_t kMostOutages = 1000;
-  // Looks that are further apart mean that the tester itself stood still, and heard nothing.
+  // If two looks are further apart than this, the tester itself was not running, and could hear
+  // nothing.
   static constexpr absl::Duration kLongestLookGap = absl::Seconds(1);
 
   // A silence of `limit` or more is an outage.

@@ -28,7 +28,8 @@ struct Liveness {
   absl::Time last_answer = absl::InfinitePast();
 };
 
-// How some readers stand at one moment. Its counts are from their start, whatever the window.
+// The state of some readers at one moment. Its counts run from the readers' start, and not from the
+// start of the window.
 struct Pulse {
   void Merge(const Pulse& other) {
     elements += other.elements;

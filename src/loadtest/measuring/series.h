@@ -18,8 +18,8 @@ struct Slice {
   LatencyHistogram latency;
 };
 
-// Equal slices of time from the start of a measurement. Rather than have more than kMostSlices, it
-// joins them in pairs.
+// A measurement's time, cut into equal slices. If there would be more than kMostSlices, it joins
+// them in pairs.
 struct Series {
   static constexpr size_t kMostSlices = 120;
 

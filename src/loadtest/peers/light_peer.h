@@ -15,7 +15,8 @@
 
 namespace feedline {
 
-// Light peers report this pace. Any positive one makes the dispatcher do the work of its estimate.
+// The time for each element that light peers report. Any positive value makes the dispatcher do the
+// work of estimating the workers needed.
 inline constexpr double kLightPeerElementNs = 1e6;
 
 struct HeartbeatTally {
@@ -41,9 +42,9 @@ struct PeerGroup {
   absl::Status fatal;
 };
 
-// One light worker's or trainer's connection to the dispatcher. It retries what TensorFlow's peers
-// retry; any other error goes to the group, and the call's `then` never runs. Used only on the
-// group's loop.
+// One light worker's or trainer's connection to the dispatcher. A light peer makes the calls that a
+// real one makes, but moves no data. It retries the errors that TensorFlow's peers retry. Any other
+// error goes to the group, and the call's `then` never runs. Used only on the group's loop.
 class LightPeer {
  public:
   explicit LightPeer(PeerGroup& group) : group_(group), channel_(group.loop, {group.dispatcher}) {}

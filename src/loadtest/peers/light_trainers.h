@@ -10,8 +10,8 @@
 #include "loadtest/peers/light_peer.h"
 #include "loadtest/peers/light_workers.h"
 
-// Trainers that do all that TensorFlow's do with a dispatcher, each over a connection of its own,
-// but read no element. Used only on the group's loop.
+// Imitation trainers, which make all the calls that TensorFlow's trainers make to a dispatcher, but
+// read no elements. Each has a connection of its own. Used only on the group's loop.
 namespace feedline {
 
 // A trainer for each job runs one epoch after another, until `epochs` have ended in all. An epoch

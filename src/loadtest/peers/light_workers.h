@@ -39,8 +39,8 @@ class LightWorkerPorts {
   std::vector<std::string> addresses_;
 };
 
-// Workers that do all that TensorFlow's do with a dispatcher, each over a connection of its own,
-// but run no pipeline. Used only on the group's loop.
+// Imitation workers, which make all the calls that TensorFlow's workers make to a dispatcher, but
+// run no pipelines. Each has a connection of its own. Used only on the group's loop.
 class LightWorkers {
  public:
   // They register in turn, over one heartbeat interval.

@@ -7,9 +7,9 @@
 
 namespace feedline {
 
-// Lean readers, which decode nothing, and which the dispatcher sees as one trainer. The fleet uses
-// `session` from its start until it is destroyed, on a thread of its own, so a dispatcher that is
-// slow holds up neither reading nor measuring.
+// Returns a fleet of lean readers, which decode nothing. The dispatcher sees them as one trainer.
+// The fleet uses `session` from its start until it is destroyed. It does so on a thread of its own,
+// so a slow dispatcher holds up neither the reading nor the measuring.
 std::unique_ptr<Fleet> NewLeanFleet(JobSession& session, const Load& load, JobPlan job);
 
 }  // namespace feedline

@@ -25,7 +25,7 @@ class LeanLink {
     std::function<void(const LeanLink&, int64_t elements, int64_t bytes)> on_elements;
     std::function<void(const absl::Status&)> on_error;
     std::function<void()> on_task_ended;
-    // It has let go of what it was asked for, and may be done.
+    // Called when the link has given up the elements that it was asked for. It may now be done.
     std::function<void()> on_released;
   };
 
@@ -41,8 +41,8 @@ class LeanLink {
   // Asks for up to `more` further elements, and returns how many.
   int64_t Ask(int64_t more);
 
-  // It takes on no more, and is done once no element can be lost. If the task is no longer
-  // `listed`, its worker may be gone, and gets only a few seconds.
+  // Stops the link from asking for more. It is done once no element can be lost. If the task is no
+  // longer `listed`, its worker may be gone, so the link waits only a few seconds for it.
   void Retire(bool listed);
 
   int64_t task_id() const { return setup_.task_id; }

@@ -7,8 +7,8 @@
 
 namespace feedline {
 
-// A timer that is true to microseconds. The loop's own are up to a millisecond late, which an open
-// loop would report as latency. Created, used and destroyed on `loop`.
+// A timer that is accurate to microseconds. The loop's own timers are up to a millisecond late,
+// which an open loop would report as latency. Created, used and destroyed on `loop`.
 class PreciseTimer {
  public:
   PreciseTimer(EventLoop& loop, std::function<void()> on_due);

@@ -7,9 +7,9 @@
 
 namespace feedline {
 
-// Which of an epoch's `tasks` the lean readers of one connection read. Every task has a reader,
-// even if there are fewer connections. One whose own tasks have ended helps with the next that has
-// not.
+// Returns which of an epoch's `tasks` the lean readers of one connection should read. Every task
+// gets a reader, even if there are fewer connections than tasks. A connection whose own tasks have
+// ended helps with the next task that has not.
 inline std::vector<size_t> ShareOfTasks(size_t connection, size_t connections, size_t tasks,
                                         absl::FunctionRef<bool(size_t task)> has_ended) {
   if (tasks == 0) return {};

@@ -13,8 +13,8 @@ namespace feedline {
 std::string FormatJson(const LoadResult& result, const LoadVerdict& verdict);
 std::string FormatJson(const DispatcherReport& report);
 
-// Reads the first of those back, but for the verdict. The error leaves the file's name to the
-// caller.
+// Reads a load test's JSON result back, without its verdict. An error does not name the file, so
+// the caller should.
 absl::StatusOr<LoadResult> ParseJsonResult(std::string_view text);
 
 }  // namespace feedline

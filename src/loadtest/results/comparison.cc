@@ -60,7 +60,8 @@ Check CompareFigure(const Metric& metric, const LoadResult& result,
       kAllowedDeviations * std::numbers::sqrt2 * std::max(MeanOf(errors), RelativeSpread(values));
   const double standard = MeanOf(values);
   const double value = metric.of(result);
-  // A factor either way, so that no amount of noise lets a rate of nothing pass.
+  // The allowance is a factor, and not a difference, so that no amount of noise lets a rate of zero
+  // pass.
   const double factor = 1 + tolerance + noise;
   const bool is_latency = metric.unit == Metric::Unit::kMilliseconds;
   const double bound = is_latency ? standard * factor : standard / factor;

@@ -13,8 +13,9 @@ namespace feedline {
 absl::Status CheckBaseline(const LoadResult& baseline, bool for_sweep);
 
 // Checks that a run's rate, median and 99th percentile, or a sweep's highest rate, are no worse
-// than the mean of `baselines`. It allows the fraction `tolerance`, and the baselines' own noise on
-// top. The noise of `result` is no excuse, or a run with a stall would pass for being unsteady.
+// than the mean of `baselines`. It allows the fraction `tolerance`, plus the baselines' own noise.
+// It allows nothing for the noise of `result`, or a run with a stall would pass because it was
+// unsteady.
 std::vector<Check> CompareWithBaselines(const LoadResult& result,
                                         const std::vector<LoadResult>& baselines, double tolerance);
 

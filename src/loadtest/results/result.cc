@@ -50,7 +50,7 @@ std::vector<Outage> JoinOverlapping(std::vector<Outage> outages) {
   return joined;
 }
 
-// Where the testers of a result that is itself merged were apart is not kept, so that all counts.
+// A merged result does not record the gaps between its own testers, so its whole window counts.
 absl::Duration TimeTogether(const std::vector<LoadResult>& results) {
   absl::Time last_start = absl::InfinitePast();
   absl::Time first_end = absl::InfiniteFuture();

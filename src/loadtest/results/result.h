@@ -54,7 +54,8 @@ struct SweepStep {
   std::vector<std::string> missed;
 };
 
-// The outcome of a load test. That of a sweep is its best step's, and lists all the steps.
+// The outcome of a load test. For a sweep, it is the outcome of the best step, with a list of all
+// the steps.
 struct LoadResult {
   // In bytes a second: of elements before compression, and of responses.
   std::optional<double> ElementByteRate() const;
@@ -79,7 +80,7 @@ struct LoadResult {
   std::string tester_limit;
   // Why the test stopped before its time, if it did.
   std::string ended_early;
-  // That reason is an error.
+  // Whether the reason in `ended_early` is an error.
   bool broke_off = false;
   std::vector<SweepStep> steps;
 };

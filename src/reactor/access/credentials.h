@@ -20,7 +20,7 @@ class ServerCredentials;
 
 namespace feedline {
 
-// A Security whose files have been read and checked. The default is plaintext with no token.
+// The contents of a Security's files, read and checked. The default is plaintext with no token.
 // Immutable.
 class Credentials {
  public:
@@ -49,12 +49,13 @@ class Credentials {
   // UNAUTHENTICATED unless a call's `authorization` has the token, or none is required.
   absl::Status Admit(std::string_view authorization) const;
 
-  // For a server that was not made with ForServer: UNAUTHENTICATED unless the call came over TLS,
-  // and from a peer with a certificate, as far as that would have required them.
+  // Checks a call on a server that was not made with ForServer. Returns UNAUTHENTICATED if the call
+  // lacks the TLS, or the peer's certificate, that such a server would have required.
   absl::Status AdmitConnection(const grpc::CallbackServerContext& context) const;
 
-  // As Admit, for the value of an HTTP Authorization header. Browsers can only send a password, so
-  // the token may also be that of any user. The viewer's token will do too.
+  // Like Admit, for the value of an HTTP Authorization header. A browser can send only a user and a
+  // password, so the token may also come as the password, with any user. The viewer's token is
+  // accepted too.
   bool AdmitsHttp(std::string_view authorization) const;
 
   // Sets up an OpenSSL server to ask of its peers what ForServer's does. Needs uses_tls.
@@ -63,7 +64,8 @@ class Credentials {
   bool has_token() const { return !authorization_.empty(); }
   // Whether a server's callers must show a token or a certificate.
   bool asks_for_proof() const { return has_token() || mutual_; }
-  // There is a token, and neither TLS to hide it nor leave to do without.
+  // Whether the token must not leave this machine, because there is neither TLS nor
+  // plaintext_token.
   bool keeps_token_on_this_machine() const {
     return has_token() && !uses_tls() && !plaintext_token_;
   }
@@ -84,7 +86,8 @@ class Credentials {
   std::vector<Subnet> allow_from_;
 };
 
-// Whether a connection failed because the two ends disagree on TLS, which time will not mend.
+// Whether a connection failed because the two ends disagree about TLS, so that retrying will not
+// help.
 bool IsTlsMismatch(const absl::Status& status);
 
 }  // namespace feedline

@@ -15,10 +15,11 @@ inline constexpr const char* kCredentialsVariable = "FEEDLINE_CREDENTIALS";
 // holds credentials already, since a running cluster may depend on them.
 absl::StatusOr<bool> MakeCredentialsFolder(const std::string& folder);
 
-// Takes TLS from the variable's folder if `security` has no TLS setting, and likewise the token.
+// Fills in `security` from the folder that FEEDLINE_CREDENTIALS names. It takes TLS from there if
+// `security` has no TLS setting, and the token if it has no token.
 absl::StatusOr<Security> WithCredentialsFolder(Security security, bool for_server);
 
-// The token that opens only the HTTP port. Nobody can work `token` out from it.
+// Derives the token that opens only the HTTP port. `token` cannot be worked out from it.
 std::string ViewerToken(std::string_view token);
 
 }  // namespace feedline

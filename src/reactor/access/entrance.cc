@@ -81,8 +81,9 @@ Entrance::Entrance(int listener, Gate& gate)
 Entrance::~Entrance() { Close(); }
 
 void Entrance::AddTo(grpc::ServerBuilder& builder) {
-  // With the probe, each call may send 4 MiB before it is refused. Without the probe it may send
-  // 64 KiB, and an admitted call still gets a wider window once its message is asked for.
+  // With gRPC's bandwidth probe, each call may send 4 MiB before it is refused. Without the probe
+  // it may send 64 KiB, and an admitted call still gets a wider window once its message is asked
+  // for.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   for (size_t i = 0; i < inlets_->size(); ++i) {
     const auto verdict = static_cast<Gate::Verdict>(i);

@@ -20,15 +20,16 @@ class ServerBuilder;
 
 namespace feedline {
 
-// A gRPC server's port. It accepts the connections itself, on one thread, so that each is judged
-// once and a call pays nothing for it. A refused call gets its error on its headers alone, before
-// gRPC asks for its message.
+// The listening port of a gRPC server. It accepts the connections itself, on one thread, so that
+// each connection is checked once and calls pay nothing for the check. A refused call gets its
+// error from its headers alone, before gRPC reads its message.
 //
-// Use it in this order: Bind, AddTo, BuildAndStart, Open; and destroy it before the server.
+// Call Bind, AddTo, BuildAndStart and Open, in that order. Destroy it before the server.
 class Entrance {
  public:
   // A connection is unverified if it was refused, or has not yet shown a token or a certificate.
-  // At this many, new ones wait in the kernel, and the oldest is cut once it has had its time.
+  // Once there are this many, new connections wait in the kernel's queue, and the oldest unverified
+  // one is cut after a short time.
   static constexpr size_t kMaxUnverified = 64;
   static constexpr std::chrono::seconds kTimeToVerify{2};
 
@@ -47,7 +48,8 @@ class Entrance {
   // Frees the port. Connections stay open.
   void Close();
 
-  // These two are thread-safe. While the first is true, give the second each admitted call's peer.
+  // These two are thread-safe. While has_unverified is true, pass the peer of each admitted call to
+  // MarkVerified.
   bool has_unverified() const { return has_unverified_.load(std::memory_order_relaxed); }
   void MarkVerified(std::string_view peer);
 

@@ -57,7 +57,8 @@ absl::Status Gate::CheckListening(const std::string& ip) const {
       "'feedline credentials FOLDER', and set FEEDLINE_CREDENTIALS to that folder everywhere.");
 }
 
-// With a token or a certificate to show, and no list besides, it matters not who calls from where.
+// If callers must show a token or a certificate, and there is no allow_from, their user and address
+// do not matter.
 bool Gate::IsOpenToAll() const {
   MutexLock lock(mutex_);
   return credentials_.asks_for_proof() && (!allowed_.has_value() || allowed_->empty());
@@ -143,7 +144,8 @@ absl::Status Gate::Explain(Verdict verdict) const {
 
 absl::Status Gate::Admit(Verdict verdict, FindHeader find) const {
   const std::string_view cluster = find(Route::kClusterKey);
-  // First, since a caller that has come to the wrong place needs no advice on getting in.
+  // Check the cluster first, since advice on getting in is no use to a caller that has come to the
+  // wrong server.
   if (!cluster.empty() && cluster != cluster_id_) {
     return absl::FailedPreconditionError(
         absl::StrCat(kOtherCluster,
@@ -155,7 +157,8 @@ absl::Status Gate::Admit(Verdict verdict, FindHeader find) const {
 }
 
 bool Gate::AnswersTo(std::string_view host, const Ip& server) const {
-  // A browser gives another site neither the token nor the benefit of our certificate.
+  // With a token or TLS, another site cannot read the answers through a browser, whatever host it
+  // names.
   if (!server.is_loopback() || credentials_.has_token() || credentials_.uses_tls()) return true;
   host = absl::ConsumePrefix(&host, "[") ? host.substr(0, host.find(']'))
                                          : host.substr(0, host.find(':'));

@@ -21,20 +21,21 @@ namespace feedline {
 // Thread-safe.
 class Gate {
  public:
-  // Of a connection. The calls on an admitted one may still need the token.
+  // The decision on one connection. Calls on an admitted connection may still need the token.
   enum class Verdict : uint8_t { kAdmitted, kOtherUser, kOtherMachine, kTryAgain };
 
-  // If `inherits` and the credentials have no allow_from, other callers than the server's own user
-  // must try again until Inherit.
+  // If `inherits` is set and the credentials have no allow_from, the gate waits for a list from
+  // Inherit. Until then, it tells every caller except the server's own user to try again.
   explicit Gate(Credentials credentials, bool inherits = false);
 
   const Credentials& credentials() const { return credentials_; }
 
-  // Takes the place of an allow_from, if the gate was made to wait for one.
+  // Gives the gate its list of networks to admit, if it was made to wait for one.
   void Inherit(std::vector<Subnet> subnets);
 
-  // Not OK if other machines could reach `ip`, and nothing says which of them to admit, or the
-  // token would come from them in the clear. A list that is still to be inherited is no fault.
+  // Returns an error if other machines could reach `ip`, and either nothing says which of them to
+  // admit, or they would send the token without TLS. It is no error if the list has yet to be
+  // inherited.
   absl::Status CheckListening(const std::string& ip) const;
 
   // Calls that ask for another cluster are refused from now on. Before the server listens.
@@ -44,7 +45,8 @@ class Gate {
   // The connection must be open. Without `server`, every connection from `caller` must pass.
   Verdict Judge(const Endpoint& caller, const std::optional<Endpoint>& server);
 
-  // The same for a call that another's gRPC server has accepted. It remembers each connection.
+  // Decides on a call that a host's gRPC server has accepted. It remembers the decision for each
+  // connection.
   Verdict Judge(grpc::CallbackServerContext& context);
 
   // What to tell the caller. OK for kAdmitted.
@@ -56,7 +58,8 @@ class Gate {
   // Decides on a call from its connection's verdict and its headers.
   absl::Status Admit(Verdict verdict, FindHeader find) const;
 
-  // If not, no call on an admitted connection can be refused.
+  // Whether a call's headers matter. If they do not, no call on an admitted connection can be
+  // refused.
   bool reads_metadata() const { return credentials_.has_token() || !cluster_id_.empty(); }
 
   // Whether a request that came to `server` may name `host` in its Host header. A web site could
@@ -66,7 +69,8 @@ class Gate {
  private:
   // gRPC has one of these for each connection. Holding it keeps another from taking its address.
   using ConnectionKey = std::shared_ptr<const void>;
-  // For each of two generations. A connection that is forgotten is judged again.
+  // How many connections each of the two generations of the cache holds. A connection that has been
+  // forgotten is judged again.
   static constexpr size_t kRememberedConnections = 16'384;
 
   Verdict JudgeAddresses(const std::vector<Ip>& addresses, Verdict refusal) const;

@@ -17,7 +17,7 @@ class ClientContext;
 
 namespace feedline {
 
-// The way to one server, and what each call on it must show. Thread-safe.
+// The connection to one server, and the credentials that each call on it must show. Thread-safe.
 class Route {
  public:
   // Keys of a call's metadata.

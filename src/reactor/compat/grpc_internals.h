@@ -16,7 +16,7 @@
 
 #include "feedline/method.h"
 
-// All that Feedline uses of gRPC beyond its public interface, each with the reason.
+// Every use that Feedline makes of gRPC's private parts, each with its reason.
 // test/reactor/compat/grpc_internals_test.cc checks the assumptions that the compiler cannot.
 namespace feedline::grpc_internals {
 
@@ -58,9 +58,9 @@ class RawService : public grpc::Service {
   void Add(const char* path, RawHandler handler);
 };
 
-// These find a method of a generated service by its path. The hooks that generated code uses take
-// its place in the .proto file, and cannot tell whether that is the right method. The second needs
-// a method that the first has found.
+// These two find a method of a generated service by its path. The hooks that generated code uses
+// take the method's index in the .proto file, and cannot tell whether that is the right method.
+// Call the second only for a method that the first has found.
 std::optional<MethodKind> KindOfMethod(grpc::Service& service, std::string_view path);
 void ReplaceHandler(grpc::Service& service, std::string_view path, RawHandler handler);
 

@@ -7,15 +7,16 @@
 
 namespace feedline {
 
-// What a server needs to run on a loop that is not its own.
+// The private operations of EventLoop that a server needs in order to run on a host's loop.
 class LoopSharing {
  public:
-  // A loop that takes its turns in `host`'s, and can be stopped by itself. It stops with `host` at
-  // the latest, and may outlive it.
+  // Returns a loop that runs its callbacks on `host`, and can be stopped by itself. It stops when
+  // `host` does at the latest, and the object may outlive `host`.
   static std::unique_ptr<EventLoop> NewGuest(EventLoop& host);
 
-  // Runs `wait`, which may wait for the callbacks of `loop` or its guests. If this is that loop's
-  // thread, `wait` gets another, and this one runs the callbacks. `loop` may be null.
+  // Runs `wait`, which may wait for the callbacks of `loop` or of its guests. If this is that
+  // loop's thread, `wait` runs on another thread, while this one runs the callbacks. `loop` may be
+  // null.
   static void KeepTurningDuring(EventLoop* loop, absl::FunctionRef<void()> wait);
 
   // Takes one turn of a loop that belongs to this thread, without running libuv. Returns how long

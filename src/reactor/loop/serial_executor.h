@@ -9,8 +9,8 @@
 
 namespace feedline {
 
-// Runs jobs on a pool one at a time, in order, with no thread while it has none. Jobs that it has
-// taken outlive it. Thread-safe.
+// Runs jobs on a pool one at a time, in order. It holds no thread while it has no job. Jobs that it
+// has accepted still run after it is destroyed. Thread-safe.
 class SerialExecutor {
  public:
   void Run(BlockingPool& pool, Callback job) {

@@ -8,6 +8,7 @@
 
 namespace feedline {
 
+// Blocks the calling thread for `time`, or until `stop` is signalled.
 inline void SleepUnlessStopped(absl::Duration time, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);

@@ -39,7 +39,7 @@ bool IsClusterId(std::string_view text);
 // Looks up one address for `host`, IPv4 if it has any. Blocks on the resolver.
 absl::StatusOr<std::string> ResolveHost(const std::string& host);
 
-// All of them.
+// Looks up all the addresses of `host`.
 absl::StatusOr<std::vector<std::string>> ResolveAll(const std::string& host);
 
 // As ResolveHost, for a host that a server is to listen on.
@@ -66,21 +66,24 @@ absl::StatusOr<int> ReservePort(const std::string& ip);
 // Says why `address`, whose host is an IP address, cannot be bound.
 absl::Status CheckBindable(const HostPort& address);
 
-// Returns `ip`, unless that is a wildcard. Either of those means both IPv4 and IPv6, and so gives
-// IPv6's, except on a machine that has only IPv4.
+// Returns the address to bind for `ip`. That is `ip` itself, unless it is a wildcard. Either
+// wildcard means both IPv4 and IPv6, so it gives IPv6's wildcard, except on a machine that has only
+// IPv4.
 std::string HostToBind(const std::string& ip);
 
 // Returns a listening socket that does not block, or says the same as CheckBindable.
 absl::StatusOr<int> ListenOn(const HostPort& address);
 
-// Whether `matches` the caller of any TCP connection that this process has accepted on `address`.
+// Whether `matches` is true for the caller of any TCP connection that this process has accepted on
+// `address`.
 bool HasCaller(const HostPort& address, absl::FunctionRef<bool(const Endpoint&)> matches);
 
 // What has become of all that this process has written to a TCP connection.
 enum class Delivery : uint8_t { kComplete, kUnderWay, kConnectionClosed };
 
-// For each of gRPC's names of a peer. One that cannot be looked into counts as complete. It takes
-// time in proportion to the process's open files.
+// Returns the state of the connection to each of `peers`, which are named as gRPC names them. A
+// connection that cannot be inspected counts as complete. It takes time in proportion to the
+// process's open files.
 std::vector<Delivery> DeliveryTo(const std::vector<std::string>& peers);
 
 // Cuts the TCP connections that this process has accepted on `address`, whose host is an IP

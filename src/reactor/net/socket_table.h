@@ -11,8 +11,8 @@
 
 namespace feedline {
 
-// Asks the kernel which user has the calling end of a TCP connection. It sees the network namespace
-// in which it was made. Thread-safe.
+// Asks the kernel which user owns the calling end of a TCP connection. It sees the network
+// namespace in which it was made. Thread-safe.
 class SocketTable {
  public:
   // One user for each socket that is open. The kernel reports a closed one as root's, so those are
@@ -25,12 +25,13 @@ class SocketTable {
   SocketTable& operator=(const SocketTable&) = delete;
   ~SocketTable();
 
-  // Of the sockets at `caller` that are connected to `server`, which takes microseconds, or to
-  // anything, which takes about a millisecond. Empty if the kernel lacks sock_diag.
+  // Returns the owners of the sockets at `caller` that are connected to `server`, which takes
+  // microseconds. Without `server`, it returns those that are connected to anything, which takes
+  // about a millisecond. The result is empty if the kernel lacks sock_diag.
   Owners Ask(const Endpoint& caller, const std::optional<Endpoint>& server);
 
-  // The same from /proc, which is slower, but works in sandboxes and sees sockets that are bound to
-  // a device.
+  // Like Ask, but reads /proc. That is slower, but it works in sandboxes, and sees sockets that are
+  // bound to a device.
   static Owners Scan(const Endpoint& caller, const std::optional<Endpoint>& server);
 
  private:

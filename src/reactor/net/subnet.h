@@ -54,7 +54,7 @@ struct Subnet {
   std::string ToString() const;
 
   Ip base;
-  // Of all 128, even for IPv4.
+  // The length of the prefix, out of 128 bits even for IPv4.
   int prefix_bits = 0;
 };
 

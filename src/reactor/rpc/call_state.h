@@ -17,9 +17,9 @@ class CallbackServerContext;
 
 namespace feedline::internal {
 
-// What the reactors of all kinds of method share: the inside of an IncomingCall. It outlives gRPC's
-// context, and reads most of that only when asked, so a call pays little for what it does not use.
-// Thread-safe.
+// The state behind an IncomingCall, which the reactors of all kinds of method share. It outlives
+// gRPC's context. It reads most of that context only when asked, so a call pays little for what it
+// does not use. Thread-safe.
 class CallState {
  public:
   virtual ~CallState() = default;
@@ -50,7 +50,8 @@ class CallState {
   bool SealInitialMetadata();
   bool SealAllMetadata();
 
-  // For OnDone, after which the context is gone. If `remember`, it copies what may yet be asked.
+  // Call it from OnDone, after which gRPC's context is gone. If `remember` is set, it first copies
+  // whatever a handle may still ask for.
   void LeaveContext(bool remember);
 
  private:
@@ -73,7 +74,7 @@ class CallState {
   template <typename T>
   T Look(T (*read)(const grpc::CallbackServerContext&), T Remembered::* copy) const;
 
-  // gRPC forgets it as soon as the call is cancelled.
+  // A copy of the peer's address, since gRPC forgets that as soon as the call is cancelled.
   const std::string peer_;
   std::stop_source cancellation_;
   std::optional<std::stop_callback<Callback>> on_closing_;
@@ -81,7 +82,8 @@ class CallState {
   mutable Mutex mutex_;
   grpc::CallbackServerContext* context_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<const Remembered> remembered_ ABSL_GUARDED_BY(mutex_);
-  // Clients begin to refuse either at 8 KiB, and the status takes most of the second.
+  // The limits on initial and trailing metadata. Clients begin to refuse either at 8 KiB, and the
+  // status takes up most of the trailing part.
   Allowance initial_ ABSL_GUARDED_BY(mutex_) = {"initial", size_t{6} << 10U};
   Allowance trailing_ ABSL_GUARDED_BY(mutex_) = {"trailing", size_t{2} << 10U};
 };

@@ -20,14 +20,16 @@
 
 namespace feedline {
 
-// What both ends of a stream do alike, on one of gRPC's two-way reactors. It lives until gRPC and
-// the handles have let go of it.
+// The logic that a client's and a server's end of a stream share, on one of gRPC's two-way
+// reactors. It lives until both gRPC and the handles have let go of it.
 //
-// A stream is open, then *ending*, when it takes no more writes, and then *closed*, when it starts
-// no more operations. Operations start under the lock, so that none can follow the last; gRPC never
-// runs their reactions inline. A write starts outside it, since its reaction would wait for the
-// lock through a system call; the last operation waits for a write anyway. Callbacks and messages
-// are run and destroyed outside it.
+// A stream is first open. Then it is *ending*, when it takes no more writes. Finally it is
+// *closed*, when it starts no more operations.
+//
+// Operations start under the lock, so that none can start after the last one. That is safe because
+// gRPC never runs their reactions inline. A write is the exception. It starts outside the lock,
+// since its reaction would otherwise wait for the lock during a system call, and the last operation
+// waits for any write anyway. Callbacks run, and messages are destroyed, outside the lock.
 template <typename Reactor>
 class Duplex : public internal::StreamEnd, public Reactor {
  public:
@@ -110,7 +112,7 @@ class Duplex : public internal::StreamEnd, public Reactor {
  protected:
   explicit Duplex(const StreamLimits& limits) : limits_(limits) {}
 
-  // Gives gRPC its share, until Conclude. It comes before all else.
+  // Keeps this object alive for gRPC, until Conclude. Call it before anything else.
   void Keep(std::shared_ptr<Duplex> self) {
     MutexLock lock(mutex_);
     self_ = std::move(self);
@@ -134,7 +136,7 @@ class Duplex : public internal::StreamEnd, public Reactor {
     if (!std::exchange(closed_, true) && !writing()) OnQuiet();
   }
 
-  // Closes the stream before its time.
+  // Closes the stream early, with `error`.
   void Break(absl::Status error) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     status_ = std::move(error);
     broken_ = true;
@@ -177,7 +179,8 @@ class Duplex : public internal::StreamEnd, public Reactor {
     Callback on_sent;
   };
 
-  // So that empty messages too count against the limit.
+  // What each message counts for beyond its bytes, so that empty messages also count against the
+  // limit.
   static constexpr size_t kBytesAroundMessage = sizeof(Outgoing);
 
   absl::Status CheckRoom() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -198,8 +201,8 @@ class Duplex : public internal::StreamEnd, public Reactor {
     }
   }
 
-  // With the hint, messages that follow each other share packets. gRPC would hold a first write
-  // that has it for ever, since it also carries the metadata.
+  // Sets the buffer hint if another message follows, so that they share packets. The first write
+  // never has the hint. It also carries the metadata, and gRPC would hold it for ever.
   grpc::WriteOptions PrepareWrite() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     grpc::WriteOptions options;
     if (!std::exchange(has_written_, true)) {
@@ -301,7 +304,7 @@ class Duplex : public internal::StreamEnd, public Reactor {
   const StreamLimits limits_;
 
   mutable Mutex mutex_;
-  // gRPC's share.
+  // Keeps this object alive for as long as gRPC uses it.
   std::shared_ptr<Duplex> self_ ABSL_GUARDED_BY(mutex_);
   bool ending_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
@@ -313,11 +316,11 @@ class Duplex : public internal::StreamEnd, public Reactor {
   OnMessage reader_ ABSL_GUARDED_BY(mutex_);
   absl::Status read_end_ ABSL_GUARDED_BY(mutex_);
 
-  // The first is on its way.
+  // The messages to send. The first one is being written.
   std::deque<Outgoing> outgoing_ ABSL_GUARDED_BY(mutex_);
   // It belongs to the write that is under way.
   grpc::ByteBuffer on_its_way_;
-  // Not kept up once the stream is ending.
+  // The size of outgoing_. It is not updated once the stream is ending.
   size_t unsent_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool has_written_ ABSL_GUARDED_BY(mutex_) = false;
 

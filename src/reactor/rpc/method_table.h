@@ -26,18 +26,20 @@ struct RawHandler;
 class RawService;
 }  // namespace grpc_internals
 
-// The inside of a Service: its methods, and which calls get to them. Set it up before the gRPC
-// server is built. Open and Close are thread-safe.
+// The implementation of a Service. It holds the methods, and decides which calls reach them. Set it
+// up before the gRPC server is built. Open and Close are thread-safe.
 class MethodTable {
  public:
   struct Rules {
     // No handler sees a call that it does not admit. Null on a bare Service, which admits all.
     std::shared_ptr<Gate> gate;
-    // Another's server accepts the connections, so each call's is checked here.
+    // Whether a host's gRPC server accepts the connections, so that each call's connection must be
+    // checked here.
     bool checks_connections = false;
     // Calls are refused until Open.
     bool starts_shut = false;
-    // Methods whose paths begin so are not served. In static storage.
+    // Methods whose paths begin with one of these are not served. The strings are in static
+    // storage.
     std::vector<std::string_view> left_out;
   };
 

@@ -13,7 +13,7 @@
 
 namespace feedline {
 
-// One of a Service's methods, and what has become of its calls. Thread-safe.
+// One of a Service's methods, with the counts and times of its calls. Thread-safe.
 struct ServedMethod : internal::BoundMethod {
   static constexpr size_t kCodes = static_cast<size_t>(absl::StatusCode::kUnauthenticated) + 1;
 

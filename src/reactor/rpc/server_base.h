@@ -34,7 +34,7 @@ class ServerBase : public virtual Server {
   struct Options {
     Credentials credentials;
     std::optional<HostServer> host;
-    // The beginnings of the paths that a guest does not serve.
+    // Prefixes of the paths that are left to the host, if the server runs on a host's gRPC server.
     std::vector<std::string_view> left_to_host;
     // A host's loop, on which the server's callbacks run.
     EventLoop* loop = nullptr;
@@ -55,7 +55,8 @@ class ServerBase : public virtual Server {
   Service& service() { return service_; }
   Gate& gate() const;
 
-  // Stop for the server's own threads, which must not wait for it.
+  // Begins to stop the server without waiting. The server's own threads use it, since they must not
+  // wait for Stop.
   void StopSoon();
 
   // Runs `wait`, which may wait for the server's callbacks, even if this is the thread of a host's
@@ -71,7 +72,8 @@ class ServerBase : public virtual Server {
   // The ports to try if the chosen one is taken, in rising order.
   virtual std::vector<int> OtherPorts() const { return {}; }
 
-  // Completes the start, with calls already arriving. It may block on the same terms.
+  // Completes the start, while calls are already arriving. It may block, and must return soon after
+  // `stop` is signalled.
   virtual absl::Status AfterListen(const std::stop_token& /*stop*/) { return absl::OkStatus(); }
 
   // Refuses new work and answers parked calls. Those that remain are cancelled within a second.

@@ -62,7 +62,7 @@ void ServerStream::OnReadFailed() {
 
 void ServerStream::OnWriteFailed() { Break(StreamCancelled()); }
 
-// A status cannot pass a message that is on its way.
+// The final status cannot overtake a message that is still being sent.
 void ServerStream::Interrupt() {
   if (writing()) context_.TryCancel();
 }

@@ -15,7 +15,8 @@ class ServerStream final
     : public internal::CallState,
       public Duplex<grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
  public:
-  // The handler must give the result to gRPC. It counts among the open streams of `method`.
+  // Begins to serve a call. The handler must return the result to gRPC. The stream counts among the
+  // open streams of `method`.
   static std::shared_ptr<ServerStream> Accept(grpc::CallbackServerContext& context,
                                               ServedMethod& method);
 

@@ -35,9 +35,9 @@ class UnaryReactor final : public internal::CallState, public grpc_internals::No
   grpc::ByteBuffer& response_;
   ServedMethod* const method_;
   const absl::Time arrived_;
-  // It finished while a handle still had the duty to answer.
+  // Whether the call finished while a handle was still expected to answer it.
   std::atomic<bool> cut_short_ = false;
-  // gRPC's share.
+  // Keeps this object alive for as long as gRPC uses it.
   std::shared_ptr<UnaryReactor> self_;
 };
 

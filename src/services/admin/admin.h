@@ -16,8 +16,8 @@
 
 namespace feedline {
 
-// All that lets operators look into a server: its status, health and reflection on the main port,
-// and the HTTP port. Thread-safe. It must outlive the loops' last turn.
+// Serves everything that lets operators look into a server: the status, health and reflection on
+// the main port, and the HTTP port. Thread-safe. It must outlive the last callback of the loops.
 class Admin {
  public:
   struct Host {

@@ -45,7 +45,8 @@ std::string AboutSnapshots(const wire::ClusterStatus& status) {
   return "";
 }
 
-// Only the latest of each counts, since whatever has succeeded since has made it old news.
+// Only the latest epoch and the latest snapshot count, since a later success makes a failure old
+// news.
 std::string AboutFailures(const wire::ClusterStatus& status) {
   const bool snapshot =
       !status.snapshots().empty() && status.snapshots(0).state() == wire::SnapshotStatus::FAILED;

@@ -5,12 +5,13 @@
 #include "reactor/access/entrance.h"
 
 // httplib's constructor would ignore SIGPIPE for the whole process, which is for the host to
-// decide. It finds this in place of the C library's function. Our threads block that signal
-// instead.
+// decide. So httplib is made to call this in place of the C library's function. Our threads block
+// that signal instead.
 namespace httplib {
 static void signal(int /*number*/, void (* /*handler*/)(int)) {}
 
-// Likewise. After most failures httplib would close the port for good, but it retries this one.
+// httplib also calls this in place of the C library's function. After most failures to accept, it
+// would close the port for good, but it retries the error that this reports.
 static int accept4(int listener, std::nullptr_t /*caller*/, std::nullptr_t /*size*/, int flags) {
   const int fd = feedline::AcceptOrPause(listener, nullptr, flags);
   if (fd < 0) errno = EAGAIN;
@@ -55,10 +56,11 @@ void BlockSigpipe() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-// In place of httplib's pool, which can queue a probe behind clients that say nothing.
+// Replaces httplib's pool, which can queue a probe behind clients that send nothing.
 //
-// httplib's time-outs are for each read, so a client that trickles can stay for any time. It does
-// not say which socket is whose. So if such clients help to fill the server, all are cut.
+// httplib's time-outs apply to each read, so a client that sends slowly can stay for any time.
+// httplib does not say which socket belongs to which client. So if such clients help to fill the
+// server, all connections are cut.
 class HttpConnections final : public httplib::TaskQueue {
  public:
   explicit HttpConnections(HostPort address) : address_(std::move(address)) {}

@@ -10,8 +10,8 @@
 
 namespace feedline {
 
-// A server's metrics, in Prometheus' text format. `work` is a worker's, and null on a dispatcher.
-// docs/operations.md lists them.
+// Returns a server's metrics, in Prometheus's text format. `work` is a worker's totals, and null on
+// a dispatcher. docs/metrics.md lists the metrics.
 std::string FormatMetrics(const wire::ClusterStatus& status, const Service& service,
                           const DurationHistogram& loop_lag, const BlockingPool& pool,
                           const WorkTotals* work);

@@ -4,7 +4,8 @@
 
 #include "absl/time/time.h"
 
-// Readings of the whole process, which may hold several servers. Each is 0 if it is not to be had.
+// Readings of the whole process, which may hold several servers. Each is 0 if the system does not
+// provide it.
 namespace feedline {
 
 absl::Duration ProcessCpuTime();

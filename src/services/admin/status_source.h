@@ -12,8 +12,8 @@
 
 namespace feedline {
 
-// Makes a server's status, one at a time, so that any number of viewers cost little more than one.
-// Used only on the control loop.
+// Makes a server's status. It makes one at a time and shares it among all who are waiting, so that
+// many viewers cost little more than one. Used only on the control loop.
 class StatusSource {
  public:
   using Status = std::shared_ptr<const wire::ClusterStatus>;
@@ -26,7 +26,8 @@ class StatusSource {
   StatusSource(std::shared_ptr<LoopGroup> loops, BlockingPool& pool, std::function<Survey()> survey)
       : loops_(std::move(loops)), pool_(pool), survey_(std::move(survey)) {}
 
-  // The status is taken after this call. Past a limit, `receiver` is destroyed unrun.
+  // Gives `receiver` a status that is taken after this call. If too many receivers are waiting, it
+  // is destroyed without being run.
   void Get(Receiver receiver);
 
   // From now on, statuses include the history of the rates.

@@ -13,7 +13,7 @@
 namespace feedline {
 
 // The raw facts behind a status. They are quick to copy out of a server's state, so that the slow
-// part, Digest, can leave its loop.
+// part, Digest, can run on another thread than the server's loop.
 struct Survey {
   struct Worker {
     // Without its load.
@@ -22,7 +22,7 @@ struct Survey {
     std::shared_ptr<const std::string> report;
   };
 
-  // A worker's last word on a task that it had measured.
+  // The figures that a worker last reported for a task.
   struct Sighting {
     int64_t task_id = 0;
     // The worker's time to make one element.
@@ -37,7 +37,8 @@ struct Survey {
     // The worker's time to make one element, or 0.
     double element_ns = 0;
     bool finished = false;
-    // It stands in for the figures of a task that is too new to have any, or has just finished.
+    // Earlier figures, which stand in for a task that is too new to have any, or that has just
+    // finished.
     std::optional<Sighting> stand_in;
   };
 
@@ -50,13 +51,14 @@ struct Survey {
     std::vector<double> trainer_times;
     // As in JobPace.
     double workers_in_use = 0;
-    // Absent on a worker, which does not know of trainers. Zero until one has asked for tasks.
+    // How long the epoch has been read. It is zero until a trainer has asked for tasks. It is
+    // absent on a worker, which does not know about trainers.
     std::optional<absl::Duration> read_for;
-    // Every trainer needs every task: it is coordinated.
+    // Whether every trainer needs every task, as in a coordinated read.
     bool in_lockstep = false;
     bool statically_sharded = false;
     bool cached = false;
-    // The dispatcher answers its trainers with the status's error.
+    // Whether the dispatcher answers the epoch's trainers with the error in `status`.
     bool failed = false;
   };
 

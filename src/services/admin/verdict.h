@@ -7,7 +7,8 @@
 
 namespace feedline {
 
-// What is known of a job's tasks. Those on TensorFlow's workers are in no list.
+// What is known about a job's tasks, for choosing its verdict. Tasks on TensorFlow's workers are in
+// none of the lists.
 struct Evidence {
   struct Measured {
     const wire::WorkerStatus* worker;
@@ -25,7 +26,7 @@ struct Evidence {
   int64_t finished = 0;
 };
 
-// `status` is complete but for its verdict.
+// Chooses a job's verdict. `status` must be complete, except for the verdict.
 wire::Verdict Judge(const wire::JobStatus& status, const Evidence& evidence);
 
 }  // namespace feedline

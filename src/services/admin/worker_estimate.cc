@@ -9,8 +9,8 @@
 namespace feedline {
 namespace {
 
-// The workers that are there will do if they fall short by less than both of these, and have less
-// than half a worker to spare beyond the next whole one.
+// The present number of workers counts as right if it falls short by less than both of the first
+// two limits. It also does if one worker fewer would have less than the third to spare.
 constexpr double kMostShortfallShare = 0.02;
 constexpr double kMostShortfallWorkers = 0.25;
 constexpr double kMostSpareWorkers = 0.5;

@@ -36,7 +36,7 @@ class Rendezvous {
     SpecCall call;
     EventLoop::Timer timeout;
   };
-  // The calls that wait for each query, by id. No query is without one.
+  // The calls that are waiting for each query, by id. Every query has at least one.
   using Waiters = std::map<TaskRegistry::Query, std::map<uint64_t, Waiter>>;
 
   void Identify(Service& service, const DispatcherConfig& config, const Records& saved);

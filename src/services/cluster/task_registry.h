@@ -14,7 +14,7 @@
 
 namespace feedline {
 
-// Where each of a cluster's tasks has said that it is. No I/O, clock or lock.
+// Remembers the address that each of a cluster's tasks has registered. No I/O, clock or lock.
 class TaskRegistry {
  public:
   // What a caller waits for. Without `expected`, that is each index up to the highest in its job.
@@ -25,18 +25,19 @@ class TaskRegistry {
     int64_t min_generation = 0;
   };
 
-  // Returns the records that have changed, which is none for a repeat or a refusal.
+  // Registers a task's address, and returns the records that have changed. There are none if the
+  // task had that address already.
   //
-  // Another address for a task replaces it. A task that holds `address` loses it and is missing
-  // again: refusing would stop for good two restarted tasks that have swapped machines. Either
-  // raises the generation.
+  // Another address for a task replaces the old one. If a different task holds `address`, that task
+  // loses it and counts as missing again. Refusing instead would block for ever two restarted tasks
+  // that have swapped machines. Both cases raise the generation.
   absl::StatusOr<std::vector<stored::ClusterTask>> Register(const ClusterTaskId& id,
                                                             std::string_view address);
 
   // Takes the last record of each task, in any order.
   absl::Status Restore(const stored::ClusterTask& record);
 
-  // These two take time by the number of jobs, whatever the number of tasks.
+  // These two take time in proportion to the number of jobs, whatever the number of tasks.
   bool Satisfies(const Query& query) const;
   // Names the first few things that keep `query` from being satisfied.
   std::string Missing(const Query& query) const;

@@ -8,7 +8,7 @@
 
 namespace feedline {
 
-// Watches a stream of known length, and speaks up when it is about to end. No clock or lock.
+// Watches a sequence of known length, and forecasts its end when that is near. No clock or lock.
 class EndForecast {
  public:
   static constexpr absl::Duration kHorizon = absl::Seconds(2);

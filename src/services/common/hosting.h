@@ -4,7 +4,7 @@
 #include "feedline/environment.h"
 #include "reactor/rpc/server_base.h"
 
-// How a dispatcher or a worker takes up its Environment.
+// Helpers with which a dispatcher or a worker checks and completes its Environment.
 namespace feedline {
 
 // Checks `environment`, also against a config's `port` and `loops`, and gives it an engine and a

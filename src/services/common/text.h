@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-// Numbers and users' text, as people should see them.
+// Formats numbers, and text that came from users, for people to read.
 namespace feedline {
 
 // Such as "1.5 MiB".

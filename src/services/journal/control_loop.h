@@ -17,7 +17,8 @@
 
 namespace feedline {
 
-// The loop that owns all of a dispatcher's state, with the ways in and out of it.
+// The event loop that owns all of a dispatcher's state. It also has the functions that bring
+// requests to the loop, and that send replies once they are durable.
 struct ControlLoop {
   // `store` is null without a journal.
   ControlLoop(std::shared_ptr<LoopGroup> given_loops, std::unique_ptr<Store> store,
@@ -50,8 +51,8 @@ struct ControlLoop {
     });
   }
 
-  // To answer from the state: `result` leaves once all that it may reveal is durable.
-  // If it provably never leaves, `undo` runs.
+  // Answers a call from the state. `result` is sent once everything that it may reveal is durable.
+  // If it is certain that the reply was never sent, `undo` runs.
   template <typename Response>
   void Reply(Call<Response> call, std::type_identity_t<absl::StatusOr<Response>> result,
              Callback undo = nullptr) {

@@ -15,7 +15,7 @@
 
 namespace feedline {
 
-// Commits a state machine's changes in groups, on a thread of its own: whatever changes during one
+// Commits a state machine's changes in groups, on a thread of its own. Whatever changes during one
 // commit goes into the next. Changes that fail to commit are kept and tried again, so the store
 // only ever holds a state that the machine really was in.
 //
@@ -36,7 +36,8 @@ class Journal {
 
   bool enabled() const { return writer_ != nullptr; }
 
-  // Adds changes from beside the source's state, which are committed along with its own.
+  // Adds a change that does not come from the source's state. It is committed together with the
+  // source's own changes.
   void Put(std::string key, std::string value);
   void Erase(std::string key);
 
@@ -47,8 +48,8 @@ class Journal {
   // Makes sure that the changes so far will be committed.
   void Flush();
 
-  // Commits records that nothing refers to yet. If that fails they are dropped, so that one too
-  // large for the disk fails alone.
+  // Commits records that nothing refers to yet, in a commit of their own. If that fails, they are
+  // dropped, so a record that is too large for the disk does not block other changes.
   void CommitApart(Records records, Done done);
 
   // Not OK from a failed commit until one succeeds.

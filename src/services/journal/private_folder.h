@@ -6,13 +6,13 @@
 
 #include "absl/status/status.h"
 
-// Keeps a work_dir from other users: it holds graphs, with their data, and workers run what it
-// holds.
+// Keeps other users out of a work_dir. It holds graphs and their data, and workers run whatever
+// graphs it holds.
 namespace feedline {
 
-// Creates `folder` if need be, and closes those of `files` that it has to everyone else. It closes
-// the folder too, unless that has other uses, as /tmp or a home folder does. UNAVAILABLE if the
-// folder cannot be made; other errors name work_dir and the way out.
+// Creates `folder` if need be, and makes those of `files` that it holds private to this user. It
+// makes the folder private too, unless the folder has other uses, as /tmp or a home folder does.
+// Returns UNAVAILABLE if the folder cannot be made. Other errors name work_dir, and give a remedy.
 absl::Status MakePrivate(const std::filesystem::path& folder,
                          const std::vector<std::string>& files);
 

@@ -53,9 +53,9 @@ class FolderStore final : public Store {
   std::unique_ptr<Sqlite> database_;
   bool is_new_ = false;
   int64_t commits_ = 0;
-  // SQLite takes an emptied file for a new database, and a damaged log for one that a crash cut
-  // short. This file holds the number of commits, so that neither can pass for an earlier state. It
-  // is written after each commit and never synced, so it can only be behind.
+  // Holds the number of commits. SQLite mistakes an emptied file for a new database, and a damaged
+  // log for one that a crash cut short. With this count, neither can pass for an earlier state. It
+  // is written after each commit and never synced, so it can be behind but never ahead.
   std::ofstream commit_count_file_;
 };
 

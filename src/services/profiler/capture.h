@@ -34,12 +34,14 @@ class Capture : public std::enable_shared_from_this<Capture> {
     int tracer_level = 0;
   };
 
-  // Adds `call` to the process's capture, which it starts if there is none. If that one has another
-  // plan, refuses the call and returns null. `loop` and `pool` must run until End has returned.
+  // Adds `call` to the process's capture, and starts one if there is none. If the running capture
+  // has another plan, it refuses the call and returns null. `loop` and `pool` must keep running
+  // until End has returned.
   static std::shared_ptr<Capture> Join(const Plan& plan, Call<wire::ProfileResponse> call,
                                        EventLoop& loop, BlockingPool& pool);
 
-  // Ends the process's capture if it has that session. Leaves no mark otherwise.
+  // Ends the process's capture if it belongs to `session`. Otherwise it does nothing, and does not
+  // remember the name.
   static void Terminate(std::string_view session);
 
   // For Join.

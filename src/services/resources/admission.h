@@ -14,7 +14,7 @@
 
 namespace feedline {
 
-// What a worker has, or a task needs.
+// An amount of resources: either what a worker has, or what a task needs.
 struct Capacity {
   uint64_t memory_bytes = 0;
   // The part of the memory that is for cross-trainer caches.
@@ -22,12 +22,13 @@ struct Capacity {
   uint64_t millicores = 0;
 };
 
-// Lets a worker's tasks start only as far as they fit. Those that wait go in order of their
-// ids, each as soon as it fits.
+// Lets a worker's tasks start only if they fit its resources. Waiting tasks are considered in the
+// order of their ids, and each starts as soon as it fits.
 //
-// A worker cannot tell which jobs one trainer reads together, so a task that holds room may be
-// waiting, through its trainer, for one that has none. Therefore tasks that stand still lend their
-// room, even though the worker then holds more than its totals.
+// One trainer may read several jobs together, and the worker cannot tell which. So a task that
+// holds room may be waiting for its trainer, while that trainer waits for a task that has no room.
+// To avoid that deadlock, the room of a task that has stopped making progress counts as free, even
+// though the worker then goes over its totals.
 //
 // Thread-safe; nothing here blocks. Create it with std::make_shared.
 class Admission : public std::enable_shared_from_this<Admission> {
@@ -38,7 +39,8 @@ class Admission : public std::enable_shared_from_this<Admission> {
 
   struct Claim {
     Capacity needs;
-    // Asked, under a lock, while the task holds room and another waits.
+    // Returns whether the task has stopped making progress. It is called under a lock, while this
+    // task holds room and another is waiting.
     std::function<bool()> stands_still;
     // Runs on the loop, if the task had to wait.
     std::function<void()> on_admitted;
@@ -85,8 +87,9 @@ class Admission : public std::enable_shared_from_this<Admission> {
 
   mutable Mutex mutex_;
   ResourceTracker tracker_ ABSL_GUARDED_BY(mutex_);
-  // The tracker may still count tasks that have gone. Recounting at each release would take time
-  // in proportion to the square of their number.
+  // Whether the tracker may still count tasks that have gone. It is recounted only when needed,
+  // since recounting at each release would take time in proportion to the square of the number of
+  // tasks.
   bool stale_ ABSL_GUARDED_BY(mutex_) = false;
   std::map<Id, Entry> admitted_ ABSL_GUARDED_BY(mutex_);
   std::map<Id, Entry> waiting_ ABSL_GUARDED_BY(mutex_);

@@ -11,8 +11,9 @@ namespace feedline {
 struct Fingerprints {
   // If these are equal, either graph can stand for the other.
   std::string exact;
-  // Also leaves out what differs between the ranks or the runs of one unchanged program: seeds, the
-  // state of random generators, and a cycle_length, whose default is the number of cores.
+  // Like `exact`, but it also leaves out what differs between the ranks or the runs of one
+  // unchanged program. That is seeds, the state of random generators, and a cycle_length, whose
+  // default is the number of cores.
   std::string unseeded;
 };
 

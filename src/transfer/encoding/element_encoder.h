@@ -26,7 +26,7 @@ struct BareElement {
   size_t bytes = 0;
 };
 
-// The second is a serialized GetElementResponse.
+// An element that is ready to send: either bare, or as a serialized GetElementResponse.
 using Encoding = std::variant<BareElement, absl::Cord>;
 
 // Serializes one task's elements as numbered GetElementResponse messages. It writes the few bytes
@@ -38,10 +38,11 @@ class ElementEncoder {
   // `effort` matters only for kCompressed. Fails if the message would reach protobuf's 2 GiB limit.
   absl::StatusOr<absl::Cord> Encode(const Element& element, SnappyEffort effort);
 
-  // The same for a stream, but leaves the element bare unless it was compressed.
+  // Encodes an element for a stream. It leaves the element bare, unless it was compressed.
   absl::StatusOr<Encoding> EncodeForStream(Element element, SnappyEffort effort);
 
-  // What Encode would have made of it with no effort. It is quick enough for any thread.
+  // Returns what Encode would have made of `bare` with SnappyEffort::kNone. It is quick enough to
+  // call on any thread.
   static absl::Cord Wrap(const BareElement& bare);
 
  private:

@@ -17,7 +17,8 @@ namespace feedline {
 
 inline constexpr int32_t kStreamVersion = 2;
 
-// For a reader that has used `elements` which, in its absence, went to other readers.
+// Returns the error for a reader that used `elements` elements which, while it was away, were given
+// to other readers.
 absl::Status ForfeitError(int64_t elements);
 
 // Packs elements into a frame. It copies small pieces, and borrows large ones.

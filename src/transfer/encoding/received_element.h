@@ -16,26 +16,27 @@ struct ReceivedElement {
   // For a response that is neither a skip nor the end.
   static ReceivedElement Of(wire::GetElementResponse response);
 
-  // Moves the tensors out. This is where decompression happens, so that it is the trainer's thread
-  // that pays for it and no loop. DATA_LOSS if the element is malformed.
+  // Moves the tensors into `element`. It decompresses them here, so that the trainer's thread pays
+  // for that and the loop does not. Returns DATA_LOSS if the element is malformed.
   absl::Status Open(Tensors& element) &&;
 
   Tensors tensors;
-  // Either takes the place of `tensors`.
+  // If either of these two is set, it is used in place of `tensors`.
   std::unique_ptr<wire::GetElementResponse> response;
   absl::Status error;
   // About what it counts for in its stream's window.
   size_t credit_bytes = 0;
 };
 
-// Checks that the shape is sound, and names no more values than there are bytes. So allocating for
-// it is safe, but only a caller that knows the type's width can tell whether the size is exact.
+// Checks that the tensor's shape is valid, and has no more values than the tensor has bytes. It is
+// then safe to allocate for that shape. Only a caller that knows the width of the type can tell
+// whether the size is exact.
 absl::Status CheckShape(const Tensor& tensor);
 
 // Returns a cord over `size` new bytes, which is above 0. The caller fills them through `bytes`.
 absl::Cord NewAlignedCord(size_t size, char*& bytes);
 
-// Sets the block of a tensor whose bytes are its own, if they lie right.
+// Sets the `block` of a tensor that owns its bytes, if they are contiguous and aligned.
 void OfferBlock(Tensor& tensor);
 
 }  // namespace feedline

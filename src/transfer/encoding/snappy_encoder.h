@@ -9,13 +9,15 @@
 
 namespace feedline {
 
-// A client that expects Snappy gets a valid block in every case. This says how much work goes in.
+// How much work to put into compressing. A client that expects Snappy gets a valid block in every
+// case.
 enum class SnappyEffort : uint8_t {
   // One literal around the borrowed bytes: no copy, and no saving.
   kNone,
   // Real compression while this stream's data shrinks enough, and otherwise kNone.
   kIfItPays,
-  // The same with a higher bar, for streams: Snappy is far slower than they are.
+  // Like kIfItPays, but the data must shrink more. It is for streams, which are far faster than
+  // Snappy.
   kIfItPaysWell,
   kAlways,
 };

@@ -11,8 +11,8 @@
 
 namespace feedline {
 
-// Hands out ranges of offsets in a region, of which only a part is backed by memory. It takes the
-// lowest that fits, so that few pages are ever touched and those stay in the cache. Not
+// Allocates ranges of offsets in a region, of which only a part is backed by memory. It takes the
+// lowest range that fits, so that few pages are ever touched, and those stay in the cache. Not
 // thread-safe.
 class BlockAllocator {
  public:

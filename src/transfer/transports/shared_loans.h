@@ -14,13 +14,13 @@
 
 namespace feedline::shm {
 
-// The reader's view of a region. It lives for as long as any payload in it. Thread-safe. Create it
-// with std::make_shared.
+// The reader's view of a region of shared memory, from which it lends payloads to the trainer. It
+// lives for as long as any of those payloads. Thread-safe. Create it with std::make_shared.
 //
-// Payloads survive a fork as ordinary memory does. Just before one, they are copied to a private
-// twin of the region, which the child puts in the region's place. The parent's mapping never
-// changes, so reading costs no page faults. The parent keeps the twin up to date for later forks,
-// so that all its children share one copy.
+// Payloads survive a fork as ordinary memory does. Just before a fork, they are copied to a private
+// twin of the region, and the child maps that twin in the region's place. The parent's mapping
+// never changes, so reading causes no page faults. The parent keeps the twin up to date for later
+// forks, so that all its children share one copy.
 class Loans : public std::enable_shared_from_this<Loans> {
  public:
   explicit Loans(Region region);

@@ -12,7 +12,7 @@
 // The memory of one `shm` connection, or of a loader's child, as either end maps it.
 namespace feedline::shm {
 
-// Of address space. Pages exist only once they are reserved and touched.
+// The address space of one region. Its pages exist only once they are reserved and touched.
 inline constexpr size_t kRegionBytes = size_t{512} << 20U;
 // Blocks are whole pages, so that each can be given back to the system alone.
 inline constexpr size_t kPageBytes = 4096;

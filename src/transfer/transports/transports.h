@@ -11,7 +11,8 @@ namespace feedline {
 // Leaves every payload to the stream.
 inline constexpr std::string_view kStreamTransport = "stream";
 inline constexpr std::string_view kSharedMemoryTransport = "shm";
-// These two name no Transport. The first is shm where that works, then stream, and then unary.
+// These two names have no Transport object. "auto" means shm where that works, then stream, and
+// then unary.
 inline constexpr std::string_view kAutoTransport = "auto";
 // TensorFlow's own GetElement, without a stream.
 inline constexpr std::string_view kUnaryTransport = "unary";

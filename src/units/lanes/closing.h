@@ -8,7 +8,7 @@
 
 namespace feedline {
 
-// A unit that has been read through, and of which some records are in no element yet.
+// A unit that has been read to its end, but has some records that are not in any element yet.
 struct Leftover {
   // With its `checksum`.
   Unit unit;
@@ -23,9 +23,10 @@ struct ClosingLane {
   std::vector<int64_t> breaks;
 };
 
-// Makes batches of the leftovers, in their order, and gives each of up to `lanes` lanes a run of
-// them. The last records are spread so that the batches come to a multiple of `ranks`, if there are
-// enough. If whole steps are taken away, a plan for the rest has the same batches as this one.
+// Plans the leg that closes an epoch. It makes batches of the leftover records, in their order, and
+// gives a run of those batches to each of up to `lanes` lanes. If there are enough records, it
+// spreads the last ones so that the number of batches is a multiple of `ranks`. If some whole steps
+// are removed, a plan for the remaining records has the same batches as this one.
 std::vector<ClosingLane> PlanClosing(const std::vector<Leftover>& leftovers, const UnitPlan& plan,
                                      int64_t ranks, int64_t lanes);
 

@@ -13,14 +13,15 @@
 
 namespace feedline {
 
-// How far an epoch's lanes have come, and whose turn is next. That follows from the marks alone, so
-// all ranks agree on it without a word, and so does a run that resumes from a copy.
+// Tracks how far an epoch's lanes have come, and whose turn is next. That depends only on the
+// marks. So all ranks agree on it without talking to each other, and so does a run that resumes
+// from a saved copy.
 //
 // A state machine with no I/O, clock or lock. The plan must outlive it.
 class Course {
  public:
-  // A lane that has finished more units than another, by this many, waits for it. That keeps the
-  // state small, and has the lanes end together.
+  // A lane waits if it has finished this many units more than another lane. That keeps the state
+  // small, and makes the lanes end together.
   static constexpr int64_t kLongestLead = 3;
 
   // It begins between legs.
@@ -46,14 +47,16 @@ class Course {
 
   // Takes the next mark of the lane whose turn it is. That may end the leg.
   void Apply(const Mark& mark);
-  // Takes all of a mark but its element, whose records stay to be made again.
+  // Applies what a mark says about units, but not its element. That element's records will have to
+  // be made again.
   void Learn(const Mark& mark);
   void EndLeg() { leg_.clear_lanes(); }
 
   // What a worker needs to begin the lane after `marks`, which are its next ones.
   wire::LaneStart StartOf(int64_t lane, std::span<const Mark* const> marks) const;
 
-  // The rest are for the time between legs. A lap here is all of them, if batches span laps.
+  // The methods from here on are for the time between legs. If batches span laps, they treat all
+  // laps as one.
 
   // Returns nullopt until every unit of the lap has been read through.
   std::optional<std::vector<Leftover>> FindLeftovers();

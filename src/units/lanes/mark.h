@@ -11,8 +11,8 @@
 
 namespace feedline {
 
-// What every rank is told of each element of a lane, and of the lane's end. But for `bytes`, it is
-// the same on any worker, and from whichever element the lane was begun.
+// What every rank is told about each element of a lane, and about the lane's end. Except for
+// `bytes`, a mark is the same on any worker, and whichever element the lane was begun from.
 struct Mark {
   enum class Kind : uint8_t {
     kElement,

@@ -14,8 +14,8 @@
 
 namespace feedline {
 
-// Puts the lanes' elements in one order, and cuts that into steps of one element for each rank.
-// Every rank runs its own, and all come to the same result.
+// Puts the lanes' elements into one order, and cuts that into steps that have one element for each
+// rank. Every rank runs its own Sequence, and all come to the same result.
 //
 // A state machine with no I/O, clock or lock.
 class Sequence {
@@ -51,7 +51,8 @@ class Sequence {
   // For a lane of the present leg.
   void AddMarks(int64_t lane, std::vector<Mark> marks);
 
-  // Does one thing. Returns false if it must first have a mark or a later horizon, or has ended.
+  // Takes the sequence one action further. Returns false if it has ended, or must first get a mark
+  // or a later horizon.
   bool Advance();
 
   const Course& course() const { return ahead_; }
@@ -75,7 +76,8 @@ class Sequence {
   // How many marks it keeps for steps that have not been taken.
   size_t backlog() const { return log_.size(); }
 
-  // For an element of a step that has not been taken, or one that has no place yet.
+  // Returns what a worker needs to begin a lane at one element. That must be an element of a step
+  // that has not been taken, or one that has no place in the order yet.
   wire::LaneStart StartOf(int64_t leg, int64_t lane, int64_t index) const;
 
   // The trainer has taken that many steps, which are sure.
@@ -114,7 +116,8 @@ class Sequence {
   const bool spreads_;
   Listener& listener_;
 
-  // The log leads from the first of these to the second.
+  // The course as far as the trainer has taken it, and the course that runs ahead. log_ holds the
+  // changes that lead from the first to the second.
   Course taken_;
   Course ahead_;
   std::deque<Entry> log_;

@@ -8,7 +8,8 @@
 
 namespace feedline {
 
-// What all parts of a dispatcher work with. The state belongs to the control loop.
+// The control loop together with the dispatcher's state, which all parts of a dispatcher share. The
+// state may be used only on that loop.
 struct Control : ControlLoop {
   // `store` is null without a journal.
   Control(std::shared_ptr<LoopGroup> given_loops, std::unique_ptr<DispatcherState> given_state,

@@ -12,7 +12,7 @@
 namespace feedline {
 
 // Has the engine divide datasets into units or splits, on the pool. A build can crash the process,
-// so the journal hears of each one first. Used only on the control loop.
+// so each one is noted in the journal before it begins. Used only on the control loop.
 class SourceBuilder {
  public:
   struct Wanted {
@@ -44,7 +44,8 @@ class SourceBuilder {
   // Whether an epoch with ranks could run now, as far as can be told without planning it.
   bool ServesRanks(const RegisteredDataset& dataset) const;
 
-  // Writes off the builds under way, so that a clean stop does not pass for a crash.
+  // Records the builds that are under way as abandoned, so that a clean stop is not mistaken for a
+  // crash.
   void Close();
 
  private:
@@ -53,7 +54,8 @@ class SourceBuilder {
     DatasetUse dataset;
     Wanted wanted;
     Done done;
-    // It was under way at a crash. Suspects take turns, so that the next crash has one culprit.
+    // Whether this dataset was being built when the dispatcher last crashed. Suspects are built one
+    // at a time, so that another crash shows which one is to blame.
     bool suspect = false;
     bool begun = false;
   };

@@ -8,8 +8,8 @@
 
 namespace feedline {
 
-// Carries out one of a dealer's orders, and hands over the outcome in parts. A source may block
-// before its next split, so none waits for the rest of its order. Thread-safe.
+// Fetches the splits that a SplitDealer has asked for, and hands them over in parts. A source may
+// block before its next split, so splits that are ready do not wait for the rest. Thread-safe.
 class SplitFetch {
  public:
   explicit SplitFetch(FetchOrder order) : order_(std::move(order)) {}

@@ -15,8 +15,8 @@
 
 namespace feedline {
 
-// Sends new tasks to their workers, so that they need not wait for their next heartbeat. That is
-// still how a worker gets a task if this fails. Used only on `loop`, except for Close.
+// Sends new tasks to their workers, so that the workers need not wait for their next heartbeat. If
+// a push fails, the heartbeat still brings the task. Used only on `loop`, except for Close.
 class TaskPusher {
  public:
   // How long a frozen worker can delay the start of an epoch.
@@ -29,7 +29,8 @@ class TaskPusher {
   // or after kPatience.
   void Push(std::vector<wire::TaskDef> tasks, Callback done);
 
-  // Lets a worker free its pipelines now. Its next heartbeat does that if this fails.
+  // Tells a worker to free these tasks' pipelines now. If the call fails, its next heartbeat has
+  // the same effect.
   void Delete(const std::string& address, const wire::DeleteTasksRequest& tasks);
 
   // Closes the connections to workers that are gone.

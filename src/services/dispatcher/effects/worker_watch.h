@@ -10,8 +10,9 @@
 
 namespace feedline {
 
-// Probes the workers that have fallen silent, and dismisses them all when the dispatcher has been
-// idle for long enough. Used only on the control loop, except for Close.
+// Probes the workers that have fallen silent. With exit_when_idle, it also tells all workers to
+// stop once the dispatcher has been idle for long enough. Used only on the control loop, except for
+// Close.
 class WorkerWatch {
  public:
   static constexpr absl::Duration kTickInterval = absl::Milliseconds(500);

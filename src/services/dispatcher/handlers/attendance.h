@@ -14,15 +14,15 @@
 
 namespace feedline {
 
-// Keeps the Attend calls of Feedline's trainers open. Each shows that its trainer runs, and holds
-// the temporary datasets that it names. Used only on the control loop.
+// Keeps the Attend calls of Feedline's trainers open. Each call shows that its trainer is running,
+// and keeps the temporary datasets that it names. Used only on the control loop.
 class Attendance {
  public:
   explicit Attendance(Control& control) : control_(control) {}
 
   void Arrive(const wire::AttendRequest& request, Call<wire::Empty> call);
 
-  // Answers the trainer's calls, so that it shows by calling again that it is still there.
+  // Answers the trainer's open calls. If it is still running, it shows that by calling again.
   void RollCall(uint64_t trainer);
 
   // Cancels the open calls.

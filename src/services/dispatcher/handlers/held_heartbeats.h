@@ -10,9 +10,9 @@
 namespace feedline {
 
 // Answers ClientHeartbeat. A stock trainer learns that its epoch is over only from a heartbeat, and
-// pauses for a second between them. So one that arrives just before the end is parked until the
-// end. Feedline's client keeps one parked at all times, so that news is pushed to it. Used only on
-// the control loop.
+// pauses for a second between them. So a heartbeat that arrives just before the end is parked until
+// the end. Feedline's client keeps one heartbeat parked at all times, so that it hears news at
+// once. Used only on the control loop.
 class HeldHeartbeats {
  public:
   using HeartbeatCall = Call<wire::ClientHeartbeatResponse>;

@@ -28,7 +28,8 @@ class Lifelines {
       std::move(call).Fail(named);
       return;
     }
-    // A worker that calls again may do so before the end of its last call is known.
+    // A worker may call again before its last call is known to have ended, so allow two calls for
+    // each.
     if (open_.size() >= 2 * limits::kWorkers) {
       std::move(call).Fail(limits::Busy(limits::kWorkers, "workers"));
       return;

@@ -21,7 +21,8 @@ class RemovalBarrier {
   // After this, a consumer goes back to trying the worker.
   static constexpr absl::Duration kPatience = absl::Seconds(10);
 
-  // How long some consumers may want to drop a dead worker while others say nothing.
+  // How long to go on waiting when some consumers want to drop a dead worker and others say
+  // nothing.
   static constexpr absl::Duration kLongestDisagreement = absl::Minutes(10);
 
   explicit RemovalBarrier(Control& control) : control_(control) {}
@@ -46,7 +47,7 @@ class RemovalBarrier {
   // so these are final.
   struct LastVotes {
     absl::Time since;
-    // The first round of which each consumer lacks the outcome, and whether the one before it
+    // For each consumer, the first round whose outcome it lacks, and whether the round before that
     // was a skip.
     absl::flat_hash_map<int64_t, std::pair<int64_t, bool>> by_consumer;
     absl::Status failure;

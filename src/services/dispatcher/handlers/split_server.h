@@ -18,7 +18,8 @@ class SplitServer {
  public:
   SplitServer(Control& control, SourceBuilder& builder) : control_(control), builder_(builder) {}
 
-  // An epoch from before a restart is never opened. Its sources are built at its first fetch.
+  // Gives a new epoch its sources. It is not called for an epoch that was restored after a restart.
+  // That epoch's sources are built at its first fetch.
   void Open(int64_t epoch_id, SplitSources sources);
 
   void GetSplit(const wire::GetSplitRequest& request, Call<wire::GetSplitResponse> call);

@@ -12,8 +12,8 @@
 
 namespace feedline {
 
-// Holds the requests that the state cannot answer until it knows whether a job's readers are
-// alive, and puts them to it again every few milliseconds. Used only on the control loop.
+// Holds the requests that the state cannot answer until it knows whether a job's readers are alive.
+// It tries them again every few milliseconds. Used only on the control loop.
 class WaitingRoom {
  public:
   explicit WaitingRoom(Control& control) : control_(control) {}

@@ -12,11 +12,12 @@
 
 namespace feedline {
 
-// Knows which of an epoch's readers have yet to say what they took from each revoked task. It has
-// no I/O, clock or lock.
+// Tracks which of an epoch's readers have yet to say which records they took from each revoked
+// task. That statement is a reader's claim. It has no I/O, clock or lock.
 class ClaimBook {
  public:
-  // A reader that comes back after this many forfeits has met an error at the first.
+  // How many forfeited tasks to remember. A reader that comes back after more than that has already
+  // met an error over the first of them.
   static constexpr int kRememberedForfeits = 1000;
 
   struct Wait {
@@ -51,7 +52,8 @@ class ClaimBook {
       wait->second.clients.erase(client_id);
   }
 
-  // If some of the task's records are dealt again, readers that have not answered forfeit it.
+  // Stops waiting for claims on the task. If some of its records are being dealt again, the readers
+  // that have not answered lose their right to what they took from it.
   void EndWait(int64_t task_id, bool dealt_again) {
     const auto wait = waits_.extract(task_id);
     if (wait.empty() || !dealt_again) return;

@@ -56,7 +56,8 @@ class CoordinatedReads final : public Sharding {
   }
   void OnClientLeft(int64_t client_id) override { vote_.Forget(client_id); }
 
-  // Consumers that hear of no proposal go on, so their votes are void once no task is pending.
+  // Consumers go on reading when they hear of no proposal. So their votes are void once no task is
+  // pending.
   void OnTaskErased(const TaskView& task, absl::Time now) override {
     Sharding::OnTaskErased(task, now);
     if (task.stage != stored::Task::PENDING || !epoch_.pending_tasks.empty()) return;

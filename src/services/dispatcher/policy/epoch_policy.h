@@ -16,7 +16,7 @@
 
 namespace feedline {
 
-// A policy sees this much of its epoch. It changes only `record` and `end_watch`.
+// The part of an epoch that its policy can see. The policy changes only `record` and `end_watch`.
 struct EpochView {
   int64_t id() const { return record.id(); }
   bool finished() const { return record.finished(); }
@@ -45,7 +45,7 @@ struct EpochView {
   EndWatch end_watch;
 };
 
-// A policy sees this much of a task.
+// The part of a task that a policy can see.
 struct TaskView {
   bool running() const { return stage == stored::Task::RUNNING; }
   bool unfinished() const { return running() || stage == stored::Task::PENDING; }
@@ -55,7 +55,8 @@ struct TaskView {
   stored::Task::Stage stage = stored::Task::RUNNING;
 };
 
-// Says why a task may not go on. The first four reach all of a worker's tasks, finished or not.
+// The reason that a task cannot go on. The first four reasons apply to all of a worker's tasks,
+// whether they have finished or not.
 enum class Interruption : uint8_t {
   kPresumedDead,  // The worker is silent, but may return.
   kLeft,          // The worker has gone for good.
@@ -93,8 +94,8 @@ class SplitService {
   virtual absl::Status GetSplit(const wire::GetSplitRequest& request, SplitRequestHandle handle,
                                 absl::Time now) = 0;
 
-  // The rest are for an unfinished epoch. The last two return whether the records fit together.
-  // This undoes a stock worker's GetSplit whose reply was never sent.
+  // The methods from here on are for an unfinished epoch. The last two return whether the stored
+  // records fit together. TakeBack undoes a stock worker's GetSplit whose reply was never sent.
   virtual void TakeBack(int64_t source, Split split, absl::Time now) = 0;
   virtual void OnFetched(int64_t source, SplitDealer::Fetched part, absl::Time now) = 0;
   virtual bool Restore(const stored::Record& record) = 0;
@@ -150,33 +151,37 @@ class EpochPolicy {
       : epoch_(epoch), workers_(workers), context_(context) {}
   virtual ~EpochPolicy() = default;
 
-  // A kind hides this with its own if it cannot begin an epoch on every cluster.
+  // Returns an error if the epoch cannot begin on these workers. A kind that has such a requirement
+  // hides this function with its own.
   static absl::Status CheckWorkers(const WorkerTable& /*workers*/) { return absl::OkStatus(); }
 
   // A worker that cannot run the epoch gets no task of it.
   virtual bool RunsOn(const Worker& /*worker*/) const { return true; }
-  // While this is an error, the clients' heartbeats get it.
+  // The error that has ended the epoch, or OK. The clients' heartbeats get this error.
   virtual absl::Status failure() const { return absl::OkStatus(); }
 
   // Every kind must say what becomes of an interrupted task, and of an epoch that has fallen idle.
   virtual TaskFate OnTaskInterrupted(const TaskView& task, Interruption cause, absl::Time now) = 0;
   virtual NextStep OnIdle() = 0;
 
-  // Each worker that takes tasks gets one. This asks for a task beyond that rule.
+  // Every worker that takes tasks gets one. This returns whether `worker` should get a task beyond
+  // that rule.
   virtual bool WantsExtraTaskOn(const Worker& /*worker*/) { return false; }
-  // This hears of a task that no trainer reads. With no answer, the task's worker is probed.
+  // Called for a task that no trainer has read. If it returns nullopt, the task's worker is probed.
   virtual std::optional<TaskFate> OnTaskUnread(const TaskView& /*task*/, absl::Time /*now*/) {
     return std::nullopt;
   }
   virtual void OnTaskFinished(const TaskView& /*task*/, absl::Time /*now*/) {}
   virtual void OnTaskErased(const TaskView& /*task*/, absl::Time /*now*/) {}
-  // The epoch has finished, or is about to be freed. A finished epoch hears of both.
+  // Called when the epoch finishes, and when it is about to be freed. So it is called twice for an
+  // epoch that finishes.
   virtual void OnClosed() {}
 
   virtual bool CanEnd() const { return !epoch_.job->dataset->endless(); }
-  // Workers are told when their tasks are near the end.
+  // Whether the epoch is near its end. If so, its workers are told.
   virtual bool IsNearEnd() const { return false; }
-  // An epoch that is freed half read may begin again only if any reader may see any element.
+  // Whether an epoch that was freed half read may begin again. That is safe only if it does not
+  // matter which elements a reader sees.
   virtual bool MayBeginAgain() const { return !CanEnd(); }
 
   // While this is true, tasks join and leave the list only with the agreement of all clients.
@@ -213,7 +218,8 @@ class EpochPolicy {
   StateContext& context_;
 };
 
-// This is what can be asked of an epoch's kind before the epoch exists.
+// The functions of one kind of epoch that are needed before the epoch exists: checking the workers,
+// and making the policy.
 struct EpochKind {
   static EpochKind Of(const Job& job, const stored::Epoch& epoch);
 

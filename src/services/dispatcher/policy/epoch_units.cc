@@ -150,7 +150,8 @@ bool EpochUnits::LeftRecords(const TaskView& task) const {
 bool EpochUnits::Review(absl::Time now) {
   std::vector<int64_t> due;
   for (const auto& [task_id, wait] : claims_.waits()) {
-    // A silent reader's doubtful records go to others only when those can get nothing else.
+    // Records that a silent reader may have taken go to other readers only when those have nothing
+    // else to read.
     const bool others_wait =
         (epoch_.idle() || !is_dynamic()) && epoch_.readers > wait.clients.size();
     if (wait.clients.empty() || (others_wait && now - wait.since >= kClaimPatience))

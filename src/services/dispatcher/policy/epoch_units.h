@@ -12,12 +12,13 @@
 
 namespace feedline {
 
-// Keeps an epoch's ledgers, and stores their changes. A dynamically sharded epoch has one, as shard
-// 0, and a statically sharded one has one for each shard. What a task has not delivered is dealt
-// again once the readers have said what they took from it.
+// Keeps an epoch's ledgers, and stores their changes. A dynamically sharded epoch has one ledger,
+// as shard 0. A statically sharded epoch has one for each shard. If a task is revoked, the records
+// that it has not delivered are dealt again, once the readers have said which ones they took.
 class EpochUnits final : public UnitService {
  public:
-  // How long a reader may be silent before the others get what it may have taken.
+  // How long to wait for a silent reader's claim. After that, the records that it may have taken
+  // can go to other readers.
   static constexpr absl::Duration kClaimPatience = absl::Seconds(10);
 
   EpochUnits(EpochView& epoch, StateContext& context);
@@ -28,9 +29,9 @@ class EpochUnits final : public UnitService {
   const absl::Status& failure() const { return failure_; }
   const wire::UnitCounts& counts() const { return counts_; }
 
-  // The task is gone, and readers may have taken records that it did not report.
+  // Call it when a task is gone, and readers may have taken records that it did not report.
   void Revoke(const TaskView& task, bool crashed, absl::Time now);
-  // All that the task made has been delivered and reported, so no claim can add anything.
+  // Call it when all that a task made has been delivered and reported, so that no claim is needed.
   void Release(int64_t task_id);
   void Close();
 
@@ -56,7 +57,8 @@ class EpochUnits final : public UnitService {
 
     const int64_t index;
     UnitLedger ledger;
-    // What the epoch's and the dispatcher's totals include of the ledger's counts.
+    // The part of the ledger's counts that has already been added to the epoch's and the
+    // dispatcher's totals.
     wire::UnitCounts accounted;
   };
 
@@ -71,7 +73,7 @@ class EpochUnits final : public UnitService {
   StateContext& context_;
   std::map<int64_t, Shard> shards_;
   std::map<int64_t, Shard*> shards_by_task_;
-  // Those of the revoked tasks' workers.
+  // For each revoked task, the record of what its worker's failure has cost.
   std::map<int64_t, std::shared_ptr<wire::WorkerLoss>> losses_by_task_;
   ClaimBook claims_;
   // A ledger's records wait here until its plan has been restored too.

@@ -13,9 +13,10 @@ namespace feedline {
 
 // Finds a round from which all consumers of a coordinated read can use some new tasks.
 //
-// The dispatcher proposes a round, and a consumer that has not reached it stops short of it and
-// says so in its next heartbeat. One that is already past makes the proposal rise. Earlier votes
-// still hold then, since a stopped consumer moves its stop only to a round that is proposed.
+// The dispatcher proposes a round. A consumer that has not reached that round stops before it, and
+// says so in its next heartbeat. If a consumer is already past it, the dispatcher proposes a later
+// round. The earlier votes still hold then, because a consumer that has stopped goes on only up to
+// the round that is proposed.
 class JoinVote {
  public:
   // Rounds are at most this, so that sums cannot overflow.
@@ -42,7 +43,8 @@ class JoinVote {
       ready_.insert(client_id);
       round_ = std::max(round_, *blocked_round);
     } else if (current_round >= round_) {
-      // The lead stays short: a consumer with no other task advances one round for each heartbeat.
+      // Propose only a few rounds ahead, because a consumer that has no other task advances just
+      // one round with each heartbeat.
       round_ = std::min(current_round + lead_, kMaxRound);
       lead_ = std::min(2 * lead_, kMaxLead);
     }

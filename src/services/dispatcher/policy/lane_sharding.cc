@@ -18,8 +18,9 @@ constexpr int64_t kOrderedLanes = 12;
 constexpr int64_t kOrderedLanesAtABottleneck = 3;
 // Each lane holds the graph's constants, and one worker may have to run all lanes.
 constexpr size_t kGraphBytesOfOrderedLanes = size_t{256} << 20U;
-// Beyond the first, a change is forgotten once all ranks have passed the next. At the second, which
-// takes a rank that stays away, the number of lanes stays as it is.
+// Once there are more changes than the first limit, a change is forgotten when all ranks have
+// passed the next one. At the second limit, which is reached only if a rank stays away, the number
+// of lanes stops changing.
 constexpr int kKeptLaneChanges = 64;
 constexpr int kMostLaneChanges = 1000;
 

@@ -8,11 +8,12 @@
 
 namespace feedline {
 
-// Dynamic sharding for ranks, or in order. The ranks know where every record is, and place the
-// lanes on the listed tasks. So this only settles how many lanes each step has.
+// The policy for dynamic sharding with ranks, or in a fixed order. The ranks themselves track the
+// records, and place the lanes on the listed tasks. So this policy only decides how many lanes each
+// step has.
 class LaneSharding final : public EpochPolicy, LaneService {
  public:
-  // How long lanes keep off a task that a rank has found slow.
+  // How long a task gets no lanes after a rank has found it slow.
   static constexpr absl::Duration kSlowTaskRest = absl::Minutes(1);
 
   LaneSharding(EpochView& epoch, const WorkerTable& workers, StateContext& context);

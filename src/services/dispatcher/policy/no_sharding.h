@@ -6,7 +6,8 @@
 
 namespace feedline {
 
-// Every worker serves its own copy of the whole dataset, so the epoch can end without any of them.
+// The policy for an epoch without sharding. Every worker serves its own copy of the whole dataset,
+// so the epoch does not need any particular worker in order to end.
 class NoSharding : public EpochPolicy {
  public:
   using EpochPolicy::EpochPolicy;

@@ -50,8 +50,9 @@ bool SplitSharding::AllDealt() const {
   return !epoch_.job->dataset->traits.may_repeat && splits_->first_passes_dealt();
 }
 
-// Only a pipeline knows how many passes it makes, so what is undealt when one comes to its own end
-// is not wanted. Nor are the returned splits that a fresh pipeline has ended without taking.
+// Only a pipeline knows how many passes it makes. So if one reaches its own end, the splits that
+// are still undealt are not wanted. Neither are returned splits that a fresh pipeline has ended
+// without taking.
 bool SplitSharding::HasSplitsLeft() const {
   if (!record_.some_task_ended()) return splits_->returned() > 0 || !AllDealt();
   return splits_->returned() > 0 &&
@@ -171,7 +172,7 @@ void SplitSharding::OnLoss(std::string_view cause, int64_t splits, const Worker*
   record_.set_splits_at_risk(record_.splits_at_risk() + splits);
   const std::string problem =
       absl::StrCat(cause, ", so records of ", epoch_.Name(), " may be lost");
-  // A cache owes no trainer any particular element.
+  // A cross-trainer cache promises no trainer any particular element.
   if (record_.fails_on_loss() && !epoch_.job->spec.use_cross_trainer_cache()) {
     record_.set_loss(absl::StrCat(
         problem,

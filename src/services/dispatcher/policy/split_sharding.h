@@ -11,9 +11,9 @@
 
 namespace feedline {
 
-// Dynamic sharding as TensorFlow does it, for the epochs that cannot have units: each worker runs
-// the whole pipeline on the splits that it asks for. Nothing can be redone, so a fault that may
-// have lost records fails the epoch.
+// The policy for dynamic sharding as TensorFlow does it, which serves the epochs that cannot have
+// units. Each worker runs the whole pipeline on the splits that it asks for. Nothing can be redone,
+// so a fault that may have lost records fails the epoch.
 class SplitSharding : public EpochPolicy, public SplitService {
  public:
   using EpochPolicy::EpochPolicy;
@@ -54,8 +54,9 @@ class SplitSharding : public EpochPolicy, public SplitService {
   bool HasSplitsLeft() const;
   // Returns how many of the splits that stock workers took have not been counted as at risk yet.
   int64_t WriteOffStockSplits();
-  // Fails the epoch, if that is its rule. `splits` is the most that may have lost records, and
-  // `holder` is the worker to blame, or null.
+  // Handles a fault that may have lost records. It fails the epoch, unless the epoch is allowed to
+  // go on. `splits` is the most splits that may be affected, and `holder` is the worker to blame,
+  // or null.
   void OnLoss(std::string_view cause, int64_t splits, const Worker* holder);
 
   stored::Epoch& record_ = epoch_.record;

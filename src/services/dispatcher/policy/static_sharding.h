@@ -4,8 +4,9 @@
 
 namespace feedline {
 
-// Each place in the roster has a shard that no other can read, so the epoch waits for all of them.
-// A shard that has a ledger goes on where it was when its task starts over.
+// The policy for static sharding. Each entry of worker_addresses has a shard that no other worker
+// can read, so the epoch waits for all of them. If a shard has a ledger, a new task for it goes on
+// where the last one stopped.
 class StaticSharding : public UnitPolicy {
  public:
   using UnitPolicy::UnitPolicy;

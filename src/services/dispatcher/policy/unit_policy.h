@@ -4,7 +4,7 @@
 
 namespace feedline {
 
-// What the kinds of epoch that may have units have in common.
+// The base of the policies whose epochs may have units.
 class UnitPolicy : public EpochPolicy {
  public:
   using EpochPolicy::EpochPolicy;

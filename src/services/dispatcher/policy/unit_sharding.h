@@ -9,8 +9,8 @@
 
 namespace feedline {
 
-// Dynamic sharding on Feedline's workers. They take units as they need them, so any worker can do
-// what another has left.
+// The policy for dynamic sharding on Feedline's workers. They take units as they need them, so any
+// worker can finish what another has left.
 class UnitSharding : public UnitPolicy {
  public:
   using UnitPolicy::UnitPolicy;
@@ -47,7 +47,8 @@ class UnitSharding : public UnitPolicy {
     return TaskFate::kWithdraw;
   }
 
-  // Clients never go back to a task that has ended, so the survivors need fresh ones.
+  // Clients never go back to a task that has ended. So if units are left, the remaining workers
+  // need fresh tasks.
   NextStep OnIdle() override {
     if (!units_.failure().ok()) return NextStep::kWait;
     if (ledger().complete()) return NextStep::kFinish;

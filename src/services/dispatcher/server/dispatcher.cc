@@ -21,7 +21,8 @@ constexpr absl::Duration kDefaultHousekeepingInterval = absl::Seconds(10);
 constexpr absl::Duration kStuckJobPatience = absl::Seconds(1);
 
 DispatcherState::Options StateOptions(const DispatcherConfig& config, const Clock& clock) {
-  // Ids are spent more slowly than the clock runs, so a new run begins above all of the last one's.
+  // Ids are used up more slowly than the clock runs, so a restarted dispatcher begins above all the
+  // ids of its last run.
   const absl::Time now = absl::Now();
   DispatcherState::Options options{
       .first_id = absl::ToUnixMicros(now),

@@ -48,7 +48,7 @@ class Dispatcher {
 
   int num_workers() const { return num_workers_; }
 
-  // Call it once peers can be heard at `address`.
+  // Starts the dispatcher's own work. Call it once the server is listening at `address`.
   absl::Status Start(const std::string& address);
   std::string http_url() const { return admin_.http_url(); }
 

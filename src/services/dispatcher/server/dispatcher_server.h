@@ -8,7 +8,7 @@
 
 namespace feedline {
 
-// Comes between a dispatcher and its work_dir.
+// Wraps the store of a dispatcher's work_dir, so that a test can inject faults.
 using StoreWrapper = std::function<std::unique_ptr<Store>(std::unique_ptr<Store>)>;
 
 // The public NewDispatcherServer, on a disk that a test controls.

@@ -14,10 +14,11 @@
 namespace feedline {
 
 // Answers the GetSplit calls of one epoch. A split that has reached a worker is never dealt again,
-// since nothing says which of its records trainers have got.
+// since there is no way to know which of its records trainers have received.
 //
-// A state machine with no I/O, clock or lock. Answers and fetches go to the effects. Callers check
-// that a request's source and pass are in range, and that its task may take splits.
+// A state machine with no I/O, clock or lock. It puts its answers and its fetches into the effects.
+// Callers must check that a request's source and pass are in range, and that its task may take
+// splits.
 class EpochSplits {
  public:
   // Stands for all tasks of TensorFlow's workers, which do not say who is asking.

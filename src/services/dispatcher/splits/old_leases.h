@@ -10,8 +10,8 @@
 
 namespace feedline {
 
-// Release 0.1.0 leased batches of splits to tasks. This collects one epoch's records of that while
-// the state is restored, and then does away with them.
+// Reads the leases in a journal from release 0.1.0, which leased batches of splits to tasks. It
+// collects one epoch's records of them while the state is restored, and then erases those records.
 class OldLeases {
  public:
   static bool Owns(const stored::Record& record) {
@@ -31,9 +31,10 @@ class OldLeases {
     return holders_.contains(lease.leased_to()) && splits.was_asked(lease.source());
   }
 
-  // Gives `splits` the leases of the tasks that had not yet been allowed to serve, and erases all
-  // the records. Returns how many of the other tasks' splits may be lost, beyond those that the
-  // release had counted. `unanswered_reads` is set only if each element is known to be one split.
+  // Returns to `splits` the leases of the tasks that had not sent any element yet, and erases all
+  // the records. The result is how many splits of the other tasks may be lost, beyond those that
+  // release 0.1.0 had already counted. `unanswered_reads` is set only if each element is known to
+  // be one split.
   int64_t Settle(EpochSplits& splits, ChangeLog& changes, std::optional<int64_t> unanswered_reads) {
     for (auto& [id, lease] : std::exchange(leases_, {})) {
       changes.Erase("lease", id);

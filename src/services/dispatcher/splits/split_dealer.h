@@ -15,8 +15,8 @@ namespace feedline {
 
 // Deals one source's splits in order, each once in each pass over the source.
 //
-// A state machine with no I/O, clock or lock. Reading the source can block, so the dealer only says
-// what it wants fetched, and keeps some splits in hand to answer from.
+// A state machine with no I/O, clock or lock. Reading the source can block, so the dealer only
+// issues orders for what it wants fetched. It keeps some fetched splits in hand, to answer from.
 class SplitDealer {
  public:
   static constexpr int64_t kFetchSize = 128;
@@ -67,14 +67,15 @@ class SplitDealer {
   std::list<Bookmark> bookmarks_{1};
 
   std::deque<Split> hand_;
-  // What follows the hand.
+  // These say what comes after the splits that are in hand.
   bool pass_ends_ = false;
   absl::Status error_;
 
   // Somebody has asked for a split of this pass.
   bool wanted_ = false;
   bool fetching_ = false;
-  // While fetching, it also means that the order under way belongs to a pass that is over.
+  // Whether the source must be moved to the dealer's position before the next fetch. During a
+  // fetch, it also means that the order under way belongs to a pass that is over.
   bool reposition_due_ = false;
 };
 

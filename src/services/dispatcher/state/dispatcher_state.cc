@@ -195,9 +195,10 @@ void DispatcherState::RemoveClient(int64_t client_id, absl::Time now) {
   }
 }
 
-// A training loop with a fixed number of steps leaves every epoch half read, and each holds a
-// pipeline on every worker. Once all the job's readers have been to a later epoch, nobody will come
-// back. The newest is spared, for a reader so slow that the job does not know of it yet.
+// A training loop with a fixed number of steps leaves every epoch half read, and each such epoch
+// holds a pipeline on every worker. Once all the job's readers have been to a later epoch, nobody
+// will come back to it. The newest one is kept, in case a reader is so slow that the job does not
+// know of it yet.
 void DispatcherState::DropLeftEpochs(const Epoch& later, absl::Time now) {
   const Job& job = *later.job;
   if (!later.record.read() || later.clients_ever < job.usual_readers) return;

@@ -28,8 +28,8 @@ class DispatcherState {
   static constexpr absl::Duration kShortestWaitForNews = absl::Milliseconds(500);
 
   struct Options {
-    // Ids count up from these, unless the state is restored. Fresh values for each run keep apart
-    // the ids that peers still hold.
+    // Ids count up from these, unless the state is restored. Give new values to each run of the
+    // dispatcher, so that its ids differ from those that peers still hold.
     int64_t first_id = 1000;
     int64_t first_task_id = 1000;
     // Whether to collect changes for TakeChanges.
@@ -41,7 +41,7 @@ class DispatcherState {
     absl::Duration gc_timeout = absl::Minutes(5);
     absl::Duration client_timeout = absl::Minutes(5);
     absl::Duration worker_timeout = absl::Seconds(10);
-    // What the state's clock lacks of the calendar's.
+    // What to add to the state's clock to get the calendar time.
     absl::Duration calendar_offset;
     bool allow_differing_replay = false;
   };
@@ -76,12 +76,12 @@ class DispatcherState {
   // present run. Call again shortly, with the time for which the request has `waited`.
   absl::StatusOr<wire::GetOrCreateJobResponse> GetOrCreateJob(
       const wire::GetOrCreateJobRequest& request, absl::Time now, absl::Duration waited = {});
-  // Call this before Pin. It judges the readers that GetOrCreateJob could not, and returns the job,
-  // or null if that is unknown.
+  // Decides whether a reader may join, if GetOrCreateJob could not. Call it before Pin. Returns the
+  // job, or null if the job is unknown.
   absl::StatusOr<Job*> AdmitToEpoch(const wire::GetOrCreateIterationRequest& request,
                                     absl::Time now, absl::Duration waited = {});
 
-  // The datasets too.
+  // Lists the jobs and the datasets.
   wire::Catalog List(absl::Time now) const;
   absl::Status RemoveJob(const wire::RemoveJobRequest& request, absl::Time now);
 
@@ -106,9 +106,9 @@ class DispatcherState {
   absl::StatusOr<wire::Empty> ReleaseClient(int64_t client_id, absl::Time now,
                                             const wire::IterationClientId& parting = {});
 
-  // Returns the client's epoch if the heartbeat should wait for news of that. Feedline's client
-  // waits for any news, for up to kLongestWaitForNews. TensorFlow's waits only for an end that is
-  // near, for up to EndWatch::kLongestHold.
+  // Returns the client's epoch if the heartbeat should be parked until there is news of that epoch.
+  // Feedline's client waits for any news, for up to kLongestWaitForNews. TensorFlow's waits only
+  // for an end that is near, for up to EndWatch::kLongestHold.
   std::optional<int64_t> HoldHeartbeat(const wire::ClientHeartbeatRequest& request, absl::Time now);
   void ExpectEnd(int64_t epoch_id, absl::Time end);
 
@@ -130,7 +130,7 @@ class DispatcherState {
       const wire::WorkerHeartbeatRequest& request, absl::Time now);
   wire::GetWorkersResponse GetWorkers() const;
 
-  // The worker has made a Lifeline call, and its last has ended.
+  // These two say that a worker has opened a Lifeline call, and that its last such call has ended.
   void OnConnectionOpened(const std::string& address, int64_t worker_uid);
   void OnConnectionClosed(const std::string& address, int64_t worker_uid);
 
@@ -152,17 +152,20 @@ class DispatcherState {
 
   // The status: state_survey.cc.
 
-  // Call it as each heartbeat arrives, whether or not that is then held. Returns how long to hold
-  // one that waits for any news, so that the next brings the trainer's pace in good time.
+  // Records the trainer's pace. Call it as each heartbeat arrives, whether or not that heartbeat is
+  // then parked. Returns how long a heartbeat that waits for news may be parked, so that the next
+  // one brings the pace in good time.
   absl::Duration HearPace(const wire::ClientHeartbeatRequest& request, absl::Time now);
 
-  // If it is `watched`, it stays so for a while, during which heartbeats come more often.
+  // Copies out the facts for a status. If `watched` is set, a person is looking, so workers are
+  // asked for more frequent heartbeats for a while.
   Survey TakeSurvey(bool watched, absl::Time now);
   bool watched(absl::Time now) const { return now < watched_until_; }
 
   // Storage: state_records.cc.
 
-  // For a new object only, which is unusable after an error. Peers count as just heard from.
+  // Restores the stored state into a new object. After an error, the object cannot be used. Every
+  // worker and client counts as just heard from.
   absl::Status Restore(const Records& records, absl::Time now);
   bool has_changes() const { return !context_.changes.empty(); }
   Records TakeChanges();

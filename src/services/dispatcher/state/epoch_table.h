@@ -29,9 +29,10 @@ class EpochTable {
 
   struct Epoch : EpochView {
     std::unique_ptr<EpochPolicy> policy;
-    // This rises whenever clients should hear something new.
+    // The version of what clients are told. It rises whenever they should hear something new.
     int64_t edition = 1;
-    // These are ListTasks's last result, and the workers' edition then, or zero if it is stale.
+    // A cache of ListTasks's last result, and the workers' edition at that time. The edition is
+    // zero if the cache is stale.
     absl::Cord listing;
     int64_t listed_at = 0;
     // This count is unknown if an earlier dispatcher began the epoch.
@@ -48,7 +49,8 @@ class EpochTable {
   };
 
   struct Task : TaskView {
-    // Such a task stays listed while its worker is absent.
+    // Whether the task stays listed while its worker is absent, until the consumers agree to drop
+    // it.
     bool leaves_only_by_agreement() const { return running() && epoch->policy->NeedsAgreement(); }
 
     Epoch* epoch = nullptr;
@@ -56,7 +58,7 @@ class EpochTable {
     int64_t starting_round = 0;
     // This is exact to within a tick.
     absl::Time created = absl::InfinitePast();
-    // The worker's last heartbeat gave these. The first is its time for one element, or 0.
+    // These come from the worker's last heartbeat. The first is its time for one element, or 0.
     double element_ns = 0;
     bool unread = false;
   };
@@ -92,7 +94,8 @@ class EpochTable {
   absl::Cord ListTasks(const Epoch& epoch) const;
   wire::TaskDef DescribeTask(const Task& task, size_t& inline_budget) const;
 
-  // `held` may have ids from an earlier dispatcher, which new tasks must avoid.
+  // Gives the worker a task of each epoch that lacks one there. `held` is the ids that the worker
+  // holds. They may come from an earlier dispatcher, so new tasks must avoid them.
   void AddMissingTasks(Worker& worker, const TaskIds& held);
   void StartPendingTasks(Epoch& epoch, int64_t round);
   void SetPresence(Worker& worker, Worker::Presence presence);
@@ -122,7 +125,8 @@ class EpochTable {
 
  private:
   Epoch& Insert(stored::Epoch record, Job& job, DatasetUse dataset);
-  // For an epoch of units that began with no worker, if the first to come is TensorFlow's.
+  // Switches an epoch from units to splits. It is for an epoch that began with no worker, if the
+  // first worker to come is TensorFlow's.
   void FallBackToSplits(Epoch& epoch);
   // Adds an epoch that is about to finish or be freed to the history.
   void Remember(const Epoch& epoch, wire::EndedEpoch::Outcome outcome, absl::Time last_read);

@@ -43,7 +43,8 @@ absl::Duration DispatcherState::IdleTime(absl::Time now) const {
   const absl::Duration timeout = options_.client_timeout;
   absl::Time last_left = last_trainer_seen_;
   for (const auto& [id, client] : clients_) {
-    // One that never speaks may stay for days, but it may have died, or never have learnt its id.
+    // A client that has never sent a heartbeat may still be alive for days. But it may also have
+    // died, or never have learnt its id.
     last_left =
         std::max(last_left, client.last_sign() +
                                 (client.heard() ? timeout : std::max(timeout, kLongestWarmUp)));

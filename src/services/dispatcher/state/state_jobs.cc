@@ -96,7 +96,7 @@ absl::StatusOr<Job*> DispatcherState::AdmitToEpoch(const wire::GetOrCreateIterat
   return AdmitToRun(*job, applicant, *dataset, /*keep_id=*/true, now);
 }
 
-// A state says all about its epoch, so whatever the job has done since gives way to it.
+// A reader's state fully describes its epoch, so it overrides whatever the job has done since.
 absl::Status DispatcherState::AdmitReading(Job& job,
                                            const wire::GetOrCreateIterationRequest& request,
                                            absl::Time now) {

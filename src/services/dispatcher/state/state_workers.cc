@@ -15,10 +15,11 @@ using Heartbeat = wire::WorkerHeartbeatRequest;
 
 // A heartbeat that set out before a task was pushed arrives within this time.
 constexpr absl::Duration kPushRace = absl::Seconds(2);
-// One from a worker that has since restarted arrives within this time. After it, the restarted
-// worker's clock must have been set back.
+// A delayed heartbeat from a worker's previous run arrives within this time. An older uid after
+// that must mean that the restarted worker's clock was set back.
 constexpr absl::Duration kLongestDelay = absl::Seconds(10);
-// Once an epoch has been read for this long, a task of it that has not is suspect.
+// Once an epoch has been read for this long, any of its tasks that has not been read may be
+// unreachable.
 constexpr absl::Duration kUnreadTooLong = absl::Seconds(5);
 // Tasks also go unread by design, as those of a COLOCATED worker do.
 constexpr absl::Duration kPauseAfterGoodProbe = absl::Minutes(1);

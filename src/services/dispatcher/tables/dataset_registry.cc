@@ -253,7 +253,7 @@ bool DatasetRegistry::Collect(absl::Duration patience, absl::Time now) {
     RegisteredDataset& dataset = (next++)->second;
     if (dataset.users > 0) continue;
     dataset.idle_since = std::min(dataset.idle_since, now);
-    // A quarantined one is what stops its copies.
+    // A quarantined dataset must stay, since it is what gets copies of its graph refused.
     if (!dataset.record.temporary() || std::ranges::count(quarantined_, &dataset) > 0) continue;
     if (now - dataset.idle_since >= patience) {
       Erase(dataset);

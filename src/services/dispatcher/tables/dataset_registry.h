@@ -20,15 +20,16 @@
 
 namespace feedline {
 
-// The one that a reader's state must match. The plan's `layout` covers the seeds of stages, but not
-// those inside functions.
+// Returns the fingerprint that a reader's state must match. The plan's `layout` covers the seeds of
+// stages, but not the seeds inside functions.
 inline const std::string& FingerprintFor(const wire::UnitPlan& plan, const Fingerprints& prints) {
   return plan.records_draw() ? prints.exact : prints.unseeded;
 }
 
 struct RegisteredDataset {
   const std::string& id() const { return record.id(); }
-  // Another id, which goes on naming this dataset when `id` has been given to a different one.
+  // Returns an id that always names this dataset, even after `id` has been given to a different
+  // one.
   std::string key() const;
   int64_t cardinality() const { return record.metadata().cardinality(); }
   bool endless() const { return cardinality() == kEndlessSize; }
@@ -39,8 +40,8 @@ struct RegisteredDataset {
   DatasetTraits traits;
   // Infinitely long ago if an earlier dispatcher registered it.
   absl::Time registered = absl::InfinitePast();
-  // When TensorFlow's client last made a dataset object that reads this one, if that is known. It
-  // asks about compression just then, and only then.
+  // When TensorFlow's client last made a dataset object that reads this dataset, if that is known.
+  // The client asks about compression at that moment, and at no other.
   std::optional<absl::Time> last_reader_made;
   absl::Duration last_epoch_time = absl::InfiniteDuration();
   int64_t builds_under_way = 0;
@@ -57,11 +58,13 @@ using DatasetUse = std::shared_ptr<RegisteredDataset>;
 // replaced or removed while in use. A state machine with no I/O, clock or lock.
 class DatasetRegistry {
  public:
-  // A dataset is quarantined when this many of its builds in a row have ended with the dispatcher's
-  // death. Once it has been built, that is far more likely to be chance, such as a preemption.
+  // A dataset is quarantined once the dispatcher has died during this many of its builds in a row.
+  // A dataset that has been built before gets a higher limit, since a death during its build is
+  // then far more likely to be chance, such as a preemption.
   static constexpr int64_t kCrashesIfNeverBuilt = 2;
   static constexpr int64_t kCrashesIfEverBuilt = 10;
-  // When memory is short, a temporary dataset goes after this. It lets a holder reconnect.
+  // When memory is short, a temporary dataset is freed after being unused for this long. That is
+  // long enough for its holder to reconnect.
   static constexpr absl::Duration kShortestIdleLife = absl::Seconds(5);
 
   struct Offer {
@@ -80,12 +83,14 @@ class DatasetRegistry {
   DatasetRegistry(StateContext& context, size_t max_bytes)
       : context_(context), max_bytes_(max_bytes) {}
 
-  // Refuses an offer as Register would. Otherwise returns the records that must be durable before
-  // Register is called: the graph, unless an equal one is stored.
+  // Returns the error that Register would give for the offer, if any. Otherwise returns the records
+  // that must be durable before Register is called. That is the graph, unless an equal one is
+  // stored.
   absl::StatusOr<Records> Check(Offer& offer, absl::Time now);
 
-  // A known id takes only the same pipeline, unless the offer replaces it. If only seeds differ,
-  // the new ones are taken, since a program that draws its own is still the same program.
+  // Registers the offered dataset, and returns its id. An id that is taken accepts only the same
+  // pipeline, unless the offer asks to replace it. If only the seeds differ, the new seeds are
+  // taken, since a program that draws its own seeds is still the same program.
   //
   // Equal offers without an id share one dataset, so running a program again costs nothing. Each
   // still gets an id of its own, since TensorFlow makes the id a part of its jobs' names.
@@ -108,8 +113,9 @@ class DatasetRegistry {
   absl::StatusOr<wire::DisableCompressionAtRuntimeResponse> DecideCompression(
       const wire::DisableCompressionAtRuntimeRequest& request, absl::Time now);
 
-  // A build of split sources runs TensorFlow's kernels in the dispatcher. Make its beginning
-  // durable before it starts, so that the next dispatcher can tell if it never ended.
+  // Building a dataset's sources runs TensorFlow's kernels in the dispatcher, which may crash it.
+  // So make the start of a build durable before it begins. The next dispatcher can then tell that
+  // it never ended.
   enum class BuildOutcome : uint8_t { kBuilt, kFailed, kAbandoned };
   absl::Status BeginBuild(const std::string& id);
   void EndBuild(const std::string& id, BuildOutcome outcome);
@@ -135,7 +141,8 @@ class DatasetRegistry {
   RegisteredDataset& Add(Offer offer, absl::Time now);
   RegisteredDataset& Insert(stored::Dataset record, std::shared_ptr<const std::string> graph,
                             DatasetTraits traits);
-  // Frees the dataset's id. Its users keep it, under its key.
+  // Frees the dataset's id for another dataset. Those who are using it can still find it by its
+  // key.
   void Retire(RegisteredDataset& dataset);
   void Erase(RegisteredDataset& dataset);
   void Save(const RegisteredDataset& dataset);

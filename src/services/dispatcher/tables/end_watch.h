@@ -6,28 +6,31 @@
 
 namespace feedline {
 
-// Decides whether an epoch is about to end. Holding a heartbeat at any other time would gain
-// nothing, and a trainer cannot destroy its iterator while a heartbeat is out.
+// Decides whether an epoch is about to end, so that a stock trainer's heartbeat is worth parking.
+// Parking one at any other time would gain nothing, and a trainer cannot destroy its iterator while
+// a heartbeat is unanswered.
 class EndWatch {
  public:
   static constexpr absl::Duration kLongestHold = absl::Milliseconds(1500);
 
-  // The dataset's previous epoch suggests this end.
+  // Notes the end that the length of the dataset's previous epoch suggests.
   void ExpectFromHistory(absl::Time end) { from_history_ = end; }
 
   // One task, or one source of splits, will end at about this time. The last to end is what counts.
   void ExpectFromProgress(absl::Time end) { from_progress_ = std::max(from_progress_, end); }
 
-  // Unlike a forecast, this is a fact, and workers tend to finish together.
+  // Notes that a task has ended. That is better evidence than a forecast, since workers tend to
+  // finish together.
   void OnTaskEnded(absl::Time now) {
     ExpectFromProgress(now);
     holds_ = 0;
   }
 
-  // Says whether to hold a heartbeat now, and counts on its being held.
+  // Returns whether to park a heartbeat now. If it returns true, it assumes that the heartbeat is
+  // parked.
   bool TryHold(absl::Time now) {
     if (!IsNear(from_progress_, now) && !IsNear(from_history_, now)) return false;
-    // All of an epoch's clients count as one.
+    // All of an epoch's clients share one hold.
     if (now < hold_ends_) return true;
     if (holds_ == kMostHolds) return false;
     ++holds_;
@@ -36,13 +39,14 @@ class EndWatch {
   }
 
  private:
-  // A trainer's next heartbeat comes a second after the reply, so a later end is that one's to
-  // catch.
+  // Park a heartbeat only if the end is expected within this time. The trainer's next heartbeat
+  // comes a second after the reply, and can catch a later end.
   static constexpr absl::Duration kAhead = absl::Milliseconds(1250);
   // An end that is this overdue was a wrong guess, or the trainer has paused.
   static constexpr absl::Duration kOverdue = absl::Seconds(1);
 
-  // A repeated source runs out again and again, so forecasts that keep failing are given up on.
+  // After this many holds in which the epoch did not end, forecasts are no longer trusted. A
+  // repeated source runs out again and again, and would otherwise cause a hold each time.
   static constexpr int kMostHolds = 3;
 
   static bool IsNear(absl::Time end, absl::Time now) {

@@ -21,7 +21,7 @@ void History::AddWarning(std::string kind, std::string_view text, double unix_ti
   auto& earlier = *group.mutable_earlier();
   earlier.erase(std::remove(earlier.begin(), earlier.end(), latest), earlier.end());
   if (group.count() > 0 && group.text() != latest) group.add_earlier(group.text());
-  // The first text tells how it began, so the second gives way.
+  // Keep the first text, which tells how the trouble began, and drop the second.
   if (earlier.size() > limits::kEarlierWarnings) earlier.DeleteSubrange(1, 1);
   group.set_text(std::move(latest));
   group.set_unix_time(unix_time);

@@ -16,7 +16,8 @@ class History {
   // Warnings of one `kind` share an entry, so that a burst of them pushes nothing else out.
   void AddWarning(std::string kind, std::string_view text, double unix_time);
 
-  // Those that went wrong have half of the room to themselves.
+  // Remembers an ended epoch. Half of the room is kept for epochs that went wrong, so that good
+  // ones cannot push those out.
   void AddEpoch(wire::EndedEpoch ended);
   // Null if that epoch has not ended, or is forgotten.
   wire::EndedEpoch* FindEpoch(int64_t id);

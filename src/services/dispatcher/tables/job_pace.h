@@ -37,8 +37,8 @@ class TrainerPace {
   absl::Duration weight_;
 };
 
-// What has lately been measured of a job. An epoch may be shorter than the time between two
-// heartbeats, so each goes on from the figures of those before it.
+// The latest measurements of a job. An epoch may be shorter than the time between two heartbeats,
+// so each epoch starts from the figures of the ones before it.
 struct JobPace {
   // A job counts as being read for this long after its trainers have left an epoch.
   static constexpr absl::Duration kBetweenEpochs = absl::Seconds(3);
@@ -55,15 +55,16 @@ struct JobPace {
   };
 
   TrainerPace trainer;
-  // The mean number of workers with a task, from one epoch's end to the next's. 0 if unknown.
-  // TensorFlow's reader tells no pace in an epoch of under 100 elements, and this stands in for it.
+  // The mean number of workers that had a task, from the end of one epoch to the end of the next,
+  // or 0 if that is unknown. TensorFlow's reader does not report its pace in an epoch of under 100
+  // elements, so the estimate uses this instead.
   double workers_in_use = 0;
   // By the worker's address.
   absl::flat_hash_map<std::string, Sighting> sightings;
   std::optional<LastRead> last_read;
 };
 
-// Finds the pace that an epoch shares with the others of its job. No clock or lock.
+// Keeps each job's JobPace, which all epochs of that job share. No clock or lock.
 class PaceTable {
  public:
   // Longer than the time between the heartbeats of TensorFlow's workers.

@@ -19,7 +19,8 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
   // Only a sign that came after the question shows that the run is alive: a trainer that was just
   // killed has given recent ones, and one whose machine died still has its call open.
   bool alive = last_sign > applicant.asked_at || applicant.trainer_is_reading;
-  // An open call will do for a trainer that ran beside this run, which is then no restart of it.
+  // If the applicant was running at the same time as this run, it is not a restart, so an open call
+  // is evidence enough.
   const bool ran_beside = member == nullptr && applicant.trainer_started <= last_sign;
   absl::Time expected_until = stock_readers > 0
                                   ? std::max(last_sign + kStockSilence, stock_expected_until)
@@ -36,8 +37,8 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
 
   if (alive) {
     if (applicant.other_pipeline) return Ruling::kOtherPipeline;
-    // It is no slow rank if it has had this epoch before, or if what answered is only a process
-    // that read the job long ago.
+    // The applicant is not a slow rank if it has read this epoch before. Nor is it if the only
+    // trainer that answered is a process that read the job long ago.
     const bool begins_again =
         member != nullptr || (!ran_beside && applicant.asked_at - last_sign > kLongestLateness);
     return begins_again && applicant.epoch_is_over ? Ruling::kAmbiguous : Ruling::kJoin;
@@ -47,7 +48,7 @@ JobRun::Ruling JobRun::Judge(const Applicant& applicant, const Terms& terms,
 }
 
 bool JobRun::PlainlyBelongs(const Applicant& applicant, const stored::Member* member) const {
-  // It can miss nothing where nothing has been read.
+  // If nothing has been read yet, the applicant cannot miss anything by joining.
   if (unread || applicant.ordinal > highest_ordinal) return true;
   if (!applicant.dataset_made.has_value()) return member != nullptr;
   return *applicant.dataset_made <= last_sign ||
@@ -71,7 +72,8 @@ JobRun::Ruling JobRun::JudgeWithNobodyLeft(const Applicant& applicant, const Ter
   return terms.endless ? Ruling::kJoin : Ruling::kAmbiguous;
 }
 
-// One that comes back is judged by its age, so little is lost.
+// A member that was pruned and comes back is judged by the age of its dataset, so pruning loses
+// little.
 std::vector<uint64_t> JobRun::Prune(const TrainerTable& trainers, absl::Time now) {
   std::vector<uint64_t> pruned;
   if (members.size() < prune_at_) return pruned;

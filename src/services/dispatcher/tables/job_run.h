@@ -14,14 +14,15 @@ namespace feedline {
 
 // What is known of a reader that asks to join a named job.
 struct Applicant {
-  // Stands for its process or, for TensorFlow's `distribute`, for its registration. 0 for
-  // TensorFlow's from_dataset_id, whose readers cannot be told apart.
+  // Identifies the reader's process. For TensorFlow's `distribute`, it identifies the registration.
+  // It is 0 for TensorFlow's from_dataset_id, whose readers cannot be told apart.
   uint64_t trainer = 0;
   absl::Time asked_at;
   absl::Time trainer_started = absl::InfiniteFuture();
   // Set if a dataset object asks for its first epoch.
   std::optional<absl::Time> dataset_made;
-  // TensorFlow's `distribute` says only later which epoch it wants.
+  // The epoch that the reader wants. It is absent for TensorFlow's `distribute`, which says that
+  // only later.
   std::optional<int64_t> ordinal;
   bool other_pipeline = false;
   // The epoch that it wants has ended, or was freed.
@@ -32,9 +33,9 @@ struct Applicant {
 
 // One run of a named job: the trainers that read it together, from their start to their exit.
 //
-// A slow reader of this run and a restarted program send the same requests, but the first must
-// see its epoch end and the second must get data. This class tells them apart, and says so when
-// it cannot. A state machine with no I/O, clock or lock.
+// A slow reader of this run and a restarted program send the same requests. But the slow reader
+// must see its epoch end, and the restarted program must get data. This class tells them apart, and
+// says so when it cannot. A state machine with no I/O, clock or lock.
 class JobRun {
  public:
   // A TensorFlow reader that is alive sends a heartbeat well within this.
@@ -53,7 +54,8 @@ class JobRun {
     kSuperseded,
     // The run is alive, and has another pipeline.
     kOtherPipeline,
-    // It may be late, or new. Joining could give it nothing, and a new run could repeat data.
+    // The applicant may be a late reader or a new run. Letting it join could give it no data, and
+    // beginning a new run could repeat data.
     kAmbiguous,
   };
 
@@ -81,7 +83,8 @@ class JobRun {
 
   // Counts the runs that the job had before this one.
   int64_t number = 0;
-  // Those of the last run are kept too, so that one that was only frozen gets an error.
+  // The run's trainers. Those of the previous run are kept too, so that one which was only frozen
+  // gets an error when it returns.
   absl::btree_map<uint64_t, stored::Member> members;
   // When a reader last called.
   absl::Time last_sign = absl::InfinitePast();

@@ -17,8 +17,8 @@
 
 namespace feedline {
 
-// An epoch's ordinal is its place in its job, counted from 1, which the wire calls `repetition`.
-// This set of them takes constant space while they are consecutive.
+// A set of epochs' ordinals, which takes constant space for as long as they are consecutive. An
+// ordinal is an epoch's place in its job, counted from 1. The wire calls it `repetition`.
 class OrdinalSet {
  public:
   void Insert(int64_t ordinal);
@@ -55,7 +55,7 @@ struct Job {
   int64_t id = 0;
   wire::GetOrCreateJobRequest spec;
   std::string dataset_key;
-  // The dataset's unseeded one.
+  // The unseeded fingerprint of the job's dataset.
   std::string fingerprint;
   // This is set only while the job has epochs, so that a job at rest holds no dataset.
   DatasetUse dataset;
@@ -63,8 +63,9 @@ struct Job {
   absl::Time resting_since;
   // This maps ordinals to the ids of the epochs that are in memory.
   absl::btree_map<int64_t, int64_t> epochs;
-  // These outlive the epochs. A late reader of a finished epoch must get an empty one, and
-  // that of an epoch that was freed half read must get an error.
+  // The epochs that finished, and those that were freed half read. These sets outlive the epochs. A
+  // late reader of a finished epoch must get an empty one, and a late reader of the other kind must
+  // get an error.
   OrdinalSet finished;
   OrdinalSet abandoned;
   // The most clients that one epoch has had, since the last that timed out.
@@ -91,12 +92,14 @@ class JobTable {
   const absl::node_hash_map<int64_t, Job>& all() const { return jobs_; }
   size_t size() const { return jobs_.size(); }
 
-  // Makes `dataset` the job's for the epochs that begin once it has none.
+  // Makes `dataset` the job's dataset. It takes effect with the first epoch that begins while the
+  // job has no other.
   void Bind(Job& job, const RegisteredDataset& dataset);
   void AddMember(Job& job, const Applicant& applicant, const TrainerTable& trainers,
                  absl::Time now);
-  // Forgets the epochs of a job that has no epochs. With `new_id`, requests that are on their
-  // way from the last run fail. Returns the job's new place.
+  // Makes a job that has no epochs in memory forget its past ones. With `new_id`, the job gets
+  // another id, so that requests which are still on their way from the last run fail. Returns the
+  // job at its new address.
   Job& BeginNewRun(Job& job, bool new_id, absl::Time now);
   // Call it after changing a job.
   void Save(const Job& job);
@@ -104,13 +107,14 @@ class JobTable {
   void AddEpoch(Job& job, int64_t ordinal, int64_t epoch_id, DatasetUse dataset);
   // An unnamed job goes with its last epoch.
   void RemoveEpoch(Job& job, int64_t ordinal, absl::Time now);
-  // Puts a job that is about to be used last in line to be forgotten.
+  // Marks a job as about to be used, so that it is the last to be forgotten.
   void Touch(Job& job, absl::Time now);
 
   // The job must have no epochs.
   void Erase(const Job& job);
-  // Forgets named jobs beyond limits::kRestingJobs that have rested since `named_cutoff`, and
-  // unnamed ones that have since `unnamed_cutoff`, whose client must have died before it began.
+  // Forgets jobs that have no epochs. A named job goes if there are more than limits::kRestingJobs
+  // and it has been unused since `named_cutoff`. An unnamed job goes if it has been unused since
+  // `unnamed_cutoff`, since its client must have died before it began an epoch.
   void ForgetResting(absl::Time named_cutoff, absl::Time unnamed_cutoff);
 
   // False if the record does not fit the others.

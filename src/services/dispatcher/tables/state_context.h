@@ -35,8 +35,8 @@ struct FetchOrder {
   int64_t skip = 0;
 };
 
-// What the owner of a DispatcherState must do as a result of the events so far. Nothing may reach a
-// peer until the changes made with it are durable.
+// The work that the owner of a DispatcherState must do as a result of the events so far. None of it
+// may reach a peer until the changes that came with it are durable.
 struct Effects {
   struct SplitAnswer {
     int64_t request_id = 0;
@@ -65,7 +65,8 @@ struct Effects {
   std::vector<int64_t> epochs_with_news;
   // Tasks that nobody will read again, by their worker's address.
   std::map<std::string, wire::DeleteTasksRequest> dropped_tasks;
-  // Trainers whose open Attend calls should be answered, so that those that still run call again.
+  // Trainers whose open Attend calls should be answered. Those that are still running will call
+  // again.
   std::vector<uint64_t> roll_call;
   std::vector<std::string> log;
   std::vector<std::string> warnings;
@@ -94,7 +95,8 @@ struct StateContext {
 
   void Log(const auto&... parts) { effects.log.push_back(absl::StrCat(parts...)); }
   void Warn(const auto&... parts) { WarnAbout("", parts...); }
-  // The status groups the warnings that have the same `subject` and the same literals.
+  // Adds a warning to the status. Warnings that have the same `subject` and the same string
+  // literals share one entry.
   template <typename... Parts>
   void WarnAbout(std::string_view subject, const Parts&... parts) {
     std::string kind(subject);

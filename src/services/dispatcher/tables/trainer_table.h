@@ -13,15 +13,15 @@ namespace feedline {
 // A state machine with no I/O, clock or lock.
 class TrainerTable {
  public:
-  // How long a trainer that still runs may take to call again: after its call broke, and after
-  // the dispatcher answered it or restarted.
+  // How long a running trainer may take to call again. The first limit applies after its call
+  // broke. The second applies after the dispatcher answered the call, or restarted.
   static constexpr absl::Duration kAfterBreak = absl::Seconds(2);
   static constexpr absl::Duration kAfterRollCall = absl::Seconds(10);
 
   struct Presence {
     size_t open_calls = 0;
     absl::Time last_call = absl::InfinitePast();
-    // With no call open, it counts as gone from then on.
+    // If the trainer has no call open, it counts as gone from this time on.
     absl::Time expected_until = absl::InfinitePast();
 
     absl::Time gone_since() const {

@@ -25,7 +25,8 @@ class WorkerPulse {
 
   void OnHeartbeat(absl::Time now) {
     const absl::Duration gap = now - std::exchange(last_heartbeat_, now);
-    // The shorter of two, so that one outage does not pass for the worker's habit.
+    // Take the shorter of the last two gaps, so that one outage is not mistaken for the worker's
+    // usual interval.
     observed_ = std::min(gap, std::exchange(last_gap_, gap));
     OnSign(now);
   }
@@ -38,7 +39,7 @@ class WorkerPulse {
 
   void OnConnectionClosed() { connection_closed_ = true; }
   void OnConnectionOpened() { connection_closed_ = false; }
-  // Whether that has happened since the last sign.
+  // Whether the worker's connection has closed since its last sign of life.
   bool connection_closed() const { return connection_closed_; }
 
   // `stated` is the interval that the worker gave, or zero.

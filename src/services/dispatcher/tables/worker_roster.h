@@ -24,9 +24,9 @@ class WorkerRoster {
   // An empty roster admits anyone, and gives no shards.
   int64_t size() const { return std::ssize(entries_); }
 
-  // Finds a place for a worker that has none. It takes the entry that equals its address, or else
-  // the first on its host that has no port or a placeholder: a free one, or one whose holder is
-  // absent.
+  // Finds a place for a worker that has none. It takes the entry that equals the worker's address.
+  // Failing that, it takes the first entry for the worker's host that has no fixed port, and that
+  // is either free or held by an absent worker.
   absl::StatusOr<Place> Claim(const std::string& address,
                               absl::FunctionRef<bool(const std::string&)> is_absent);
 

@@ -38,20 +38,22 @@ struct Worker {
   std::shared_ptr<const std::string> report;
   absl::btree_set<int64_t> tasks;
   absl::btree_set<int64_t> unfinished_tasks;
-  // Some epoch may lack a task here, which its next heartbeat should mend.
+  // Whether some epoch may lack a task on this worker. Its next heartbeat then adds the missing
+  // tasks.
   bool may_need_tasks = true;
-  // These two are only for the status. Units are redone after their task has gone, so the ledgers
-  // share the second.
+  // These two are only for the status. The ledgers share the second, because units are redone after
+  // their task has gone.
   int64_t restarts = 0;
   std::shared_ptr<wire::WorkerLoss> loss = std::make_shared<wire::WorkerLoss>();
   // The sequence of the last failure that this run of the worker has told of.
   int64_t failures_heard = 0;
 
-  // Whether its address can be dialled. That is probed only while a task of its goes unread.
+  // Whether the worker's address can be dialled. That is probed only while one of its tasks goes
+  // unread.
   struct Reach {
     bool probe_wanted = false;
     absl::Time last_probe = absl::InfinitePast();
-    // In a row, each after a heartbeat of its own.
+    // The probes that have failed in a row. Each followed a separate heartbeat.
     int failures = 0;
     std::string last_error;
   } reach;
@@ -94,7 +96,8 @@ class WorkerTable {
   int64_t edition() const { return edition_; }
   // Those that are not absent.
   size_t present() const { return present_; }
-  // True if there are workers, and none that could be TensorFlow's own inside a trainer's process.
+  // True if there are workers, and all are Feedline's. Then none can be running inside a trainer's
+  // process.
   bool AllAreFeedline() const { return present_ > 0 && present_stock_ == 0; }
   bool HasFeedline() const { return present_ > present_stock_; }
   bool HasStock() const { return present_stock_ > 0; }

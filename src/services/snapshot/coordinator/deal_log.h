@@ -21,7 +21,7 @@ struct FoundStream {
 // Leaves out a stream that nobody was told of. Blocks.
 absl::StatusOr<std::vector<FoundStream>> FindStreams(Files& files, const Layout& layout);
 
-// Deals one snapshot's work to its streams, and keeps the account in the snapshot's folder.
+// Deals one snapshot's work to its streams, and records what it has dealt in the snapshot's folder.
 // Thread-safe. Methods block unless they say otherwise.
 class DealLog {
  public:

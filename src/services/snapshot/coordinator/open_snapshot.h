@@ -12,7 +12,8 @@
 #include "feedline/wire/snapshot.pb.h"
 #include "services/snapshot/coordinator/deal_log.h"
 
-// The dispatcher's blocking steps towards a snapshot that it can deal the work of.
+// The steps, all of which block, by which a dispatcher creates or reopens a snapshot so that it can
+// deal its work.
 namespace feedline::snapshot {
 
 // A request that is well formed, for a path that is allowed.
@@ -46,7 +47,8 @@ struct OpenPlan {
   std::optional<wire::SnapshotRequest> request;
   // An earlier request for this path was interrupted, and may have left a part of the folder.
   bool interrupted_before = false;
-  // Must run its argument, which builds the dataset and so could crash the process.
+  // Must run its argument, which builds the dataset. That could crash the process, so the caller
+  // uses this to note the build first.
   std::function<absl::Status(absl::FunctionRef<void()>)> guard_build;
   // These two decide how the snapshot is divided, until it has a stream.
   Workforce workers;
@@ -54,9 +56,9 @@ struct OpenPlan {
 };
 
 struct OpenedSnapshot {
-  // It was not made just now.
+  // Whether the snapshot's folder was there before this call.
   bool existed = true;
-  // If set, the snapshot is over, and only `total` is too.
+  // If set, the snapshot is over, and the only other field that is set is `total`.
   std::optional<absl::Status> outcome;
   Tally total;
   wire::SnapshotTaskDef definition;

@@ -25,7 +25,8 @@ constexpr absl::Duration kErrorFilePause = absl::Seconds(10);
 
 double UnixSecondsNow() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
 
-// For a thread of the pool. Runs `change` on the loop, and waits until it is durable.
+// Call it on a thread of the pool. It runs `change` on the loop, and waits until the change is
+// durable.
 absl::Status AwaitDurable(EventLoop& loop, Journal* journal, Callback change) {
   const auto outcome =
       std::make_shared<absl::Status>(absl::CancelledError("The dispatcher is shutting down."));
@@ -157,7 +158,7 @@ void SnapshotManager::Open(snapshot::OpenPlan plan) {
       });
 }
 
-// The journal counts the build as a crash for as long as it lasts. That also records the path
+// For as long as the build lasts, the journal records it as a crash. That also records the path
 // before anything is written there.
 std::function<absl::Status(absl::FunctionRef<void()>)> SnapshotManager::GuardFor(
     const std::string& path) {

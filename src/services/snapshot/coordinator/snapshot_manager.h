@@ -64,13 +64,14 @@ class SnapshotManager {
   struct Live {
     // Null while the folder is being read.
     std::shared_ptr<snapshot::DealLog> log;
-    // Sources have an executor each, since one may block for any time.
+    // Runs the work on the snapshot's files. Each source has an executor of its own, since a source
+    // may block for any time.
     SerialExecutor files;
     std::deque<SerialExecutor> sources;
     // Requests to begin it.
     std::vector<Call<wire::Empty>> begin_calls;
-    // False while its folder is being read, or marked as done. Requests that need to know how it
-    // stands wait meanwhile, and are then taken up again.
+    // False while the snapshot's folder is being read, or is being marked as done. Requests that
+    // depend on the snapshot's state wait meanwhile, and are then tried again.
     bool steady = false;
     std::vector<Callback> waiting;
     // Open has been called.
@@ -131,7 +132,8 @@ class SnapshotManager {
   const std::string root_;
   const bool allow_differing_replay_;
   const std::function<snapshot::Workforce()> workforce_;
-  // For the workers of another dispatcher to show themselves.
+  // How long the workers of a previous dispatcher have to show themselves, before their streams are
+  // adopted.
   const absl::Duration takeover_patience_;
   snapshot::VersionRequests version_requests_;
   const std::shared_ptr<std::atomic<size_t>> inspections_ = std::make_shared<std::atomic<size_t>>();

@@ -18,9 +18,9 @@ namespace feedline::snapshot {
 
 // The log of a snapshot that is divided into splits, as TensorFlow's servers divide it.
 //
-// Each split has a file before anybody hears of it. Syncing those would cost a disk flush for each,
-// so a synced log holds a copy of all that a commit or the end of a pass relies on. After a
-// power cut the log restores its splits' files, and what is torn beyond it is dealt again.
+// Each split gets a file before any worker hears of it. Syncing each file would cost a disk flush.
+// So a single synced log holds a copy of every split that a commit, or the end of a pass, relies
+// on. After a power cut, the log restores those splits' files. Any later splits are dealt again.
 class SplitLog final : public DealLog {
  public:
   // `one_pass` says that the pipeline reads its sources only once.

@@ -96,7 +96,8 @@ bool StreamAssignments::Offer(const Heartbeat& worker, absl::Time now) {
     if (const auto held = snapshot.held.find(worker.address); held != snapshot.held.end()) {
       slots -= std::ssize(held->second);
     } else if (reported.contains(path)) {
-      // Its writer goes first, lest a report from that pass for one on a new stream.
+      // The worker must drop its old writer first, or a report from that writer could be mistaken
+      // for one about a new stream.
       if (snapshot.phase == Snapshot::Phase::kSuspended) --slots;
     } else if (snapshot.phase == Snapshot::Phase::kWriting) {
       candidates.push_back(&snapshot);

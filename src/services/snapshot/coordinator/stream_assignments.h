@@ -21,7 +21,8 @@ namespace feedline::snapshot {
 // snapshot is over. A state machine with no I/O, clock or lock.
 class StreamAssignments {
  public:
-  // A stream whose writers all die before they commit anything is what kills them.
+  // The snapshot fails after this many adoptions of one stream with no new commit. The stream
+  // itself must then be what kills its writers.
   static constexpr int kMostFruitlessAdoptions = 5;
   // A snapshot is stuck once it has waited this long for a worker, or a stream for an element.
   static constexpr absl::Duration kLongestStillness = absl::Seconds(15);
@@ -52,11 +53,13 @@ class StreamAssignments {
   StreamAssignments(int64_t streams_per_worker, IsAbsent is_absent)
       : streams_per_worker_(streams_per_worker), is_absent_(std::move(is_absent)) {}
 
-  // Its folder is being read. Meanwhile workers keep the streams that they say they have.
+  // Call it while the snapshot's folder is being read. Meanwhile, workers keep the streams that
+  // they say they have.
   void Suspend(const std::string& path) { snapshots_[path] = {}; }
 
-  // `definition` lacks the stream. Until `patient_until`, a stream whose worker has not been heard
-  // is not taken from it.
+  // Begins to assign the streams of a snapshot. `definition` is the task that workers get, without
+  // a stream. Until `patient_until`, a stream is not taken from a worker that has not been heard
+  // from.
   void Open(const wire::SnapshotTaskDef& definition, const std::vector<FoundStream>& streams,
             absl::Time patient_until);
 
@@ -111,7 +114,7 @@ class StreamAssignments {
     std::set<int64_t> orphans;
     int64_t streams_done = 0;
     absl::Time patient_until;
-    // Since when it has had no stream, or an orphan.
+    // Since when the snapshot has had no stream at all, or a stream without a worker.
     absl::Time wanting_since = absl::InfiniteFuture();
   };
 

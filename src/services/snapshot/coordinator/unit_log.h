@@ -15,12 +15,14 @@
 
 namespace feedline::snapshot {
 
-// The log of a snapshot that is divided into units: a UnitLedger whose tasks are the runs of the
-// streams, and whose receipts are commits. Calls that block must come one at a time.
+// The log of a snapshot that is divided into units. It is a UnitLedger in which each run of a
+// stream's pipeline is a task, and a record counts as delivered once it is committed. Calls that
+// block must come one at a time.
 //
-// A stream's next task ends its last one, and brings the claim for commits that went unreported.
-// That claim is whole, since a task may start only if its stream has announced none since: so any
-// task that has started did so before the new one's writer fenced the others off.
+// When a stream starts a new task, that ends its previous task, and brings a claim for the commits
+// that were never reported. The claim is complete. A task may start only if its stream has
+// announced no later one, so any task that has started did so before the new task's writer fenced
+// off the others.
 class UnitLog final : public DealLog {
  public:
   struct Answer {

@@ -8,9 +8,9 @@
 
 namespace feedline::snapshot {
 
-// Tells a new request for a snapshot from the retry of one whose reply was lost, although the two
-// are alike. Each distributed_save asks for the version once, on the connection that it then uses,
-// and never again when it retries. Thread-safe.
+// Tells a new request for a snapshot from the retry of a request whose reply was lost, although the
+// two look the same. Each distributed_save asks for the version once, on the connection that it
+// then uses, and does not ask again when it retries. Thread-safe.
 class VersionRequests {
  public:
   void Note(std::string peer) {

@@ -12,8 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "engine/files.h"
 
-// Where a snapshot's files are, and the few ways in which they are written and found. The names are
-// TensorFlow's, but for those of units and of the splits' log. Whatever takes Files blocks.
+// The names of a snapshot's files, and the functions that write and find them. The names are
+// TensorFlow's, except for those of the units' ledger and the splits' log. Every function that
+// takes Files blocks.
 namespace feedline::snapshot {
 
 // Which split this is, and who has it.

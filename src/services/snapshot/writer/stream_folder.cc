@@ -45,8 +45,9 @@ StreamFolder::StreamFolder(Files& files, Layout layout, int64_t stream, std::str
 
 StreamFolder::~StreamFolder() { RemoveTree(files_, own_folder_).IgnoreError(); }
 
-// The order matters. A writer that passes the owner's check has a claim that any successor will
-// find, and has listed no successor's folder.
+// The order of these steps matters. A writer that passes the check of the owner has already made a
+// claim that any successor will find. And the folders that it has listed cannot include a
+// successor's.
 absl::Status StreamFolder::FenceOthers() {
   FL_RETURN_IF_ERROR(files_.MakeFolder(own_folder_));
   FL_RETURN_IF_ERROR(WriteFile(files_, own_folder_ + kClaimFile, "", Durability::kCached));
@@ -231,8 +232,9 @@ absl::Status StreamFolder::CleanUp() {
   RemoveTree(files_, layout_.Checkpoints(stream_)).IgnoreError();
   RemoveTree(files_, layout_.StreamError(stream_)).IgnoreError();
   if (!owner_.ends_with(AdopterName("", stream_))) return absl::OkStatus();
-  // An earlier owner may be a TensorFlow worker that is only frozen, and heeds no claim. Its chunks
-  // must all pass through this folder, so a file in its place stops any from being added later.
+  // An earlier owner may be a TensorFlow worker that is only frozen, and that ignores claims. All
+  // its chunks must pass through this folder. So a file in the folder's place stops it from adding
+  // any later.
   FL_RETURN_IF_ERROR(RemoveTree(files_, layout_.Uncommitted(stream_)));
   return WriteFile(files_, layout_.Uncommitted(stream_), "", Durability::kCached);
 }

@@ -10,15 +10,18 @@
 
 namespace feedline::snapshot {
 
-// One writer's hold on a stream's files: fencing, recovery and the commit sequence. Used by one
-// thread, which it blocks.
+// One writer's access to a stream's files. It fences off earlier writers, recovers from their
+// crashes, and commits chunks. Used by one thread, which it blocks.
 //
-// A writer has a folder of its own, with a claim file in it. Whatever it adds to the snapshot it
-// first writes there, then checks the claim, then renames. A successor removes the claim and then
-// the other files, before it reads anything. So each such rename either comes before the
-// successor's recovery or finds no source, however long the old writer was frozen, and where. What
-// else the old writer can still do, its successor does as well: move the chunks of a checkpoint
-// that is in place, under the same names, and remove files that are obsolete for good.
+// Each writer has a folder of its own, with a claim file in it. To add a file to the snapshot, the
+// writer first writes it there, then checks that the claim still exists, and then renames the file
+// into place. A successor removes the claim, and then the other files, before it reads anything. So
+// an old writer's rename either comes before the successor's recovery or finds no file, however
+// long that writer was frozen.
+//
+// An old writer can still do two things, and both are harmless because its successor does the same.
+// It can move the chunks of a checkpoint that is already in place, and it can remove files that
+// will never be needed again.
 class StreamFolder {
  public:
   struct Resumption {

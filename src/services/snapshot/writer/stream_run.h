@@ -7,8 +7,8 @@
 
 namespace feedline::snapshot {
 
-// One run of a stream's pipeline, with its dealings with the dispatcher. Used by one thread at a
-// time, which it blocks until its writer is cancelled.
+// One run of a stream's pipeline, including its calls to the dispatcher. Used by one thread at a
+// time. Its methods may block that thread until the writer is cancelled.
 class StreamRun {
  public:
   virtual ~StreamRun() = default;
@@ -27,8 +27,8 @@ class StreamRun {
   virtual absl::Status BeforeCommit() = 0;
   virtual void AfterCommit() {}
 
-  // Follows the last commit, which may come before the run's end. Returns whether a run that has
-  // reached its end leaves the stream done. If not, the stream needs another.
+  // Call it after the last commit, which may come before the run's end. Returns whether the stream
+  // is done if the run has reached its end. If it is not, the stream needs another run.
   virtual absl::StatusOr<bool> Finish() { return true; }
 };
 

@@ -38,7 +38,8 @@ class StreamSplits final : public SplitSource {
 
   explicit StreamSplits(Options options) : options_(std::move(options)) {}
 
-  // Fails once, and then seems to end: a pipeline that ignores errors would otherwise spin.
+  // After an error, it reports the end of the source. Otherwise a pipeline that ignores errors
+  // would spin.
   absl::StatusOr<std::optional<Split>> Next() override;
   absl::Status Reset() override;
   void Cancel() override { cancel_.request_stop(); }

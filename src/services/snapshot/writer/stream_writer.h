@@ -14,7 +14,7 @@
 
 namespace feedline::snapshot {
 
-// Runs a snapshot's pipeline for one stream, from wherever the stream's files say that it stands.
+// Runs a snapshot's pipeline for one stream. It goes on from the last commit in the stream's files.
 // Thread-safe.
 class StreamWriter {
  public:

@@ -35,7 +35,8 @@ std::shared_ptr<Feed> MakeFirstComeFeed(TaskContext context, Callback on_deliver
 // Each round gives one element to each consumer, once all of them have asked.
 std::shared_ptr<Feed> MakeRoundRobinFeed(TaskContext context, int64_t num_consumers);
 
-// Each trainer reads on through a window of recent elements, which they all share.
+// Returns the feed of a cross-trainer cache. All trainers read through one shared window of recent
+// elements.
 std::shared_ptr<Feed> MakeCacheFeed(TaskContext context, std::shared_ptr<CacheAllowance> allowance,
                                     size_t max_wire_bytes);
 

@@ -10,8 +10,9 @@
 
 namespace feedline {
 
-// The base of feeds that keep elements of their own, from an input that must never end. Their state
-// belongs to the task's loop, where all three hooks run.
+// The base of the feeds that keep elements of their own, which are the round-robin feed and the
+// cache. Their input must never end. Their state belongs to the task's loop, where all three hooks
+// run.
 class LoopFeed : public Feed, public std::enable_shared_from_this<LoopFeed> {
  public:
   void Read(const wire::GetElementRequest& request, ElementCall call) final {

@@ -13,13 +13,14 @@
 namespace feedline {
 
 // Runs the lanes that an epoch's ranks ask one task for. A lane keeps each element until every rank
-// has passed it. Nothing is lost if it does not, since it can be begun again at any element.
+// has passed it. If it has to drop an element sooner, nothing is lost, since a lane can be begun
+// again at any element.
 //
 // Used only on `loop`. Create it with std::make_shared.
 class LaneServer : public std::enable_shared_from_this<LaneServer> {
  public:
-  // How long a trainer waits for a rank that reads nothing, before the lanes go on without that.
-  // It doubles whenever such a rank comes back for what it has missed.
+  // How long a waiting trainer is held up by a rank that reads nothing, before the lanes go on
+  // without that rank. The time doubles whenever such a rank comes back for what it has missed.
   static constexpr absl::Duration kFirstPatience = absl::Seconds(2);
   // How long a lane that nobody reads is kept for the ranks that have not come to it yet.
   static constexpr absl::Duration kIdleLife = absl::Seconds(10);
@@ -53,7 +54,8 @@ class LaneServer : public std::enable_shared_from_this<LaneServer> {
     // By rank.
     std::map<int64_t, std::shared_ptr<LaneSubscriber>> subscribers;
     std::vector<int64_t> passed;
-    // The lane does not wait for such a rank, until it is next heard to go on.
+    // For each rank, whether the lane has stopped waiting for it. That lasts until the rank is next
+    // heard to make progress.
     std::vector<bool> excused;
     // How many runs in a row have met a passing error before their first element.
     int64_t failures = 0;

@@ -33,8 +33,9 @@ class LaneSubscriber : public std::enable_shared_from_this<LaneSubscriber> {
 
   absl::Status Hear(const wire::LaneRequest& request);
 
-  // Sends what the connection has room for. The run must have all from first_need on, or be yet to
-  // make it. `limited` says that the lane waits for the ranks, and not they for it.
+  // Sends as much as the connection has room for. `run` must hold every element from first_need on,
+  // or not have made it yet. `limited` says that the lane is waiting for the ranks, and not the
+  // ranks for the lane.
   void Send(const LaneRun& run, bool with_marks, bool limited);
 
  private:

@@ -18,8 +18,8 @@
 
 namespace feedline {
 
-// Gives one lane's units to its pipeline, without asking anybody, and turns the labels of the
-// elements into marks. Thread-safe, and only Rest blocks.
+// Gives one lane's units to its pipeline, and turns the labels of its elements into marks. It works
+// the units out by itself, without asking the dispatcher. Thread-safe, and only Rest blocks.
 class LaneSupply final : public UnitSupply {
  public:
   // After this many empty units of one input, the lane quits. Otherwise a lane that never finds a

@@ -11,11 +11,12 @@
 
 namespace feedline {
 
-// Follows how a pipeline's attempts to make elements turn out. It has no clock. One thread at a
-// time reports to it, and any may ask for time_per_element.
+// Tracks a pipeline's pace and its errors. It has no clock. One thread at a time reports to it, and
+// any thread may call time_per_element.
 class PipelineMonitor {
  public:
-  // Trainers retry some errors without limit. An outage gets this long, and then they are told.
+  // Trainers retry some errors without limit. Once such errors have lasted this long, trainers get
+  // one that they do not retry.
   static constexpr absl::Duration kRetryPatience = absl::Minutes(5);
 
   int64_t elements() const { return elements_.load(std::memory_order_relaxed); }

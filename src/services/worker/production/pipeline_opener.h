@@ -9,7 +9,7 @@
 
 namespace feedline {
 
-// An error of the task's pipeline, for a reader that has many workers.
+// Adds the worker's address to an error of the task's pipeline, since a reader has many workers.
 absl::Status NamingWorker(const absl::Status& error, const wire::TaskDef& task);
 
 // Refuses counts and indices that are out of range.

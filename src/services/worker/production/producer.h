@@ -38,9 +38,9 @@ struct OpenPipeline {
 class Producer final : public ElementSource, public std::enable_shared_from_this<Producer> {
  public:
   struct Options {
-    // Runs on the pool at the first read, since building takes splits. If it fails, the error is an
-    // item and the next read tries again. If it gives no pipeline, it runs again after
-    // OnAdmitted. The token is signalled by Cancel.
+    // Builds the pipeline. It runs on the pool at the first read, and no sooner, since building
+    // takes splits. If it fails, the error is queued as an item, and the next read tries again. If
+    // it returns no pipeline, it runs again after OnAdmitted. Cancel signals its token.
     std::function<absl::StatusOr<OpenPipeline>(const std::stop_token&)> open;
     // Runs on the pool to get each element.
     std::function<absl::StatusOr<std::optional<Element>>(Pipeline&)> next = &Pipeline::Next;
@@ -126,7 +126,8 @@ class Producer final : public ElementSource, public std::enable_shared_from_this
   bool admission_has_news_ ABSL_GUARDED_BY(mutex_) = false;
   bool unadmitted_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Time refused_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
-  // A read has found nothing since the last item. It may have left with a skip, and will be back.
+  // Whether a read has found the queue empty since the last item was made. That reader may have
+  // left with a skip, and will be back.
   bool demanded_ ABSL_GUARDED_BY(mutex_) = false;
 
   // The open pipeline, which another thread may cancel while Run is inside it.

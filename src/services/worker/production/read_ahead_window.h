@@ -11,7 +11,7 @@ namespace feedline {
 // Decides how many bytes a task prepares ahead of its readers. A state machine with no clock or
 // lock.
 //
-// It starts at one element, so that one worker does not swallow a small dataset's splits, and it
+// The window starts at one element, so that one worker does not take all of a small dataset. It
 // grows only when it is the reason that something waits. A slow pipeline never fills the window,
 // and a slow reader never empties it, so neither makes it grow.
 class ReadAheadWindow {

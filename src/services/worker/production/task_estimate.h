@@ -8,8 +8,9 @@
 
 namespace feedline {
 
-// What a task is sure to take once it starts. It errs low, since a task that cannot fit is failed:
-// buffers that depend on the data are left to the memory budget and the autotuner.
+// Returns the resources that a task is sure to take once it starts. The estimate is low on purpose,
+// since a task that can never fit is failed. Buffers that depend on the data are left to the memory
+// budget and the autotuner.
 inline Capacity EstimateTask(const WorkerRuntime::Options& worker, size_t graph_bytes,
                              bool has_cache) {
   // A session with its threads, but never so much that a small limit admits nothing.

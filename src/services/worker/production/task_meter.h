@@ -26,7 +26,8 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
     kWorking,
     // There is nothing to do until readers take more.
     kPaused,
-    // The same, but the budget allows no read-ahead, so the next reader will wait for the pipeline.
+    // Paused because the budget allows no read-ahead, so the next reader will have to wait for the
+    // pipeline.
     kCramped,
     kRefusedMemory,
     kUnadmitted,
@@ -35,7 +36,8 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
   // Ends a wait when its last copy goes, on any thread.
   using Wait = std::shared_ptr<const void>;
 
-  // After this long a task stands still: without sending, or inside one call of its pipeline.
+  // A task counts as making no progress after the first of these times without sending, or after
+  // the second inside one call of its pipeline.
   static constexpr absl::Duration kStillWhenPaused = absl::Seconds(2);
   static constexpr absl::Duration kStillWhenWorking = absl::Seconds(30);
 
@@ -59,8 +61,8 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
   void OnElement(absl::Duration encoding, absl::Time now);
   // Only from the producer, which sends an element itself if a reader is already waiting for it.
   void OnHandedOver(absl::Duration sending) { sending_ns_ += absl::ToInt64Nanoseconds(sending); }
-  // Only from the producer: an element's cost, less the time for which it was awaited. The sum of
-  // these is work that the pipeline does during the next pauses.
+  // Only the producer calls this. `work` is an element's cost, minus the time that the producer
+  // waited for it. The pipeline does that much work during the next pauses.
   void OnWorkAhead(absl::Duration work) {
     work_ahead_ns_ += absl::ToInt64Nanoseconds(work);
     if (work_ahead_ns_ < 0) work_ahead_ns_ = 0;
@@ -105,7 +107,8 @@ class TaskMeter : public std::enable_shared_from_this<TaskMeter> {
 
   absl::Time charged_until_ ABSL_GUARDED_BY(mutex_);
   ByActivity seconds_ ABSL_GUARDED_BY(mutex_){};
-  // How much of a cramped pause reading ahead could still have used.
+  // How much more of a kCramped pause the pipeline could have spent working, had it been allowed to
+  // read ahead.
   double lost_overlap_ ABSL_GUARDED_BY(mutex_) = 0;
   // The activities, then elements and bytes.
   std::optional<RateWindow<kActivities + 2>> window_ ABSL_GUARDED_BY(mutex_);

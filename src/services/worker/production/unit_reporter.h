@@ -18,8 +18,9 @@
 
 namespace feedline {
 
-// One task's dealings with its epoch's ledger. It gathers what becomes of the task's records, and
-// tells the dispatcher in numbered reports, one at a time. The pipeline's wishes ride in those too.
+// Connects one task to its epoch's ledger on the dispatcher. It gathers what becomes of the task's
+// records, and sends that in numbered reports, one at a time. The reports also carry the pipeline's
+// requests for units, which are called wishes.
 //
 // Thread-safe, and only Ask and Rest block. Create it with std::make_shared.
 class UnitReporter final : public UnitSupply, public std::enable_shared_from_this<UnitReporter> {
@@ -54,7 +55,7 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   void Rest(absl::Duration time) override;
   absl::Time Now() const override { return options_.loop->Now(); }
 
-  // Ask without the wait: the answer can be taken once it has come.
+  // Like Ask, but does not wait. The answer can be taken once it has come.
   void Wish(const UnitWish& wish);
   std::optional<UnitAnswer> TakeAnswer();
 
@@ -66,18 +67,21 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   int64_t Confirm(const Label& records);
   int64_t last_stored_report() const { return last_stored_report_; }
 
-  // GetElement's callers keep no labels, so what they get is repeated if the worker dies before it
-  // has reported their receipts. To bound that, each such call needs a share of an allowance that
-  // the dispatcher has stored. If none is free, this returns false, and `on_granted` runs later.
+  // Takes a share of the task's allowance, for one GetElement call. Such callers keep no labels, so
+  // their elements are repeated if the worker dies before it has reported their receipts. The
+  // allowance, which the dispatcher has stored, bounds how many those can be. If no share is free,
+  // this returns false, and `on_granted` runs later.
   bool TakeAllowance(Callback& on_granted);
   // Destroys the callbacks that wait, whose callers will then try again.
   void DropWaiting();
-  // One of these ends each share: the call got no element, or that has arrived, or will be resent.
+  // One of these three must end each share. They are for a call that got no element, for an element
+  // that has arrived, and for an element that will be sent again.
   void ReturnAllowance();
   void ConfirmAllowance(const Label& records);
   void ReturnAllowanceForResending();
 
-  // Has the dispatcher revoke the task, and ask its readers what they took. It goes on until then.
+  // Asks the dispatcher to revoke the task, and to ask its readers which records they took. The
+  // task goes on until then.
   void Resign();
 
   // Makes the pipeline end at its next record.
@@ -139,7 +143,8 @@ class UnitReporter final : public UnitSupply, public std::enable_shared_from_thi
   std::optional<UnderWay> under_way_ ABSL_GUARDED_BY(mutex_);
 
   int64_t allowance_ ABSL_GUARDED_BY(mutex_) = 0;
-  // Those that are taken, including the confirmed ones until their report is stored.
+  // How many shares of the allowance are taken. A share whose element has arrived counts until its
+  // report is stored.
   int64_t shares_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t newly_confirmed_shares_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t usual_confirmed_shares_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -20,8 +20,8 @@
 
 namespace feedline {
 
-// What all of a worker's tasks share. They own it jointly, since a stuck pipeline outlives the
-// server. Every member is thread-safe or constant.
+// The objects and settings that all of a worker's tasks share. The tasks own it jointly, since a
+// stuck pipeline outlives the server. Every member is thread-safe or constant.
 struct WorkerRuntime {
   // Caches get less than the half at which reading ahead stops, so that they leave room for it.
   static constexpr size_t kCacheDivisor = 3;
@@ -71,7 +71,7 @@ struct WorkerRuntime {
   const std::shared_ptr<Admission> admission;
   const std::shared_ptr<WorkTotals> totals = std::make_shared<WorkTotals>();
   FailureLog failures;
-  // Before the client, whose last callbacks count it down.
+  // It is declared before the client, whose last callbacks decrement it.
   std::atomic<int> reports_under_way = 0;
   const Channel dispatcher;
   RpcClient client;

@@ -18,8 +18,8 @@
 
 namespace feedline {
 
-// The worker's side of its dealings with the dispatcher: registration, heartbeats and leaving.
-// None of it waits for a pipeline. Thread-safe. It must outlive the runtime's client and loops.
+// Makes a worker's own calls to the dispatcher: registering, heartbeats and leaving. None of them
+// waits for a pipeline. Thread-safe. It must outlive the runtime's client and loops.
 class DispatcherLink {
  public:
   DispatcherLink(WorkerRuntime& runtime, TaskTable& tasks, SnapshotWriters& snapshots,
@@ -66,7 +66,8 @@ class DispatcherLink {
   std::stop_source stopped_;
   // Constant after Greet.
   std::vector<Subnet> dispatcher_machine_;
-  // It may then have restarted, with another allow_from.
+  // Whether the dispatcher has been unreachable. It may then have restarted with another
+  // allow_from.
   std::atomic<bool> dispatcher_was_away_ = false;
 
   // These belong to the control loop.

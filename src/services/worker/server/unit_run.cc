@@ -164,7 +164,8 @@ void UnitRun::AfterCommit() {
 }
 
 // A task that took units may have given records back that no other task is left to take, so its
-// stream asks again. One that took none was refused only what some such task will come back for.
+// stream asks for another task. If a task took no units, any records that it was refused will be
+// taken by such a stream.
 absl::StatusOr<bool> UnitRun::Finish() {
   EndPipeline();
   reporter_->End(wire::TaskReport::FLUSHED, [over = over_]() mutable { over.request_stop(); });

@@ -14,8 +14,9 @@
 
 namespace feedline {
 
-// Runs a snapshot's stream as one task of its ledger. A commit is the receipt for its elements, and
-// its checkpoint is a claim for all the records that the ledger may not yet know to be committed.
+// Runs a snapshot's stream as one task of the snapshot's ledger. Records count as delivered once
+// they are committed. Each commit's checkpoint lists the committed records that the ledger may not
+// have heard of yet.
 class UnitRun final : public snapshot::StreamRun {
  public:
   using Response = absl::StatusOr<wire::SnapshotLedgerResponse>;

@@ -22,7 +22,8 @@ void SendElement(const EncodedElement& element, ElementCall call, TaskMeter& met
 void SendEndOfSequence(ElementCall call);
 void SendSkip(ElementCall call);
 
-// The duty to answer one request for an element, whether it came by GetElement or by a stream.
+// A handle through which one request for an element is answered, whether the request came by
+// GetElement or by a stream.
 class ElementReply {
  public:
   // No element means a skip.

@@ -9,9 +9,10 @@
 
 namespace feedline {
 
-// Streams from a feed that decides each reader's elements itself. It asks that feed as a GetElement
-// call would: for each round that a consumer names, or else whenever a reader has room. Nothing is
-// given back, since no element is any one reader's.
+// Serves streams from a feed that chooses each reader's elements itself, which is the round-robin
+// feed or the cache. It asks that feed as a GetElement call would: once for each round that a
+// consumer names, or else whenever a reader has room. Readers give nothing back, since no element
+// belongs to just one of them.
 class FeedStreamServer final : public StreamServer {
  public:
   // The reply must come on the task's loop, in a later turn.

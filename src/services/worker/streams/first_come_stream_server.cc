@@ -12,8 +12,9 @@ namespace {
 
 // Once this much has gathered, waiting for more would save little.
 constexpr size_t kRipeBytes = size_t{1} << 20U;
-// A crowd divides this much credit, so that each reader's turn comes round soon. But a frame
-// below the least costs more to send than its bytes do.
+// The readers of a task share this much credit, so that each reader's turn comes round soon even in
+// a crowd. But each gets a minimum, since the fixed cost of a smaller frame would outweigh its
+// bytes.
 constexpr size_t kCrowdCredit = size_t{1} << 30U;
 constexpr size_t kLeastCredit = size_t{256} << 10U;
 // After an error that trainers would retry, so that a failing pipeline is not asked without pause.
@@ -49,7 +50,7 @@ void FirstComeStreamServer::Read(bool allow_skip, ElementCall call, UnaryReceipt
 void FirstComeStreamServer::Resend(std::vector<Subscription::Item> items) {
   if (closed()) return;
   std::ranges::move(items, std::back_inserter(returned_));
-  // A task that only GetElement's callers read has no business here until its end.
+  // If only GetElement callers read the task, this server has nothing to do until the task's end.
   if (!returned_.empty() || !line_.empty() || exhausted_) Pump();
 }
 
@@ -162,9 +163,10 @@ bool FirstComeStreamServer::ServeFirstInLine() {
   return true;
 }
 
-// A silent reader may have used its elements, so they go to others only when those want elements
-// and there are no more, or no memory for more. A lone reader may be away for any time. A task of
-// units leaves this to the dispatcher, which the reader may reach, and which outlasts the task.
+// A silent reader may have used its elements. So they go to other readers only when those want
+// elements, and there are no more or no memory for more. A job's only reader may be away for any
+// time. A task of units leaves this decision to the dispatcher, which the reader may still be able
+// to reach, and which outlasts the task.
 void FirstComeStreamServer::ReclaimOverdue() {
   if (overdue_.empty()) return;
   const bool needed = returned_.empty() && (exhausted_ || !context().budget->HasRoomAhead(1));

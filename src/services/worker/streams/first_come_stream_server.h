@@ -16,16 +16,19 @@
 
 namespace feedline {
 
-// Deals each of a task's elements to one reader, the least served first, and deals again what a
-// reader gives back. The task ends only when every element has been acknowledged.
+// Deals each of a task's elements to one reader, starting with the reader that has had the fewest.
+// Elements that a reader gives back are dealt again. The task ends only when every element has been
+// acknowledged.
 class FirstComeStreamServer final : public StreamServer {
  public:
   // After dealing, the server lets elements gather for this long. One that comes later goes at
   // once.
   static constexpr absl::Duration kGatheringTime = absl::Milliseconds(1);
-  // At the end, how long a reader may sit on elements while another has none.
+  // Once the pipeline has ended, how long a reader may hold unused elements while another reader
+  // has none.
   static constexpr absl::Duration kRecallDelay = absl::Milliseconds(20);
-  // While the pipeline has more, how long a silent reader's elements wait for its return.
+  // While the pipeline has more elements, how long those of a silent reader are kept for its
+  // return.
   static constexpr absl::Duration kLongestAbsence = absl::Minutes(5);
 
   // `on_delivered` runs on the task's loop when the source has ended and every element has been
@@ -36,8 +39,9 @@ class FirstComeStreamServer final : public StreamServer {
   // Gives a GetElement call its turn among the streams, and a skip if that is long in coming.
   void Read(bool allow_skip, ElementCall call, UnaryReceipts::Share share = {});
 
-  // These two are for a task of units, on its loop. The task does not end while `receipts` is in
-  // doubt, and it serves again the elements that did not arrive.
+  // These two are for a task of units, and must be called on its loop. The task does not end while
+  // `receipts` is unsure whether an element has arrived. Elements that did not arrive are served
+  // again.
   void HeedReceipts(std::weak_ptr<UnaryReceipts> receipts) { receipts_ = std::move(receipts); }
   void Resend(std::vector<Subscription::Item> items);
 
@@ -47,7 +51,8 @@ class FirstComeStreamServer final : public StreamServer {
     UnaryReceipts::Share share;
   };
 
-  // How many elements its reader has had, and then the order of arrival.
+  // A place in the line. It is ordered by how many elements the reader has had, and then by when it
+  // joined.
   using Turn = std::pair<uint64_t, uint64_t>;
 
   struct Standing {
@@ -84,7 +89,8 @@ class FirstComeStreamServer final : public StreamServer {
   Callback on_delivered_;
   std::weak_ptr<UnaryReceipts> receipts_;
 
-  // Readers with room, and calls. A reader may have lost its room since it joined.
+  // The readers that have room, and the GetElement calls, that are waiting for elements. A reader
+  // may have lost its room since it joined.
   std::map<Turn, std::variant<ReaderId, UnaryRead>> line_;
   absl::flat_hash_map<ReaderId, Standing> standings_;
   // The readers in line_ that hold elements.

@@ -13,13 +13,14 @@
 
 namespace feedline {
 
-// The worker's end of a stream to one reader: a connection, and the transport agreed on it.
-// Thread-safe; nothing here blocks. Create it with std::make_shared.
+// The worker's end of a stream to one reader. It holds a connection, and the transport that both
+// ends have agreed on. Thread-safe; nothing here blocks. Create it with std::make_shared.
 class ReaderStream : public std::enable_shared_from_this<ReaderStream> {
  public:
   // Large enough that a message's fixed cost vanishes, and small enough to stay in the cache.
   static constexpr size_t kFrameBytes = size_t{1} << 20U;
-  // One being written, one being copied, and one ready for that.
+  // Enough for one frame that is being written, one that is being copied, and one that is ready to
+  // be copied.
   static constexpr size_t kMaxFramesInFlight = 3;
 
   // What the stream uses of the worker that it belongs to.

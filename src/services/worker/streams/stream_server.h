@@ -13,9 +13,9 @@
 
 namespace feedline {
 
-// Keeps the readers that stream from one task, and hears what they say. A subclass decides what
-// they are dealt. Public methods are thread-safe; the state and the hooks belong to the task's
-// loop. Create it with std::make_shared.
+// Keeps track of the readers that stream from one task, and handles their requests. A subclass
+// decides which elements each gets. Public methods are thread-safe. The state and the hooks belong
+// to the task's loop. Create it with std::make_shared.
 class StreamServer : public std::enable_shared_from_this<StreamServer> {
  public:
   // How long a reader that is cut off, or does not answer a recall, is sure to keep its elements.
@@ -50,9 +50,10 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
 
   // Ends the reader's connection with `status`, and keeps what it holds for its return.
   void Disconnect(Reader& reader, const absl::Status& status);
-  // The same, and forgets the reader.
+  // Ends the reader's connection with `status`, and forgets the reader.
   void Dismiss(Reader& reader, const absl::Status& status);
-  // The same, for a silent reader. If it returns having used what it held, it gets an error.
+  // Dismisses a silent reader. If it returns having used any of the elements that it held, it gets
+  // an error.
   void Forfeit(Reader& reader);
   // Ends every stream, now and later, with `status`. No hook but OnClosed runs after this.
   void Close(const absl::Status& status);
@@ -62,7 +63,8 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
   // Whether an acknowledgement means that the element's records are delivered.
   virtual bool deals_labels() const { return false; }
 
-  // A request, which has released that many elements, has been applied.
+  // Called after a reader's request has been applied. `released` is how many elements it
+  // acknowledged.
   virtual void OnRequest(Reader& reader, const wire::StreamRequest& request, size_t released) = 0;
   // The reader is about to be forgotten.
   virtual void OnLeaving(Reader& reader) = 0;
@@ -82,7 +84,7 @@ class StreamServer : public std::enable_shared_from_this<StreamServer> {
 
   const TaskContext context_;
   std::map<ReaderId, Reader> readers_;
-  // How many elements each such reader had acknowledged.
+  // For each reader that has been forfeited, how many elements it had acknowledged.
   std::map<ReaderId, int64_t> forfeits_;
   bool closed_ = false;
   absl::Status ending_;

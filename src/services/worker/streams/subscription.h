@@ -17,8 +17,8 @@
 
 namespace feedline {
 
-// What one reader has been dealt from one task, and has not acknowledged. It outlives the reader's
-// connections, so that a new one goes on where the last broke off.
+// The elements that one reader has been dealt from one task, and has not acknowledged. It outlives
+// the reader's connections, so that a new connection goes on where the last one broke off.
 //
 // Used only on `loop`. Create it with std::make_shared.
 class Subscription : public std::enable_shared_from_this<Subscription> {
@@ -37,7 +37,8 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
         sent_(first),
         furthest_sent_(first) {}
 
-  // Takes the place of any other connection, and sends on from element `received`.
+  // Replaces any earlier connection with `stream`, and goes on sending from element number
+  // `received`.
   absl::Status Attach(std::shared_ptr<ReaderStream> stream, int64_t received);
   void Detach(const absl::Status& status);
   // Null while there is no connection.
@@ -80,11 +81,11 @@ class Subscription : public std::enable_shared_from_this<Subscription> {
   size_t window_bytes_ = 0;
   size_t window_elements_ = 0;
 
-  // The first is number acknowledged_.
+  // The unacknowledged elements. The first has the number acknowledged_.
   std::deque<Item> held_;
   size_t held_bytes_ = 0;
   int64_t acknowledged_;
-  // On this connection, and on any.
+  // How many elements have been sent on this connection, and on any connection.
   int64_t sent_;
   int64_t furthest_sent_;
   // By the number of each report that is not yet stored: how many elements it will cover.

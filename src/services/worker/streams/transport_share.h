@@ -12,8 +12,8 @@
 
 namespace feedline {
 
-// What one connection's transport holds of a worker's memory: a reader's share at most.
-// Thread-safe.
+// Counts the worker's memory that one connection's transport holds, and caps it at one reader's
+// share. Thread-safe.
 class TransportShare {
  public:
   explicit TransportShare(const std::shared_ptr<MemoryBudget>& budget)

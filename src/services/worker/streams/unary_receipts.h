@@ -16,8 +16,8 @@
 namespace feedline {
 
 // Finds out whether the elements that a task of units has sent by GetElement have arrived. A caller
-// keeps one request in flight, so its next request on the same connection is a receipt. For a
-// caller that falls silent, the state of its connection decides.
+// keeps only one request in flight, so its next request on the same connection shows that the last
+// element arrived. If a caller falls silent, the state of its TCP connection decides.
 //
 // Thread-safe; nothing here blocks. Create it with std::make_shared.
 class UnaryReceipts : public std::enable_shared_from_this<UnaryReceipts> {
@@ -26,7 +26,8 @@ class UnaryReceipts : public std::enable_shared_from_this<UnaryReceipts> {
 
   static constexpr absl::Duration kReceiptPatience = absl::Seconds(1);
 
-  // A call's right to one element. An empty one serves a task that has no units.
+  // One GetElement call's share of the task's allowance, which lets it take one element. A task
+  // that has no units uses empty shares.
   class Share {
    public:
     Share() = default;
@@ -48,8 +49,8 @@ class UnaryReceipts : public std::enable_shared_from_this<UnaryReceipts> {
     bool taking_ = false;
   };
 
-  // `on_settled` runs on the task's loop when silence has decided something. It gets the elements
-  // whose connections have closed, and must serve them again.
+  // `on_settled` runs on the task's loop when the check of a silent caller's connection has settled
+  // some elements. It gets those whose connections have closed, and must serve them again.
   UnaryReceipts(TaskContext context, std::function<void(std::vector<Item>)> on_settled)
       : context_(std::move(context)), on_settled_(std::move(on_settled)) {}
 

@@ -41,7 +41,8 @@ std::shared_ptr<ElementSource> LaneTask::OpenLane(std::shared_ptr<LaneSupply> su
           }};
 }
 
-// Lanes go in turn, so one that waited for another's room would wait for ever.
+// The ranks read the lanes in turn, so a lane that waited for another lane's room would wait for
+// ever.
 void LaneTask::AdmitLanesTogether() {
   const std::vector<Running> lanes = running();
   const auto is_at_work = [](const Running& lane) { return lane.producer->has_made_an_element(); };

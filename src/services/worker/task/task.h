@@ -13,7 +13,7 @@
 
 namespace feedline {
 
-// One epoch on this worker.
+// One epoch's work on this worker.
 //
 // Thread-safe; nothing here blocks. Events take effect on the task's loop, in the order of the
 // calls. Cancel the task before destroying it.

@@ -14,14 +14,15 @@ enum class PipelineEnd : uint8_t {
   kWhole,
   // A drain ended its input early. It gave all that it held, and other workers take the rest.
   kFlushed,
-  // It was flushed, but TensorFlow's dispatcher has no other worker to give the rest to.
+  // A drain flushed it, but TensorFlow's dispatcher has no other worker to give the rest of the
+  // input to.
   kStranded,
   // A drain stopped it, and it may still have held elements.
   kCutShort,
 };
 
-// Decides how one task goes from its first read to its last report. A task makes at most one such
-// report, and one that was cut short never passes for one that ended.
+// Decides the stages of one task, from its first read until it reports its end. A task reports its
+// end at most once. A task that was cut short is never reported as complete.
 //
 // A state machine with no I/O, clock or lock. Each event returns what its owner must do.
 class TaskLifecycle {
@@ -33,7 +34,8 @@ class TaskLifecycle {
   struct Rules {
     // Each element goes to one reader. Other tasks are endless, and so never complete.
     bool first_come = true;
-    // Only this task's end lets its epoch end, so a drain runs it even if nobody has read it.
+    // Whether the epoch cannot end until this task has ended. A drain then runs the task, even if
+    // nobody has read it.
     bool must_end = false;
   };
 
@@ -85,7 +87,7 @@ class TaskLifecycle {
     return Effect::kReportEnd;
   }
 
-  // Comes again and again during a drain, since readers may never ask for the end.
+  // Call it repeatedly during a drain, since readers may never ask for the end.
   Effect OnDrainPoll(Backlog backlog, absl::Time now) {
     if (!backlog.empty) return Effect::kNone;
     emptied_at_ = std::min(emptied_at_, now);

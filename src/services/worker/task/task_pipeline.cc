@@ -97,7 +97,7 @@ void TaskPipeline::AddLabel(Pipeline& pipeline, Producer::Item& item) const {
   item.label = static_cast<UnitPipeline&>(pipeline).TakeLabel();
   if (units_ == nullptr) return;
   item.news = units_->OnMade(item.label);
-  // A cache owes no trainer any particular element.
+  // A cross-trainer cache promises no trainer any particular element.
   if (task_->use_cross_trainer_cache()) units_->Confirm(std::exchange(item.label, {}));
 }
 
@@ -196,8 +196,8 @@ PipelineEnd TaskPipeline::JudgeEnd(const std::stop_token& stop) const {
                                                                 : PipelineEnd::kStranded;
 }
 
-// A stock dispatcher ends an epoch with its last task, even if splits are left. A worker that is
-// draining lists no tasks, so two cannot each leave the rest to the other.
+// TensorFlow's dispatcher ends an epoch with its last task, even if splits are left. A draining
+// worker lists no tasks, so two draining workers cannot each leave the rest to the other.
 bool TaskPipeline::AnotherWorkerCarriesOn(const std::stop_token& stop) const {
   const wire::GetWorkersResponse workers =
       AskDispatcher(*runtime_, methods::kGetWorkers, {},

@@ -20,9 +20,9 @@ inline bool IsFirstCome(const wire::TaskDef& task) {
   return !task.has_num_consumers() && !task.use_cross_trainer_cache();
 }
 
-// The part of a task that may block, which its producer runs on the pool. It gets the task
-// admitted, builds the pipeline, and finds out how that ended. The public methods are thread-safe,
-// and do not block. Create it with std::make_shared.
+// The part of a task that may block, which the task's producer runs on the pool. It gets the task
+// admitted, builds the pipeline, and finds out how the pipeline ended. The public methods are
+// thread-safe, and do not block. Create it with std::make_shared.
 class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
  public:
   // These run on the pool.
@@ -56,7 +56,7 @@ class TaskPipeline : public std::enable_shared_from_this<TaskPipeline> {
   // Nullopt before the first read.
   std::optional<wire::TaskLoad> DescribeLoad() const;
 
-  // Brings the pipeline to an end, unless it will come to its own with nothing lost.
+  // Ends the pipeline early, unless it will reach its own end without losing anything.
   void Drain();
 
  private:

@@ -44,8 +44,8 @@ class TaskSplits : public std::enable_shared_from_this<TaskSplits> {
   // For a pipeline. `stop` interrupts their calls for good.
   SplitSources MakeSources(const std::stop_token& stop);
 
-  // A repeat answers the end of its input by starting over, so a drain must know when to stop
-  // waiting for it. `size` is the pipeline's.
+  // Gives the pipeline's size. A repeat starts over whenever its input ends, so a drain uses the
+  // size to decide when to stop waiting for the pipeline to end.
   void ExpectSize(int64_t size);
 
   // Makes the input end early, so that the pipeline gives all that it holds. A split that is on its

@@ -15,8 +15,8 @@
 
 namespace feedline {
 
-// The tasks that a worker holds. It has a lock in place of an owning loop, so that a read is served
-// on the thread it arrives on. Thread-safe.
+// The tasks that a worker holds. It has a lock in place of an owning loop, so that a read can be
+// served on the thread where it arrives. Thread-safe.
 class TaskTable {
  public:
   explicit TaskTable(std::shared_ptr<WorkerRuntime> runtime) : runtime_(std::move(runtime)) {}
@@ -59,8 +59,8 @@ class TaskTable {
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   absl::flat_hash_map<int64_t, std::shared_ptr<Task>> tasks_ ABSL_GUARDED_BY(mutex_);
-  // Tasks that were deleted after their end. The same ids twice: for looking up, and oldest first
-  // for forgetting.
+  // The tasks that were deleted after they had ended. The ids are kept twice: in a set for looking
+  // them up, and oldest first for forgetting them.
   absl::flat_hash_set<int64_t> deleted_ ABSL_GUARDED_BY(mutex_);
   std::deque<int64_t> deletion_order_ ABSL_GUARDED_BY(mutex_);
 };

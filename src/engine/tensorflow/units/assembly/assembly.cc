@@ -87,7 +87,7 @@ class Assembler {
     return writer_.WithKeys(std::move(last), keeps_key, timing);
   }
 
-  // Without this, a function's OUT_OF_RANGE would end the records early, and unseen.
+  // Without this, a function's OUT_OF_RANGE would end the records early, and nobody would notice.
   static void KeepCount(Step& step) {
     if (step.kind == Kind::kMap && ElementFunctionAttribute(step.node) != nullptr)
       (*step.node.mutable_attr())["preserve_cardinality"].set_b(true);

@@ -11,8 +11,9 @@
 
 namespace feedline::tf_units {
 
-// Makes the graph return a dataset that runs the cut on the task's units. Returns the queue that
-// gets a group for each of its elements and errors, unless the tail is opaque.
+// Rewrites the graph so that it returns a dataset which runs `cut` on the task's units. Returns the
+// queue that will get the records of each element and each error. That queue gets nothing if the
+// tail is opaque.
 absl::StatusOr<std::shared_ptr<LabelQueue>> Assemble(Cut cut, tf::data::Options options,
                                                      const UnitTask& task, GraphEditor& editor,
                                                      StageSet& stages);

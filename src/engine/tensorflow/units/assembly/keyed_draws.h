@@ -11,9 +11,9 @@
 
 namespace feedline::tf_units {
 
-// Rewrites functions so that each random draw follows from the key of its record, and from the
-// op's seeds and the epoch, or from the epoch's entropy if the op has no seed. Ops with equal seeds
-// therefore still draw the same for one record, as an image and its mask need.
+// Rewrites a graph's functions so that each random draw depends only on the key of its record, the
+// op's seeds and the epoch. An op that has no seed uses the epoch's entropy instead. So ops with
+// equal seeds still draw the same numbers for one record, as an image and its mask need.
 class KeyedDraws {
  public:
   KeyedDraws(GraphEditor& editor, StageSet& stages, int64_t epoch, uint64_t entropy)
@@ -24,8 +24,9 @@ class KeyedDraws {
   // on all workers.
   absl::Status TakeKeys(Step& step, bool keeps_key);
 
-  // Gives the generators that were drawn from states that follow from `seed`, since Keras chooses
-  // one at random for a layer that has no seed. Equal states stay equal. Call it last.
+  // Derives new states from `seed` for the generators that were drawn from, because Keras chooses a
+  // random state for a layer that has no seed. Generators that had equal states still have equal
+  // states. Call it last.
   void Reseed(int64_t seed);
 
  private:

@@ -29,7 +29,8 @@ struct Written {
   bool keyed = false;
 };
 
-// Writes steps back into the graph, with all their randomness derived from the task's.
+// Writes steps back into the graph. Every random choice in them is derived from the task's seeds
+// and entropy, so that it can be repeated.
 class StepWriter {
  public:
   StepWriter(GraphEditor& editor, StageSet& stages, const UnitTask& task)

@@ -11,7 +11,8 @@
 
 namespace feedline::tf_units {
 
-// A pipeline in three parts. docs/architecture.md explains sources, bodies and the tail.
+// A pipeline that has been cut into its sources, their bodies and one tail. docs/epochs.md explains
+// these three parts.
 struct Cut {
   struct Input {
     Step source;
@@ -41,11 +42,11 @@ struct Cut {
   UnitPlan plan;
 };
 
-// The numbers are stored.
+// What a pipeline is being cut for. The numeric values are stored, so they must not change.
 enum class Purpose : uint8_t {
   kFirstCome = 0,
-  // A finite one keeps its local order. An endless one is cut after its repeat, so that it can
-  // resume at a pass.
+  // A finite static shard keeps its local order. An endless one is cut after its repeat, so that it
+  // can resume at the start of a pass.
   kStaticShard = 1,
   kLanes = 2,
 };

@@ -10,8 +10,9 @@ bool IsMovable(const Step& step);
 // Whether it makes no difference if a map runs before this step or after it, while no map fails.
 bool LetsMapsPass(const Step& step);
 
-// Takes out of `source` the maps and prefetches that could just as well follow it, and returns
-// them. `errors_ignored` says that a later stage ignores errors, so a map may remove elements.
+// Removes from `source` the maps and prefetches that could just as well run after it, and returns
+// them. `errors_ignored` says that a later stage ignores errors, so that a failing map removes
+// elements.
 Chain LiftMaps(Step& source, bool errors_ignored, GraphEditor& editor);
 
 }  // namespace feedline::tf_units

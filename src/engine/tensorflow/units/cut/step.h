@@ -41,7 +41,8 @@ struct Seeds {
   int64_t seed2 = 0;
   // Each iterator gets new draws.
   bool reshuffles = false;
-  // The same for all uses of one dataset. They share a generator, and take turns at it.
+  // Identifies the generator of seeds. All uses of one dataset share a generator, and take turns at
+  // it.
   uint64_t generator = 0;
   int64_t use = 0;
   int64_t uses = 1;
@@ -49,7 +50,7 @@ struct Seeds {
   bool given() const { return seed != 0 || seed2 != 0; }
 };
 
-// One of a pipeline's dataset ops, with all that comes before it.
+// One dataset op of a pipeline, together with all the ops that come before it.
 struct Step {
   Kind kind = Kind::kOther;
   tf::NodeDef node;
@@ -85,7 +86,8 @@ void EachStep(Step& step, const Visit& visit) {
   visit(step);
 }
 
-// Steps in the order in which elements pass them, each without the input that the one before is.
+// A sequence of steps, in the order in which elements pass through them. Each step's input is the
+// one before it, and so is left out of its `inputs`.
 using Chain = std::vector<Step>;
 
 // The chain's first step has no input, or several.

@@ -11,7 +11,8 @@ namespace feedline::tf_units {
 // Refuses a pipeline that selects by position from an order which only its trainer knows.
 absl::Status CheckSelectionsAreSeeded(const Step& last);
 
-// Why workers would not agree on this source. Empty if they would.
+// Returns the reason that several workers would not get the same records from this source, or an
+// empty string if they would.
 std::string WhyOneWorker(const Step& source);
 
 // Names the stage that makes every worker repeat real work in this source. Empty if there is none.

@@ -17,7 +17,8 @@ struct Effects {
   std::string unrepeatable;
   // An op that changes state which later elements may see. Empty if there is none.
   std::string mutation;
-  // It makes a dataset without an end, and it makes one that may cut such a dataset short.
+  // `loops` says that it makes an endless dataset. `truncates` says that it makes a dataset which
+  // may cut an endless one short.
   bool loops = false;
   bool truncates = false;
 

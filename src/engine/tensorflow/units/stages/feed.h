@@ -17,9 +17,9 @@ using Tally = std::atomic<int64_t>;
 
 // Runs the bodies of a task's units, and gives their records to the tail.
 //
-// Its stage's inputs are the bodies, and then the selector if there are several. If the tail
-// batches, an iterator of that stage ends at each break, and the next one goes on from there. Only
-// one may exist at a time.
+// Its stage's inputs are the bodies, followed by the selector if there are several bodies. If the
+// tail batches, the stage's iterator ends at each TailBreak, and the next iterator goes on from
+// there. Only one such iterator may exist at a time.
 class Feed final : private UnitBodies<Tensors> {
  public:
   struct Input {

@@ -18,8 +18,9 @@ struct Group {
   bool is_short = false;
 };
 
-// Carries groups past stages that keep their elements' order and number, errors included. Whoever
-// gives an element to those stages pushes its group first. Thread-safe.
+// Carries each element's group of records past stages that keep the order and the number of their
+// elements, counting errors as elements. Push an element's group before you give the element to
+// those stages. Thread-safe.
 class LabelQueue {
  public:
   void Push(Group group) {

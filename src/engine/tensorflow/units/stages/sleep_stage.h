@@ -5,9 +5,9 @@
 
 namespace feedline::tf_units {
 
-// Stands in for TensorFlow's SleepDataset, which can deadlock when it is cancelled. That holds a
-// lock while its input runs, its cancellation waits for the lock, and an input that is ending a
-// function call or an iterator waits for the cancellation.
+// Returns a stage that replaces TensorFlow's SleepDataset, which can deadlock when it is cancelled.
+// That dataset holds a lock while its input runs, and its cancellation waits for the lock.
+// Meanwhile, an input that is ending a function call or an iterator waits for the cancellation.
 Stage SleepStage(absl::Duration pause);
 
 }  // namespace feedline::tf_units

@@ -12,8 +12,9 @@
 
 namespace feedline::tf_units {
 
-// Reads ranges of one source's positions. It keeps its place between units, and begins a pass again
-// to go back. An error takes a position, as an element does. Used by one thread at a time.
+// Reads ranges of one source's positions. It keeps its place between units, and goes back by
+// beginning the pass again. An error occupies a position, just as an element does. Used by one
+// thread at a time.
 class SourceCursor {
  public:
   struct Layout {
@@ -22,8 +23,9 @@ class SourceCursor {
     int64_t pass_size = kUnknownSize;
     // The source has random access, and is the same in every pass.
     bool seeks = false;
-    // The source only rearranges the graph's constants, so no worker can find it otherwise, and an
-    // element's position serves as its checksum. True of any that seeks.
+    // Whether the source only rearranges the graph's constants. Every worker then sees the same
+    // source, so an element's position can serve as its checksum. This is true of any source that
+    // seeks.
     bool is_constant = false;
     // What the clock shows in the epoch's first pass.
     uint64_t first_pass = 0;
@@ -40,7 +42,8 @@ class SourceCursor {
   }
   void Detach();
 
-  // These two begin a unit. They are apart, since only a body's first stage knows the source.
+  // These two together begin a unit. They are separate, because only a body's first stage knows the
+  // source.
   void Assign(const Unit& unit);
   absl::Status Seek(const tf::data::DatasetBase& source);
 

@@ -10,8 +10,8 @@
 #include "tensorflow/core/framework/dataset.h"
 #include "tensorflow/core/framework/node_def.pb.h"
 
-// Dataset ops of our own. One generic op stands for them all, so that tf.data's rewrites can write
-// a pipeline that holds them as a graph and read it back.
+// Dataset ops of our own. They all appear in a graph as one generic op, so that tf.data's rewrites
+// can write a pipeline that holds them to a graph and read it back.
 namespace feedline::tf_units {
 
 namespace tf = ::tensorflow;

@@ -105,8 +105,9 @@ class BatcherIterator final : public StageIterator {
     return absl::OkStatus();
   }
 
-  // A lane that is begun again has the same batches in its buffer, but not the same draws behind
-  // it. So there, each batch is put off by a distance that follows from its own records.
+  // A lane that is begun again has the same batches in its shuffle buffer, but its generator is in
+  // another state. So in a lane, each batch is delayed by a distance that depends only on its own
+  // records.
   std::pair<int64_t, int64_t> RankOf(const Batch& batch) const {
     const Label& label = batch.group.label;
     if (label.empty()) return {};
@@ -142,7 +143,8 @@ class BatcherIterator final : public StageIterator {
     return status;
   }
 
-  // An error is laid to the record that came last. If it cost others, those seem to be left over.
+  // An error is attributed to the last record. If it also used up other records, those appear to be
+  // left over.
   Group TakeFromBuckets(Tensors& batch, bool made) const {
     Bucketed& bucketed = *spec_.bucketed;
     Group group{.is_short = bucketed.input_ended};

@@ -18,8 +18,9 @@ struct Bucketed {
   bool input_ended = false;
 };
 
-// Comes just before a batch. Once a record is an error, it discards the rest of that batch, as a
-// fused map and batch does. Every batch then stands for the same number of records.
+// Returns a stage that comes just before a batch. If a record is an error, it discards the rest of
+// that batch, as a fused map and batch does. So every batch or error stands for the same number of
+// records.
 Stage WholeBatchesStage(int64_t batch_size);
 
 // Comes just before a group_by_window, and gives each record its serial number.
@@ -37,12 +38,13 @@ struct BatcherSpec {
   uint64_t shuffle_seed = 0;
 };
 
-// Follows the batching stage, and runs all from the feed to there anew after each break. It keeps
-// short batches only at a flush, and tells the supply of every record that is in no element.
+// Returns the stage that follows the batching stage. After each TailBreak, it restarts all the
+// stages from the feed up to itself. It keeps short batches only when the break is a flush, and it
+// tells the supply about every record that ends up in no element.
 Stage BatcherStage(BatcherSpec spec);
 
-// ignore_errors, but for passing errors. The elements' groups come from `before` and go to `after`,
-// unless that is null.
+// Returns a stage like ignore_errors, except that it does not ignore passing errors. The elements'
+// groups come from `before`, and go to `after` unless that is null.
 Stage IgnoreErrorsStage(std::shared_ptr<LabelQueue> before, std::shared_ptr<LabelQueue> after,
                         std::shared_ptr<UnitSupply> supply);
 

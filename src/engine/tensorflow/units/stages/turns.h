@@ -9,7 +9,7 @@
 namespace feedline::tf_units {
 
 // Tells the random stages of a source or a body which pass they are in. A worker may skip passes or
-// redo them, so no stage can tell from its own history. Thread-safe.
+// redo them, so a stage cannot work that out from its own history. Thread-safe.
 class PassClock {
  public:
   struct Reading {
@@ -45,7 +45,8 @@ class PassClock {
 // Numbers one stage's iterators from 0, as if one process had run all passes in order.
 class Turns {
  public:
-  // The stage has at most `per_pass` iterators in a pass. If it is `frozen`, they all start over.
+  // The stage has at most `per_pass` iterators in a pass. If it is `frozen`, the numbering starts
+  // over in each pass.
   Turns(std::shared_ptr<PassClock> clock, uint64_t per_pass, bool frozen)
       : clock_(std::move(clock)),
         stage_(clock_->AddStage()),
