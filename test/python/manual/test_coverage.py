@@ -81,3 +81,10 @@ def test_the_manual_has_each_metric():
     source = (ROOT / "src/services/admin/metrics.cc").read_text()
     metrics = sorted(set(re.findall(r'"((?:feedline|process)_\w*[a-z])"', source)))
     assert missing(metrics, code_spans("metrics.md")) == []
+
+
+def test_each_header_has_a_comment_on_what_it_declares():
+    headers = [*ROOT.glob("include/**/*.h"), *ROOT.glob("src/**/*.h")]
+    assert headers
+    bare = [file for file in headers if not re.search("^// ", file.read_text(), re.MULTILINE)]
+    assert [str(file.relative_to(ROOT)) for file in bare] == []
