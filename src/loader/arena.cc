@@ -52,8 +52,8 @@ absl::StatusOr<std::shared_ptr<Arena::Block>> Arena::Grow(size_t bytes, Announce
   return block;
 }
 
-std::shared_ptr<Arena::Block> Arena::Find(const char* data) const {
-  const auto found = alive_.find(data);
+std::shared_ptr<Arena::Block> Arena::Find(std::string_view bytes) const {
+  const auto found = alive_.find(std::to_address(bytes.begin()));
   return found == alive_.end() ? nullptr : found->second.lock();
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -52,8 +53,8 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // A block of new pages. If they need a new region, that is announced first.
   absl::StatusOr<std::shared_ptr<Block>> Grow(size_t bytes, Announce announce);
 
-  // The block that begins at `data`, or null.
-  std::shared_ptr<Block> Find(const char* data) const;
+  // The block that begins where `bytes` do, or null.
+  std::shared_ptr<Block> Find(std::string_view bytes) const;
 
   void Free(uint32_t region, size_t offset) { regions_[region].blocks.Free(offset); }
 

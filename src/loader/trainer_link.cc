@@ -120,7 +120,7 @@ absl::Status TrainerLink::AddPart(std::string_view bytes) {
   Part part{bytes.size()};
   if (bytes.size() < kLeastSharedBytes) {
     bundle_.append(bytes);
-  } else if (part.block = arena_->Find(bytes.data()); part.block == nullptr) {
+  } else if (part.block = arena_->Find(bytes); part.block == nullptr) {
     FL_ASSIGN_OR_RETURN(part.block, CopyOf(bytes));
   }
   parts_.push_back(std::move(part));

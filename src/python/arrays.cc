@@ -165,9 +165,9 @@ nb::object StackSamples(const nb::sequence& samples, Allocator allocate) {
     if (!PyArray_Check(sample.ptr())) return nb::none();
     PyArrayObject* const row = AsArray(rows.emplace_back(nb::borrow(sample)));
     PyArrayObject* const first = AsArray(rows.front());
-    if (!PyArray_ISNUMBER(row) || !PyArray_ISNOTSWAPPED(row) ||
-        PyArray_TYPE(row) != PyArray_TYPE(first) || !PyArray_SAMESHAPE(row, first))
-      return nb::none();
+    const bool is_number = PyArray_ISNUMBER(row) && PyArray_ISNOTSWAPPED(row);
+    const bool is_alike = PyArray_TYPE(row) == PyArray_TYPE(first) && PyArray_SAMESHAPE(row, first);
+    if (!is_number || !is_alike) return nb::none();
   }
   if (rows.empty()) return nb::none();
   PyArrayObject* const first = AsArray(rows.front());

@@ -52,6 +52,7 @@ class Pace:
     # What the trainer has long been waiting for, and what ended the epoch.
     stall: str = ""
     failure: str = ""
+    _has_restarted: bool = False
     _began: float = 0
     _delivered: float | None = None
 
@@ -63,8 +64,15 @@ class Pace:
     def started(self, now: float) -> None:
         self.starting += now - self._began
 
+    def restart(self) -> None:
+        """A worker is being replaced. The wait for that says nothing about the loader's speed."""
+        self.restarts += 1
+        self._has_restarted = True
+
     def deliver(self, asked: float, now: float, busy: float, cpu: float) -> None:
-        if self._delivered is None:
+        if self._has_restarted:
+            self._has_restarted = False
+        elif self._delivered is None:
             self.starting += now - asked
         else:
             self.stepping += asked - self._delivered

@@ -108,7 +108,7 @@ class Supervisor:
         if hopeless := self._why_hopeless(slot, death):
             raise LostWorkerError(f"{lost}. {hopeless}")
         _log.warning("%s. Another process takes its place.", lost)
-        self.options.pace.restarts += 1
+        self.options.pace.restart()
         if self.options.pinner:
             self.options.pinner.forget(slot)
         self._children.replace(slot, self.begin_of(slot, may_trust=False))

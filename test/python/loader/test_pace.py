@@ -44,6 +44,16 @@ def test_more_workers_are_not_advised_where_they_would_not_help():
     assert train(4, 0.01, 0.01, start=5).verdict == "TRAINER_BOUND"
 
 
+def test_the_wait_for_a_new_worker_does_not_count():
+    pace = Pace()
+    for step in range(10):
+        if step == 5:
+            pace.restart()
+        pace.deliver(10 * step, 10 * step + 9 * (step == 5), 0.1, 0.1)
+    status = pace.status(2, persistent=False)
+    assert (status.verdict, status.restarts) == ("TRAINER_BOUND", 1)
+
+
 def test_a_real_loader_is_measured():
     loader = DataLoader(range(100), num_workers=1)
     assert loader.status().verdict == "STARTING"
