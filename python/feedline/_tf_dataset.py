@@ -141,16 +141,14 @@ def read(
     endless = tf.get_static_value(cardinality) == tf.data.INFINITE_CARDINALITY
     if not endless or _is_named(request) or _request.POLICIES[request.sharding] != "off":
         _tf_internals.forbid_autosharding(dataset, shared=_is_named(request))
-    has_rank = tf.is_tensor(request.world_size) or request.world_size > 0
-    if not _is_named(request) and not has_rank:
-        return dataset
     options = tf.data.Options()
     if _is_named(request):
         # The service divides a shared job already.
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    # What a prefetch holds cannot be given back to the job's other readers. And a checkpoint would
-    # give each rank a copy of it, as of what a parallel map holds.
+    # The reader fetches ahead by itself. A prefetch after it would hide the training loop's pace
+    # from the status, and what it holds cannot be given back to the job's other readers.
     options.experimental_optimization.inject_prefetch = False
-    if has_rank:
+    if tf.is_tensor(request.world_size) or request.world_size > 0:
+        # A checkpoint would give each rank a copy of what a parallel map holds.
         options.experimental_optimization.map_parallelization = False
     return dataset.with_options(options)

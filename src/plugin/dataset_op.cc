@@ -159,6 +159,8 @@ class Dataset final : public tf::data::DatasetBase {
       : DatasetBase(tf::data::DatasetContext(context)), source_(std::move(source)) {}
 
   const Source& source() const { return source_; }
+  // The last epoch ended before tf.data had timed its loop, so the reader's own figure must do.
+  std::atomic<bool>& has_short_epochs() const { return has_short_epochs_; }
 
   const tf::DataTypeVector& output_dtypes() const override { return source_.types; }
   const std::vector<tf::PartialTensorShape>& output_shapes() const override {
@@ -190,6 +192,7 @@ class Dataset final : public tf::data::DatasetBase {
   }
 
   const Source source_;
+  mutable std::atomic<bool> has_short_epochs_ = false;
 };
 
 class Iterator final : public tf::data::DatasetIterator<Dataset> {
@@ -206,7 +209,8 @@ class Iterator final : public tf::data::DatasetIterator<Dataset> {
 
  private:
   absl::Status Open(tf::data::IteratorContext* context, ReadOptions options) {
-    options.pace = PaceOfLoop(context->model(), model_node());
+    loop_pace_ = PaceOfLoop(context->model(), model_node());
+    if (!dataset()->has_short_epochs()) options.pace = loop_pace_;
     FL_ASSIGN_OR_RETURN(std::unique_ptr<Reader> reader,
                         dataset()->source().client->Read(std::move(options)));
     if (deregister_ != nullptr) std::exchange(deregister_, nullptr)();
@@ -227,7 +231,10 @@ class Iterator final : public tf::data::DatasetIterator<Dataset> {
     }
     FL_RETURN_IF_ERROR(step.status());
     *end_of_sequence = *step == Reader::Step::kEnd;
-    if (*end_of_sequence) return absl::OkStatus();
+    if (*end_of_sequence) {
+      dataset()->has_short_epochs() = loop_pace_ != nullptr && loop_pace_() == absl::ZeroDuration();
+      return absl::OkStatus();
+    }
     FL_RETURN_IF_ERROR(CheckTypes(element, dtypes_));
     tensors->reserve(element.size());
     for (Tensor& tensor : element) {
@@ -267,6 +274,7 @@ class Iterator final : public tf::data::DatasetIterator<Dataset> {
   const std::vector<int> dtypes_{output_dtypes().begin(), output_dtypes().end()};
   std::unique_ptr<Reader> reader_;
   std::function<void()> deregister_;
+  std::function<absl::Duration()> loop_pace_;
 };
 
 std::unique_ptr<tf::data::IteratorBase> Dataset::MakeIteratorInternal(

@@ -42,8 +42,9 @@ PIPELINES = {
 }
 READERS = {
     "feedline": lambda service: feedline.distribute(DYNAMIC, service, "job"),
-    # tf.data adds a prefetch after it.
-    "unnamed": lambda service: feedline.distribute(DYNAMIC, service),
+    "prefetched": lambda service: (
+        lambda dataset: feedline.distribute(DYNAMIC, service)(dataset).prefetch(tf.data.AUTOTUNE)
+    ),
     "stock": lambda service: tf.data.experimental.service.distribute(DYNAMIC, service),
 }
 
