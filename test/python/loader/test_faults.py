@@ -1,6 +1,7 @@
 """Workers that die, hang or raise, and trainers that are killed or short of resources."""
 
 import errno
+import gc
 import multiprocessing
 import os
 import random
@@ -24,7 +25,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "i
 
 @pytest.fixture(autouse=True)
 def no_other_workers():
-    """An earlier test's traceback may still hold an iterator."""
+    """An earlier test's garbage or traceback may still hold an iterator."""
+    if multiprocessing.active_children():
+        gc.collect()
     kill_workers()
 
 
@@ -234,7 +237,10 @@ class TestHangs:
 
 
 HANGING_TRAINER = """
-    import ctypes, multiprocessing, feedline
+    import ctypes, signal, feedline
+
+    # A shell's background jobs inherit SIG_IGN.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     class Stuck:
         def __len__(self):
