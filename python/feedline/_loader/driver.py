@@ -134,8 +134,11 @@ class Driver(abc.ABC):
 
     def state_dict(self) -> State:
         history = self._history
-        if standing := history.loaded or history.lagging:
-            return dict(standing)
+        if history.lagging:
+            return dict(history.lagging)
+        # An epoch that has begun afresh from it has drawn its seeds since.
+        if history.loaded and (history.latest is None or "draw" in state.unseal(history.loaded)):
+            return dict(history.loaded)
         recipe, epoch = self.recipe(), history.latest
         if epoch is not None and not recipe.resumes_by_itself:
             return state.seal(state.of_epoch(epoch, history.sampler))

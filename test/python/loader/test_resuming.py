@@ -165,6 +165,17 @@ def test_a_loaded_state_outlasts_iterators_that_are_never_read():
     assert len(take(loader)) == 10
 
 
+def test_a_state_from_just_after_a_new_epoch_began_has_its_seeds():
+    def make():
+        return DataLoader(Augmented(), 4, shuffle=True, num_workers=1)
+
+    take(finished := make())
+    state, rest = state_after(resumed(make(), finished.state_dict()), 0)
+    loader = resumed(make(), state)
+    seed_all(5)
+    assert take(loader) == rest
+
+
 def test_out_of_order_batches_resume_with_each_sample_once():
     def make():
         return DataLoader(Numbers(200), 2, shuffle=True, num_workers=3, in_order=False)
