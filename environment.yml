@@ -18,7 +18,6 @@ dependencies:
   - libsqlite=3.54
   - snappy=1.2
   - xxhash=0.8
-  - cloudpickle=3.1
   - gperftools=2.18  # for tcmalloc
   - cli11=2.7
   - nlohmann_json=3.12
