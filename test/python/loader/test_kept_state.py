@@ -179,9 +179,12 @@ class Continuing(data.IterableDataset):
 
 
 class ContinuingWithState(Continuing):
+    def __iter__(self):
+        return itertools.islice(self.numbers, 6 - self.state_dict()["next"] % 6)
+
     def state_dict(self):
-        self.numbers = itertools.count(following := next(self.numbers))
-        return {"next": following}
+        # The loader asks at moments that depend on timing, so asking must change nothing.
+        return {"next": int(repr(self.numbers).removeprefix("count(").removesuffix(")"))}
 
     def load_state_dict(self, state):
         self.numbers = itertools.count(state["next"])
