@@ -51,10 +51,12 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
-def start_script(script, *arguments, launcher=()):
+def start_script(script, *arguments, launcher=(), **options):
     """In an interpreter of its own, with pipes for its input and output."""
     command = [*launcher, sys.executable, "-uc", textwrap.dedent(script), *map(str, arguments)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
+    )
 
 
 def run_script(script, *arguments, launcher=()):

@@ -5,9 +5,6 @@ import multiprocessing
 import os
 import random
 import signal
-import subprocess
-import sys
-import textwrap
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -232,18 +229,3 @@ def kill_workers(count=None):
     for process in sorted(multiprocessing.active_children(), key=lambda p: p.pid)[:count]:
         os.kill(process.pid, signal.SIGKILL)
         process.join()
-
-
-def start_script(script, *arguments, launcher=(), **options):
-    """In an interpreter of its own, which can import this module."""
-    command = [*launcher, sys.executable, "-uc", textwrap.dedent(script), *map(str, arguments)]
-    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | {"PYTHONPATH": path}
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, **options)
-
-
-def run_script(script, *arguments, launcher=()):
-    with start_script(script, *arguments, launcher=launcher) as process:
-        output = process.stdout.read()
-    assert process.returncode == 0, output
-    return output

@@ -17,6 +17,7 @@ import samples
 import torch
 from feedline._loader import supervisor
 from feedline.torch import DataLoader
+from reading import start_script
 from samples import Augmented, Numbers, kill_workers, seed_all, take
 from torch.utils import data
 
@@ -263,7 +264,7 @@ class TestTrainersEnd:
     @pytest.mark.parametrize("ending", ["kill", "ctrl-c"])
     def test_no_worker_outlives_it(self, ending):
         options = {"stderr": subprocess.PIPE, "start_new_session": True}
-        with samples.start_script(HANGING_TRAINER, **options) as trainer:
+        with start_script(HANGING_TRAINER, **options) as trainer:
             assert trainer.stdout.readline() == "stuck\n"
             workers = psutil.Process(trainer.pid).children()
             assert len(workers) == 2
@@ -291,7 +292,8 @@ class TestTrainersEnd:
         launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", small, "sh"]
         if subprocess.run([*launcher, "true"], capture_output=True).returncode:
             pytest.skip("needs user namespaces")
-        assert samples.run_script(script, launcher=launcher) == "19800\n[]\n"
+        with start_script(script, launcher=launcher) as trainer:
+            assert (trainer.stdout.read(), trainer.wait()) == ("19800\n[]\n", 0)
 
 
 class TestMemory:

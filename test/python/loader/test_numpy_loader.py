@@ -9,6 +9,7 @@ import pytest
 import samples
 import torch
 from feedline import DataLoader
+from reading import start_script
 from samples import Augmented, Numbers, take
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process", "ignore:os.fork")
@@ -48,7 +49,8 @@ def test_it_works_through_a_death_and_a_resume_without_pytorch():
         (loader := make()).load_state_dict(json.loads(state))
         print(flat([*seen, *loader, *loader]) == expected, len(expected), "torch" in sys.modules)
     """
-    assert samples.run_script(script) == "True 26 False\n"
+    with start_script(script) as trainer:
+        assert (trainer.stdout.read(), trainer.wait()) == ("True 26 False\n", 0)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -9,17 +9,10 @@ import pytest
 from pages import ROOT
 from tutorial import follow
 
-from promises.machine import Machine, why_no_machine
+from promises import conftest as promises
 
 pytestmark = pytest.mark.timeout(400)
-
-
-@pytest.fixture
-def machine(tmp_path):
-    if reason := why_no_machine():
-        pytest.skip(reason)
-    with Machine(tmp_path) as machine:
-        yield machine
+machine = promises.machine
 
 
 def test_the_pytorch_tutorial(machine):
