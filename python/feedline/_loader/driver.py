@@ -203,7 +203,6 @@ class Driver(abc.ABC):
         draw = self._new_draw()
         return Epoch(
             recipe,
-            draw.sampling,
             number=saved["epoch"] if saved else last.number + 1 if last else 0,
             in_order=loader.in_order or recipe.num_workers == 0,
             persistent=loader.persistent_workers and recipe.num_workers > 0,

@@ -1,6 +1,7 @@
 """One pass of a loader, as far as the trainer has taken it. It outlasts the iterator."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from feedline._errors import Error
@@ -14,7 +15,6 @@ from feedline._loader.variables import Variables
 @dataclasses.dataclass
 class Epoch:
     recipe: Recipe
-    sampling: Sampling
     # How many passes the loader had begun before.
     number: int
     in_order: bool
@@ -43,13 +43,19 @@ class Epoch:
     is_making: bool = False
     # The latest state of a dataset that resumes by itself.
     dataset_state: dict[str, Any] | Error | None = None
-    _key: int | None = None
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.draw.sampling
+
+    @property
+    def is_dealt(self) -> bool:
+        """Whether batch k is worker k's, counting round, so that a replay knows whose it was."""
+        return self.in_order and not self.recipe.seeds_batches
 
     def request(self, number: int, indices: Any) -> Request:
         if not self.recipe.seeds_batches:
             return indices, None
-        if self._key is None:
-            self._key = self._epoch_key()
         if self.sampling.ranks is None:
             return indices, (self._key, number, 0)
         rank, ranks = self.sampling.ranks
@@ -63,7 +69,8 @@ class Epoch:
         size = getattr(self.sampling.source, "batch_size", 1)
         return self.start + batches * size * self.sampling.ranks[1]
 
-    def _epoch_key(self) -> int:
+    @functools.cached_property
+    def _key(self) -> int:
         if self.sampling.ranks is None:
             return checksum.of((self.base_seed, self.passes))
         # The ranks may seed their generators differently, and must agree on this. Where set_epoch

@@ -1,25 +1,17 @@
 """Two habits of Lightning's that would lose batches at a resume. Only the call stack shows them."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from feedline._callers import callers_in
 from feedline._state import State
 
-_PACKAGES = ("lightning.pytorch.", "pytorch_lightning.")
-
-
-def _callers() -> Iterator[Any]:
-    frame = inspect.currentframe()
-    while frame:
-        if frame.f_globals.get("__name__", "").startswith(_PACKAGES):
-            yield frame.f_locals.get("self")
-        frame = frame.f_back
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
 def is_loading_within_an_epoch() -> bool:
     """If such a checkpoint is from the epoch's last batch, it goes on to the next epoch."""
-    for caller in _callers():
+    for caller in callers_in(*_PACKAGES):
         if type(caller).__name__ == "_FitLoop":
             epochs = caller.epoch_progress.current
             return bool(epochs.processed == epochs.completed)
@@ -28,7 +20,7 @@ def is_loading_within_an_epoch() -> bool:
 
 def is_prefetching() -> bool:
     """From a loader with no length, it takes each batch a step before it trains on it."""
-    return any(type(caller).__name__ == "_PrefetchDataFetcher" for caller in _callers())
+    return any(type(caller).__name__ == "_PrefetchDataFetcher" for caller in callers_in(*_PACKAGES))
 
 
 class Lagging:

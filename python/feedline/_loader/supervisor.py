@@ -43,9 +43,8 @@ class Supervisor:
     def begin_of(self, slot: int, *, may_trust: bool) -> Begin:
         """Tells a new process how to get to where the slot's worker was."""
         epoch = self.epoch
-        may_replay = epoch.in_order and not epoch.recipe.seeds_batches
         plan = epoch.progress[slot].plan(
-            may_trust=may_trust, may_replay=may_replay, goes_on=epoch.persistent
+            may_trust=may_trust, may_replay=epoch.is_dealt, goes_on=epoch.persistent
         )
         return Begin(epoch.shared_seed, plan, self.options.must_match)
 

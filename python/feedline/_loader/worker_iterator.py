@@ -54,8 +54,6 @@ class WorkerIterator(LoaderIterator):
         self._asked = 0
         self._low_water = epoch.ahead
         self._turn = epoch.turn
-        # Whether batch k is worker k's, counting round.
-        self._is_dealt = epoch.in_order and not epoch.recipe.seeds_batches
         self._weigh_deepening()
 
     def _weigh_deepening(self) -> None:
@@ -170,10 +168,10 @@ class WorkerIterator(LoaderIterator):
 
     def _submit(self, numbers: Iterable[int]) -> None:
         epoch, untaken, submit = self.epoch, self.epoch.draw.untaken, self._pool.submit
-        workers = epoch.recipe.num_workers
+        workers, is_dealt = epoch.recipe.num_workers, epoch.is_dealt
         for number in numbers:
             request = self._open[number + self._offset] = epoch.request(number, untaken[number][0])
-            slot = number % workers if self._is_dealt else _ANY_SLOT
+            slot = number % workers if is_dealt else _ANY_SLOT
             submit(number + self._offset, slot, pack_request(request))
 
     def _feed_streams(self) -> None:
@@ -187,7 +185,7 @@ class WorkerIterator(LoaderIterator):
             number = self._offset + self._asked
             self._asked += 1
             self._open[number] = NEXT
-            self._pool.submit(number, slot if self._is_dealt else _ANY_SLOT, _PICKLED_NEXT)
+            self._pool.submit(number, slot if self.epoch.is_dealt else _ANY_SLOT, _PICKLED_NEXT)
         self._pool.flush()
 
     def _finish(self) -> StopIteration:
